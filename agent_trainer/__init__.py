@@ -1,0 +1,8 @@
+"""Multi-turn reinforcement learning for language-model agents."""
+
+import os
+
+# Read by these libraries when they are first imported.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")

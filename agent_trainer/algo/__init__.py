@@ -1,0 +1,1 @@
+"""Pure functions: filters, advantages, losses and intervals."""

@@ -1,0 +1,55 @@
+"""Keep or drop whole groups. Each episode counts once, whatever its number of turns."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from agent_trainer.algo.advantages import spread
+from agent_trainer.schema import FilterConfig
+from agent_trainer.trajectory import Group
+
+
+def filter_groups(groups: Sequence[Group], config: FilterConfig) -> list[Group]:
+    """The groups to train on, in their given order."""
+    groups = [group for group in groups if group.completed]
+    if config.strategy == "none" or not groups:
+        return groups
+    scores = [group_score(group, config.score) for group in groups]
+    return [groups[index] for index in sorted(select(scores, config))]
+
+
+def group_score(group: Group, kind: str) -> float:
+    episodes = group.completed
+    if kind == "std":
+        return spread([episode.score for episode in episodes])
+    if kind == "mean":
+        return statistics.fmean(episode.score for episode in episodes)
+    if kind == "length":
+        return statistics.fmean(sum(len(t.reply_ids) for t in e.turns) for e in episodes)
+    # The mean surprise of sampled tokens is an unbiased estimate of the entropy.
+    return statistics.fmean(
+        -statistics.fmean([p for turn in episode.turns for p in turn.logprobs or ()] or [0])
+        for episode in episodes
+    )
+
+
+def select(raw_scores: Sequence[float], config: FilterConfig) -> list[int]:
+    """Indices of the scores that pass, best first. Ties keep their order."""
+    scores = np.array(raw_scores) * (1 if config.prefer == "largest" else -1)
+    order = np.argsort(-scores, kind="stable")
+    ranked, value = scores[order], config.value
+    ranked = np.exp(ranked - ranked[0]) if config.softmax else ranked - min(ranked[-1], 0)
+    slack = 1 - 1e-9  # So that 0.29 x 100 counts as 29.
+    if config.strategy == "top_count":
+        count = int(value)
+    elif config.strategy == "top_fraction":
+        count = max(1, math.floor(value * len(ranked) / slack))
+    elif config.strategy == "min_p":
+        count = int((ranked >= value * ranked[0] * slack).sum())
+    elif value >= 1 or not ranked.any():
+        count = len(ranked)
+    else:
+        count = 1 + int((ranked.cumsum() < value * ranked.sum() * slack).sum())
+    return order[:count].tolist()

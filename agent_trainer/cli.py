@@ -1,0 +1,43 @@
+"""The `agent-trainer` command, which `main.py` also calls."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import yaml
+
+from agent_trainer.config import CONFIG_DIR, load_config, presets
+from agent_trainer.errors import UserError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_intermixed_args(argv)
+    try:
+        config = load_config(options.overrides, options.config_dir)
+        if options.cfg:
+            print(yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True), end="")
+            return 0
+        from agent_trainer.run import run  # Imports torch, so mistakes above are reported at once.
+
+        run(config)
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    groups = "\n".join(f"  {group}={'|'.join(names)}" for group, names in presets().items())
+    parser = argparse.ArgumentParser(
+        description="Train a language-model agent by reinforcement learning.",
+        epilog=f"modes:\n  mode=train|eval|check\n\npresets:\n{groups}\n\n"
+        f"Every key is explained in {CONFIG_DIR}.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="also +key=value and ++key=value")
+    parser.add_argument("--cfg", choices=["job"], help="print the resolved config and exit")
+    parser.add_argument("--config-dir", help="a folder of your own presets, such as DIR/experiment/NAME.yaml")
+    return parser

@@ -1,0 +1,1 @@
+"""Where the model runs. The only package that imports Ray."""

@@ -1,0 +1,18 @@
+"""Errors that the user can fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Shown as a message with no traceback. It names the cause and the fix."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A hint that names the known word closest to a wrong one."""
+    matches = difflib.get_close_matches(name, list(known), n=1, cutoff=0)
+    return f"Did you mean {matches[0]}?" if matches else "Remove it."
+
+
+def one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:600]

@@ -1,0 +1,60 @@
+"""Which settings make a run the run that it is."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from agent_trainer.schema import Config
+from agent_trainer.seeds import derive_seed
+
+# These may change between one start of a run and the next: they alter rounding at most.
+_FREE = (
+    "mode",
+    "run.",
+    "model.device",
+    "rollout.max_concurrent_episodes",
+    "rollout.env_timeout_seconds",
+    "learner.",
+    "sampler.",
+    "cluster.",
+    "eval.",
+    "log.",
+)
+_BOUND = ("run.seed", "run.fork_from")
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
+
+
+def training_settings(config: Config) -> dict[str, Any]:
+    flat = flatten(config.model_dump(mode="json"))
+    return {key: flat[key] for key in sorted(flat) if key in _BOUND or not key.startswith(_FREE)}
+
+
+def evaluation_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a dumped config, what decides the result of `mode=eval`."""
+    decisive = ("mode", "run.seed", "model.", "env.", "rollout.", "eval.")
+    return {key: value for key, value in flatten(config).items() if key.startswith(decisive)}
+
+
+def training_folder(config: Config) -> Path:
+    return chosen_folder(config) or Path("runs", f"{config.run.name}-{digest(training_settings(config))}").resolve()
+
+
+def chosen_folder(config: Config) -> Path | None:
+    return Path(config.run.dir).expanduser().resolve() if config.run.dir else None
+
+
+def digest(settings: Mapping[str, Any]) -> str:
+    return f"{derive_seed(repr(sorted(settings.items()))):016x}"[-8:]
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], within: tuple[str, ...] = ("",)) -> str:
+    """The changed keys under the given prefixes, for a message; empty if there are none."""
+    keys = sorted(key for key in {*old, *new} if key.startswith(within) and old.get(key) != new.get(key))
+    changes = [f"{key} was {old.get(key)}, now {new.get(key)}" for key in keys]
+    return "; ".join(changes[:4]) + (f"; and {len(keys) - 4} more" if len(keys) > 4 else "")

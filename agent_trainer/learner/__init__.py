@@ -1,0 +1,1 @@
+"""Log-probs, values and gradient steps."""

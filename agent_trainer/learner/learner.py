@@ -1,0 +1,172 @@
+"""The weights in training: supervised steps, RL steps, saving and restoring."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_model as load_weights
+from safetensors.torch import save_model as save_weights
+from torch import Tensor
+
+from agent_trainer.algo.losses import token_weights
+from agent_trainer.algo.schedules import lr_share
+from agent_trainer.errors import UserError, one_line
+from agent_trainer.learner.networks import Critic, Policy
+from agent_trainer.learner.objective import Key, Objective, per_token
+from agent_trainer.learner.optimizer import Optimizer
+from agent_trainer.learner.packing import MicroBatch, pack
+from agent_trainer.learner.stats import Metrics, Tally, UpdateResult
+from agent_trainer.model.loading import CausalLM, load_model
+from agent_trainer.schema import AlgoConfig, OptimConfig
+from agent_trainer.trajectory import Sample
+
+
+@dataclass(frozen=True)
+class LearnerSettings:
+    algo: AlgoConfig
+    optim: OptimConfig
+    micro_batch_tokens: int
+    as_trees: bool
+    temperature: float
+    max_episode_tokens: int  # The fixed length of the `constant` aggregation.
+
+
+class Learner:
+    def __init__(self, model: CausalLM, settings: LearnerSettings) -> None:
+        self._settings = settings
+        self.policy = Policy(model)
+        self.critic: Critic | None = None
+        self._reference: Policy | None = None
+        self._optimizer = Optimizer(self.policy, settings.optim)
+
+    def imitate(self, samples: Sequence[Sample], lr: float) -> Metrics:
+        """One supervised step on the samples' replies."""
+        tokens, loss = sum(len(sample.reply_ids) for sample in samples), 0.0
+        for batch in self._pack(samples):
+            part = -self.policy(batch, temperature=1.0)[0].sum() / tokens
+            part.backward()
+            loss += part.item()
+        return {"loss": loss, "grad_norm": self._optimizer.step(lr)}
+
+    def begin_rl(self, reference: Path) -> None:
+        """Start a new optimizer, and the critic and the KL reference if they are needed."""
+        model, settings = self.policy.model, self._settings
+        self._optimizer = Optimizer(self.policy, settings.optim)
+        if settings.algo.kl_coef:
+            frozen = load_model(reference, model.device).requires_grad_(False)
+            frozen.set_attn_implementation(model.config._attn_implementation)
+            self._reference = Policy(frozen)
+        if settings.algo.critic:
+            self.critic = Critic(model)
+            self._critic_optimizer = Optimizer(self.critic, settings.optim)
+
+    @torch.no_grad()
+    def values(self, samples: Sequence[Sample]) -> dict[Key, np.ndarray]:
+        assert self.critic is not None
+        values: dict[Key, np.ndarray] = {}
+        for batch in self._pack(samples):
+            values |= batch.by_sample(self.critic(batch))
+        return values
+
+    def update(self, samples: Sequence[Sample], step: int, train_policy: bool = True) -> UpdateResult:
+        """One RL step: every mini-batch, for every epoch."""
+        settings, tally = self._settings, Tally()
+        objective = Objective(self.policy, self._reference, settings.algo, settings.temperature, tally)
+        minibatches = _minibatches(samples, settings.algo.minibatch_episodes)
+        share = lr_share(step, settings.optim)
+        for index, minibatch in enumerate(minibatches * settings.algo.epochs):
+            weights = self._weights(minibatch)
+            if train_policy and (needed := objective.needed(minibatch)):
+                for batch in self._pack(needed):
+                    (objective.losses(batch) * _weights_T(batch, weights)).sum().backward()
+                    if index < len(minibatches):
+                        _count_tokens(batch, tally)
+                if not objective.frozen:
+                    objective.freeze_old_logprobs(samples, self._pack)
+                _step(self._optimizer, settings.optim.lr * share, "grad_norm", tally)
+            if self.critic:
+                self._fit_critic(minibatch, weights, settings.optim.critic_lr * share, tally)
+        return UpdateResult(_metrics(tally, settings.optim.lr * share), objective.kl_by_sample)
+
+    def save(self, folder: Path) -> None:
+        """Everything but the policy's weights, which are saved as a plain model folder."""
+        self._optimizer.save(folder / "optimizer.safetensors")
+        if self.critic:
+            save_weights(self.critic, str(folder / "critic.safetensors"))
+            self._critic_optimizer.save(folder / "critic_optimizer.safetensors")
+
+    def restore(self, folder: Path) -> None:
+        try:
+            self._optimizer.load(folder / "optimizer.safetensors")
+            # A fork may add a critic, which then starts new.
+            if self.critic and (folder / "critic_optimizer.safetensors").exists():
+                load_weights(self.critic, folder / "critic.safetensors")
+                self._critic_optimizer.load(folder / "critic_optimizer.safetensors")
+        except (OSError, SafetensorError) as error:
+            raise UserError(
+                f"the checkpoint {folder} is damaged ({one_line(error)}): "
+                "move it away to go on from the one before"
+            ) from error
+
+    def _fit_critic(
+        self, samples: Sequence[Sample], weights: dict[Key, float], lr: float, tally: Tally
+    ) -> None:
+        assert self.critic is not None
+        for batch in self._pack(samples):
+            targets = per_token(batch, [sample.value_targets for sample in batch.samples])
+            losses = 0.5 * (self.critic(batch) - targets) ** 2
+            (losses * _weights_T(batch, weights)).sum().backward()
+            tally.add("critic_loss", losses)
+        _step(self._critic_optimizer, lr, "critic_grad_norm", tally)
+
+    def _weights(self, samples: Sequence[Sample]) -> dict[Key, float]:
+        settings = self._settings
+        weights = token_weights(samples, settings.algo.aggregation, settings.max_episode_tokens)
+        return {sample.key: weight for sample, weight in zip(samples, weights, strict=True)}
+
+    def _pack(self, samples: Sequence[Sample]) -> Iterator[MicroBatch]:
+        settings = self._settings
+        return pack(samples, settings.micro_batch_tokens, settings.as_trees, self.policy.model.device)
+
+
+def _minibatches(samples: Sequence[Sample], size: int | None) -> list[list[Sample]]:
+    """Even parts of at most `size` whole episodes. The order stays, so groups stay together."""
+    trainable = (sample for sample in samples if sample.reply_ids)
+    episodes = [list(turns) for _, turns in itertools.groupby(trainable, lambda s: s.episode_id)]
+    if not episodes:
+        return []
+    parts = np.array_split(np.arange(len(episodes)), -(-len(episodes) // (size or len(episodes))))
+    return [[sample for index in part for sample in episodes[index]] for part in parts]
+
+
+def _weights_T(batch: MicroBatch, weights: dict[Key, float]) -> Tensor:
+    return per_token(batch, [np.full(len(s.reply_ids), weights[s.key]) for s in batch.samples])
+
+
+def _step(optimizer: Optimizer, lr: float, name: str, tally: Tally) -> None:
+    norm = optimizer.step(lr)
+    if norm is None:
+        tally.add("nonfinite", 1)
+    else:
+        tally.add(name, norm)
+
+
+def _count_tokens(batch: MicroBatch, tally: Tally) -> None:
+    tally.add("total", sum(len(s.prompt_ids) + len(s.reply_ids) - 1 for s in batch.samples))
+    tally.add("unique", batch.ids_BN.numel())
+
+
+def _metrics(tally: Tally, lr: float) -> Metrics:
+    means = ("grad_norm", "entropy", "clip_fraction", "kl", "critic_loss", "critic_grad_norm")
+    return {f"train/{name}": tally.mean(name) for name in means} | {
+        "train/kl_max": tally.max("kl"),
+        "train/lr": lr,
+        "train/nonfinite_updates": tally.count("nonfinite"),
+        "sampler/logprob_max_diff": tally.max("sampler_diff"),
+        "tokens/total": tally.count("total"),
+        "tokens/unique": tally.count("unique"),
+    }

@@ -1,0 +1,92 @@
+"""The policy's per-token loss during one RL step."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agent_trainer.algo.losses import clipped_surrogate, k3
+from agent_trainer.learner.networks import Policy
+from agent_trainer.learner.packing import MicroBatch
+from agent_trainer.learner.stats import Tally
+from agent_trainer.schema import AlgoConfig
+from agent_trainer.trajectory import Sample
+
+Key = tuple[str, int]
+
+SAMPLER_TOLERANCE = 1e-3  # In float32, sampler and learner log-probs differ by rounding alone.
+
+
+def per_token(batch: MicroBatch, by_sample: Sequence[Any]) -> Tensor:
+    return torch.tensor(np.concatenate(by_sample), dtype=torch.float32, device=batch.ids_BN.device)
+
+
+class Objective:
+    """Remembers each sample's old and reference log-probs, so that neither is computed twice."""
+
+    def __init__(
+        self, policy: Policy, reference: Policy | None, algo: AlgoConfig, temperature: float, tally: Tally
+    ) -> None:
+        self._policy, self._reference, self._algo = policy, reference, algo
+        self._temperature, self._tally = temperature, tally
+        self._old: dict[Key, Any] = {}
+        self._from_reference: dict[Key, np.ndarray] = {}
+        self.kl_by_sample: dict[Key, float] = {}
+        self.frozen = False  # True once the weights are no longer the old ones.
+
+    def needed(self, samples: Sequence[Sample]) -> list[Sample]:
+        """The samples that add to the gradient."""
+        all_count = self._algo.kl_coef or self._algo.entropy_coef
+        return [s for s in samples if s.reply_ids and (all_count or any(s.advantages))]
+
+    def losses(self, batch: MicroBatch) -> Tensor:
+        algo = self._algo
+        # The reference goes first, so that its pass does not add to the policy's peak memory.
+        reference = self._reference_logprobs(batch)
+        logprobs, entropy = self._policy(batch, self._temperature, algo.entropy_coef > 0)
+        if not self.frozen:
+            self._record_old(batch, logprobs)
+        old = per_token(batch, [self._old[sample.key] for sample in batch.samples])
+        advantages = per_token(batch, [sample.advantages for sample in batch.samples])
+        losses, clipped = clipped_surrogate(logprobs, old, advantages, algo.clip_low, algo.clip_high)
+        self._tally.add("clip_fraction", clipped)
+        self._tally.add("entropy", entropy)
+        if reference is not None:
+            kl = k3(logprobs, reference)
+            self._tally.add("kl", kl)
+            self.kl_by_sample |= {key: float(k.mean()) for key, k in batch.by_sample(kl).items()}
+            losses = losses + algo.kl_coef * kl
+        return losses - algo.entropy_coef * entropy
+
+    @torch.no_grad()
+    def freeze_old_logprobs(
+        self, samples: Sequence[Sample], pack: Callable[[Sequence[Sample]], Iterator[MicroBatch]]
+    ) -> None:
+        """Call before the weights first move.
+
+        The first mini-batch is its own old policy. If the sampler agreed with the learner there,
+        its log-probs serve for the other fresh samples. Only what is left needs a pass.
+        """
+        missing = [sample for sample in self.needed(samples) if sample.key not in self._old]
+        difference = self._tally.max("sampler_diff")
+        if difference is not None and difference < SAMPLER_TOLERANCE:
+            self._old |= {s.key: s.fresh_logprobs for s in missing if s.fresh_logprobs}
+        for batch in pack([sample for sample in missing if sample.key not in self._old]):
+            self._record_old(batch, self._policy(batch, self._temperature)[0])
+        self.frozen = True
+
+    def _record_old(self, batch: MicroBatch, logprobs: Tensor) -> None:
+        self._old |= batch.by_sample(logprobs)
+        differences = [self._old[s.key] - s.fresh_logprobs for s in batch.samples if s.fresh_logprobs]
+        if differences:
+            self._tally.add("sampler_diff", per_token(batch, differences).abs())
+
+    @torch.no_grad()
+    def _reference_logprobs(self, batch: MicroBatch) -> Tensor | None:
+        if self._reference is None:
+            return None
+        if any(sample.key not in self._from_reference for sample in batch.samples):
+            self._from_reference |= batch.by_sample(self._reference(batch, self._temperature)[0])
+        return per_token(batch, [self._from_reference[sample.key] for sample in batch.samples])

@@ -1,0 +1,62 @@
+"""A guarded optimizer step, and optimizer state as safetensors."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from agent_trainer.learner.muon import Muon
+from agent_trainer.schema import OptimConfig
+
+
+class Optimizer:
+    def __init__(self, network: nn.Module, config: OptimConfig) -> None:
+        self._parameters = dict(network.named_parameters())
+        self._max_grad_norm = config.max_grad_norm
+        # The matrices inside the numbered layers; not embeddings, heads, norms or biases.
+        inner = [
+            parameter
+            for name, parameter in self._parameters.items()
+            if parameter.ndim == 2 and any(part.isdigit() for part in name.split("."))
+        ]
+        rest = [p for p in self._parameters.values() if not any(p is other for other in inner)]
+        decay = config.weight_decay
+        self._parts: list[torch.optim.Optimizer] = [
+            _adamw(rest, 0.0),
+            Muon(inner, decay) if config.name == "muon" else _adamw(inner, decay),
+        ]
+
+    def step(self, lr: float) -> float | None:
+        """Clip and apply the gradient and return its norm; None, and no change, if not finite."""
+        norm = nn.utils.clip_grad_norm_(self._parameters.values(), self._max_grad_norm)
+        finite = bool(norm.isfinite())
+        for part in self._parts:
+            part.param_groups[0]["lr"] = lr
+            if finite:
+                part.step()
+            part.zero_grad()
+        return float(norm) if finite else None
+
+    def save(self, path: Path) -> None:
+        tensors = {
+            f"{name}:{kind}": tensor
+            for name, parameter in self._parameters.items()
+            for part in self._parts
+            for kind, tensor in part.state.get(parameter, {}).items()
+        }
+        save_file(tensors, path)
+
+    def load(self, path: Path) -> None:
+        states: dict[nn.Parameter, dict[str, torch.Tensor]] = defaultdict(dict)
+        for key, tensor in load_file(path).items():
+            name, kind = key.split(":")
+            parameter = self._parameters[name]
+            states[parameter][kind] = tensor.to(parameter.device, copy=True)
+        for part in self._parts:
+            part.state.update({p: states[p] for p in part.param_groups[0]["params"] if p in states})
+
+
+def _adamw(parameters: list[nn.Parameter], decay: float) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(parameters, betas=(0.9, 0.95), weight_decay=decay, fused=True)

@@ -1,0 +1,88 @@
+"""Samples as micro-batches: prefix trees, or padded rows for models that trees cannot serve."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from agent_trainer.model.attention import TreeAttention, hidden_states
+from agent_trainer.model.tree import Ints, Tree, build_tree, split_into_trees
+from agent_trainer.trajectory import Ids, Sample
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    """Shapes: T reply tokens, sample after sample; U distinct (context, token) pairs among them."""
+
+    samples: list[Sample]
+    ids_BN: Tensor
+    tree: tuple[Tensor, TreeAttention] | None  # Position ids and attention; None for rows.
+    sources_U: Tensor  # The flat position whose hidden state predicts the token.
+    targets_U: Tensor
+    pair_T: Tensor
+
+    def hidden_UD(self, backbone: nn.Module) -> Tensor:
+        if self.tree:
+            hidden = hidden_states(backbone, self.ids_BN, *self.tree)
+        else:  # Padding is on the right, where causal attention never looks.
+            hidden = backbone(input_ids=self.ids_BN, use_cache=False).last_hidden_state
+        return hidden.flatten(0, 1).index_select(0, self.sources_U)
+
+    def by_sample(self, values_T: Tensor) -> dict[tuple[str, int], np.ndarray]:
+        ends = np.cumsum([len(sample.reply_ids) for sample in self.samples])
+        parts = np.split(values_T.detach().cpu().numpy(), ends[:-1])
+        return {sample.key: part for sample, part in zip(self.samples, parts, strict=True)}
+
+
+def pack(
+    samples: Sequence[Sample], budget: int, as_trees: bool, device: torch.device
+) -> Iterator[MicroBatch]:
+    """Micro-batches of at most `budget` computed tokens. A longer sample goes alone."""
+    samples = [sample for sample in samples if sample.reply_ids]
+    # Nothing is predicted from a sample's last token, so it is not fed in.
+    inputs = [sample.prompt_ids + sample.reply_ids[:-1] for sample in samples]
+    for indices in (split_into_trees if as_trees else _split_into_rows)(inputs, budget):
+        sequences = [inputs[index] for index in indices]
+        if as_trees:
+            tree = build_tree(sequences)
+            ids, paths = tree.ids[None], tree.paths
+        else:
+            tree, (ids, paths) = None, _pad(sequences)
+        yield _micro_batch([samples[index] for index in indices], ids, paths, tree, device)
+
+
+def _micro_batch(
+    samples: list[Sample], ids: Ints, paths: list[Ints], tree: Tree | None, device: torch.device
+) -> MicroBatch:
+    def tensor(array: Ints) -> Tensor:
+        return torch.from_numpy(array).to(device)
+
+    predicting = [path[len(s.prompt_ids) - 1 :] for s, path in zip(samples, paths, strict=True)]
+    targets = np.concatenate([sample.reply_ids for sample in samples])
+    base = targets.max() + 1
+    pairs, pair_of = np.unique(np.concatenate(predicting) * base + targets, return_inverse=True)
+    return MicroBatch(
+        samples,
+        tensor(ids),
+        (tensor(tree.positions)[None], TreeAttention(tree, device)) if tree else None,
+        tensor(pairs // base),
+        tensor(pairs % base),
+        tensor(pair_of),
+    )
+
+
+def _split_into_rows(sequences: Sequence[Ids], budget: int) -> list[list[int]]:
+    batches: list[list[int]] = []
+    for index in sorted(range(len(sequences)), key=lambda index: len(sequences[index])):
+        if not batches or (len(batches[-1]) + 1) * len(sequences[index]) > budget:
+            batches.append([])
+        batches[-1].append(index)
+    return batches
+
+
+def _pad(sequences: Sequence[Ids]) -> tuple[Ints, list[Ints]]:
+    width = max(map(len, sequences))
+    ids = np.array([row + (0,) * (width - len(row)) for row in sequences])
+    return ids, [np.arange(len(row)) + i * width for i, row in enumerate(sequences)]

@@ -1,0 +1,39 @@
+"""What an update measured."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+Metrics = dict[str, float | None]
+
+
+@dataclass
+class UpdateResult:
+    metrics: Metrics = field(default_factory=dict)
+    kl: dict[tuple[str, int], float] = field(default_factory=dict)  # By sample, a token's mean.
+
+
+class Tally:
+    """Values gathered over micro-batches. A name that got none reads as None, never as 0."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, list[Tensor]] = defaultdict(list)
+
+    def add(self, name: str, values: Tensor | float) -> None:
+        self._values[name].append(torch.as_tensor(values).detach().cpu().double().flatten())
+
+    def mean(self, name: str) -> float | None:
+        values = self._all(name)
+        return float(values.mean()) if len(values) else None
+
+    def max(self, name: str) -> float | None:
+        values = self._all(name)
+        return float(values.max()) if len(values) else None
+
+    def count(self, name: str) -> int:
+        return int(self._all(name).sum())
+
+    def _all(self, name: str) -> Tensor:
+        return torch.cat([torch.empty(0), *self._values[name]])

@@ -1,0 +1,40 @@
+"""The training loop."""
+
+import time
+
+from agent_trainer.algo.filters import filter_groups, group_score
+from agent_trainer.cluster.placement import WorkerHandle
+from agent_trainer.cluster.worker import Worker
+from agent_trainer.recorder import Recorder, StepRecord
+from agent_trainer.schema import Config
+from agent_trainer.scoring import score_groups
+from agent_trainer.seeds import derive_seed
+from agent_trainer.sources.buffer import Buffer
+from agent_trainer.trajectory import Group
+
+
+async def train(config: Config, buffer: Buffer, worker: WorkerHandle, recorder: Recorder, done: int) -> None:
+    """Run the steps after `done`. Step n samples from weight version n - 1 and makes version n."""
+    critic = config.algo.critic
+    for step in range(done + 1, config.run.steps + 1):
+        started = time.perf_counter()
+        groups = await buffer.take()
+        sampled = time.perf_counter()
+
+        kept = filter_groups(groups, config.filter)
+        samples = await score_groups(kept, critic, worker, step - 1, derive_seed(config.run.seed, step))
+        no_signal = _no_signal(kept, config)
+        critic_only = critic is not None and step <= critic.warmup_steps
+        result = await worker.call(Worker.update, samples, step, not (no_signal or critic_only))
+        await worker.call(Worker.publish, step)
+
+        seconds = {"rollout": sampled - started, "update": time.perf_counter() - sampled}
+        record = StepRecord(step, groups, kept, samples, result, no_signal, seconds)
+        await recorder.record_step(record, buffer.state)
+
+
+def _no_signal(kept: list[Group], config: Config) -> bool:
+    """Whether this step learns from differences within groups, and there are none."""
+    by_spread = config.filter.strategy != "none" and config.filter.score == "std"
+    compares = by_spread or config.algo.advantage == "grpo"
+    return compares and not any(group_score(group, "std") for group in kept)

@@ -1,0 +1,1 @@
+"""What the learner and the sampler share: loading, prefix trees and attention over them."""

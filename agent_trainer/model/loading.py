@@ -1,0 +1,117 @@
+"""Load a causal language model, and find out whether prefix trees can serve it."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from torch import Tensor
+
+from agent_trainer.errors import UserError, one_line
+from agent_trainer.model.attention import IMPLEMENTATION, TreeAttention, hidden_states
+from agent_trainer.model.tree import build_tree
+
+transformers.logging.disable_progress_bar()
+
+# transformers types its Auto classes too loosely for a stricter name to check anything.
+CausalLM = Any
+Tokenizer = Any
+
+
+def _from_pretrained(auto_class: Any, path: str | Path, **options: Any) -> Any:
+    if str(path).startswith(("/", ".")) and not Path(path).is_dir():
+        raise UserError(f"there is no model folder at {path}: correct model.path")
+    try:
+        return auto_class.from_pretrained(path, **options)
+    except (OSError, ValueError, SafetensorError) as error:
+        raise UserError(
+            f"cannot load a model from {path}: model.path must be a hub name or a folder with a "
+            f"causal language model and its tokenizer. {one_line(error)[:250]}"
+        ) from error
+
+
+def load_tokenizer(path: str | Path) -> Tokenizer:
+    return _from_pretrained(transformers.AutoTokenizer, path)
+
+
+def load_model_config(path: str | Path) -> Any:
+    return _from_pretrained(transformers.AutoConfig, path).get_text_config()
+
+
+def load_end_ids(path: str | Path) -> list[int]:
+    """The tokens that the model's publisher names as ending a reply."""
+    try:
+        ends = transformers.GenerationConfig.from_pretrained(path).eos_token_id
+    except OSError:  # That file is optional.
+        ends = getattr(load_model_config(path), "eos_token_id", None)
+    return [ends] if isinstance(ends, int) else list(ends or ())
+
+
+def load_model(path: str | Path, device: torch.device) -> CausalLM:
+    """In float32 and in evaluation mode for good: dropout would part learner from sampler."""
+    model = _from_pretrained(transformers.AutoModelForCausalLM, path, dtype=torch.float32)
+    return model.to(device).eval()
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UserError("model.device=cuda, but torch sees no GPU here: set model.device=auto")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def head_logits(model: CausalLM, hidden: Tensor) -> Tensor:
+    """The output head alone, with the scaling and capping that some architectures add to it."""
+    config = model.config.get_text_config()
+    logits = model.get_output_embeddings()(hidden)
+    scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
+    if scale != 1:
+        logits = logits * scale
+    if cap := getattr(config, "final_logit_softcapping", None):
+        logits = cap * torch.tanh(logits / cap)
+    return logits
+
+
+@torch.no_grad()
+def enable_trees(model: CausalLM, max_tokens: int) -> str | None:
+    """Switch the model to our attention. Returns None, or why it must keep to plain rows.
+
+    There is no list of architectures: a small tree has to match the stock forward pass.
+    """
+    sequences = [(3, 1, 4, 1, 5), (3, 1, 2, 7, 6)]
+    rows = torch.tensor(sequences, device=model.device)
+    expected = model.base_model(input_ids=rows, use_cache=False).last_hidden_state
+    if not _close(head_logits(model, expected), model(input_ids=rows, use_cache=False).logits):
+        raise UserError(
+            f"{type(model).__name__} computes its logits in a way that the learner cannot "
+            "reproduce from its output head: choose another model.path"
+        )
+    if reason := _limited_attention(model.config.get_text_config(), max_tokens):
+        return reason
+    stock = model.config._attn_implementation
+    tree = build_tree(sequences)
+    ids, positions = (torch.from_numpy(a)[None].to(model.device) for a in (tree.ids, tree.positions))
+    try:
+        model.set_attn_implementation(IMPLEMENTATION)
+        hidden = hidden_states(model.base_model, ids, positions, TreeAttention(tree, model.device))
+        if _close(torch.stack([hidden[0, path] for path in tree.paths]), expected):
+            return None
+        reason = "a trial tree gave other results than plain rows"
+    except Exception as error:  # Whatever the architecture raises is the answer.
+        reason = f"a trial tree raised {one_line(error)}"
+    model.set_attn_implementation(stock)
+    return reason
+
+
+def _limited_attention(config: Any, max_tokens: int) -> str | None:
+    """Windows and caps that a short trial would not reach."""
+    kinds = set(getattr(config, "layer_types", None) or ["sliding_attention"]) - {"full_attention"}
+    if (getattr(config, "sliding_window", None) or max_tokens) >= max_tokens:
+        kinds.discard("sliding_attention")
+    if getattr(config, "attn_logit_softcapping", None):
+        kinds.add("capped_attention")
+    return f"it has {' and '.join(sorted(kinds))} layers" if kinds else None
+
+
+def _close(actual: Tensor, expected: Tensor) -> bool:
+    return bool((actual - expected).norm() <= 1e-4 * expected.norm())

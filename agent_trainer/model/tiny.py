@@ -1,0 +1,66 @@
+"""A tiny Llama and its tokenizer, built on the spot and saved as an ordinary model folder."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+from agent_trainer.schema import TinyConfig
+
+_END = "<|end|>"
+_ROLES = ["<|system|>", "<|user|>", "<|assistant|>"]
+_CHAT_TEMPLATE = (
+    "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+)
+_MAX_VOCABULARY = 2048
+
+# No token crosses these pieces: a line or a |-separated field that starts with a word, an
+# answer, or else one symbol. So phrases are cheap, and each cell of a grid is its own token.
+_PIECES = r"(</\w+>)?<answer>\w+</answer>|(\s?<\w+>)?(\n| \| )?[A-Za-z]{2}[^\n|<]*(?<! )|\s?\S"
+
+
+def build_tiny(folder: Path, texts: Iterable[str], config: TinyConfig, max_tokens: int, seed: int) -> None:
+    """The tokenizer is byte-level BPE fitted to `texts`, so it still encodes any other text."""
+    tokenizer = _train_tokenizer(texts)
+    architecture = LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=config.width,
+        intermediate_size=2 * config.width,
+        num_hidden_layers=config.layers,
+        num_attention_heads=config.heads,
+        max_position_embeddings=max_tokens,
+        # The usual 10,000 and 0.02 suit long texts and wide models.
+        rope_parameters={"rope_type": "default", "rope_theta": 100.0},
+        initializer_range=0.6 * config.width**-0.5,
+        bos_token_id=None,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        LlamaForCausalLM(architecture).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def _train_tokenizer(texts: Iterable[str]) -> PreTrainedTokenizerFast:
+    import os
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(os.environ.get("PIECES", _PIECES)), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=_MAX_VOCABULARY,
+        special_tokens=[_END, *_ROLES],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, eos_token=_END, pad_token=_END, chat_template=_CHAT_TEMPLATE
+    )

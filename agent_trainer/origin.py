@@ -1,0 +1,85 @@
+"""Where a run's first weights come from: a checkpoint, a named model, or the tiny one."""
+
+import logging
+from pathlib import Path
+
+from agent_trainer.errors import UserError
+from agent_trainer.identity import differences, training_settings
+from agent_trainer.model.loading import Tokenizer, load_end_ids, load_model_config, load_tokenizer
+from agent_trainer.model.tiny import build_tiny
+from agent_trainer.rollout.chat import Chat
+from agent_trainer.schema import Config
+from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint, list_checkpoints
+from agent_trainer.task import Task
+
+_log = logging.getLogger(__name__)
+
+
+def checkpoint_to_resume(config: Config, folder: Path, task: Task) -> Checkpoint | None:
+    checkpoints = list_checkpoints(folder)
+    if not checkpoints:
+        return None
+    state = checkpoints[-1].state
+    if changes := differences(state.settings, training_settings(config)):
+        raise UserError(
+            f"{folder} holds a run with other settings ({changes}). "
+            "Choose a new run.dir, with run.fork_from if you want to go on from this one"
+        )
+    if state.problems_digest != task.problems.digest:
+        raise UserError(
+            f"{folder} was trained on another list of problems: restore the problem file, "
+            "eval.episodes and run.eval_every, or choose a new run.dir"
+        )
+    return checkpoints[-1]
+
+
+def checkpoint_to_fork(config: Config) -> Checkpoint | None:
+    if config.run.fork_from is None:
+        return None
+    checkpoint = find_checkpoint(Path(config.run.fork_from).expanduser().resolve())
+    if checkpoint is None or checkpoint.state.warm_start_step is not None:
+        raise UserError(
+            f"run.fork_from={config.run.fork_from} has no RL checkpoint: "
+            "give a run folder or one of its checkpoints/step_<n>"
+        )
+    state = checkpoint.state
+    if changes := differences(state.settings, training_settings(config), ("model.path", "model.tiny", "optim.name")):
+        raise UserError(f"a fork keeps its model and optimizer, but {changes}: set that back")
+    if config.run.steps <= state.step:
+        raise UserError(f"a fork goes on from step {state.step}: raise run.steps above that")
+    return checkpoint
+
+
+def named_model(path: str) -> str:
+    """A hub name as it is. A checkpoint or a run folder stands for the model in it."""
+    local = Path(path).expanduser()
+    if not local.exists():
+        return str(local.resolve()) if len(local.parts) > 2 else path  # No hub name is that deep.
+    checkpoint = find_checkpoint(local.resolve())
+    return str(checkpoint.model if checkpoint else local.resolve())
+
+
+async def initial_model(config: Config, task: Task, scratch: Path) -> str:
+    if config.model.path:
+        return named_model(config.model.path)
+    assert config.model.tiny is not None
+    max_tokens = config.rollout.max_context_tokens
+    build_tiny(scratch, await task.texts(), config.model.tiny, max_tokens, config.run.seed)
+    return str(scratch)
+
+
+def open_chat(config: Config, path: str) -> tuple[Tokenizer, Chat]:
+    limit = getattr(load_model_config(path), "max_position_embeddings", None)
+    if limit and config.rollout.max_context_tokens > limit:
+        raise UserError(f"the model has {limit} positions: lower rollout.max_context_tokens to that")
+    tokenizer = load_tokenizer(path)
+    if config.model.chat_template:
+        template = Path(config.model.chat_template).expanduser()
+        try:
+            tokenizer.chat_template = template.read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            raise UserError(f"model.chat_template must be a UTF-8 Jinja file: {error}") from error
+    for name in config.model.template_args:
+        if name not in str(tokenizer.chat_template):
+            _log.warning("model.template_args.%s has no effect: the chat template does not use it", name)
+    return tokenizer, Chat(tokenizer, config.model.template_args, load_end_ids(path))

@@ -1,0 +1,122 @@
+"""What follows each step: evaluation, files, logs and, last of all, the checkpoint."""
+
+import logging
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from agent_trainer import console
+from agent_trainer.algo.filters import group_score
+from agent_trainer.cluster.placement import WorkerHandle
+from agent_trainer.cluster.worker import Worker
+from agent_trainer.evaluation import Evaluator
+from agent_trainer.learner.objective import SAMPLER_TOLERANCE
+from agent_trainer.learner.stats import Metrics, UpdateResult
+from agent_trainer.metrics import episode_metrics, mean
+from agent_trainer.saver import Saver
+from agent_trainer.schema import Config
+from agent_trainer.sources.buffer import BufferState, describe_failures
+from agent_trainer.store.run_folder import RunFolder
+from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
+from agent_trainer.store.wandb_log import WandbLog
+from agent_trainer.trajectory import Episode, Group, Sample
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StepRecord:
+    step: int
+    groups: list[Group]
+    kept: list[Group]
+    samples: list[Sample]
+    update: UpdateResult
+    no_signal: bool
+    seconds: dict[str, float]
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return [episode for group in self.groups for episode in group.episodes]
+
+
+@dataclass(frozen=True)
+class Recorder:
+    config: Config
+    folder: RunFolder
+    worker: WorkerHandle
+    evaluator: Evaluator
+    saver: Saver
+    wandb: WandbLog
+    advance_progress: Callable[[], None]
+
+    async def record_start(self, step: int, buffer: BufferState, worth_saving: bool) -> None:
+        """The step before the first update: 0, or the step that a fork starts from."""
+        run = self.config.run
+        metrics: Metrics = {"step": step} | (await self._evaluate(step) if run.eval_every else {})
+        self._log(metrics, [])
+        if step >= run.steps or (worth_saving and run.save_every):
+            await self.saver.save(step, buffer, metrics.get("eval/success"))
+
+    async def record_step(self, record: StepRecord, buffer: BufferState) -> None:
+        run, step, started = self.config.run, record.step, time.perf_counter()
+        advantages = {sample.key: statistics.fmean(sample.advantages) for sample in record.samples}
+        notes = TrainingNotes({group.id for group in record.kept}, advantages, record.update.kl)
+        self._write_turns("traj", step, record.groups, notes)
+        metrics = _step_metrics(record)
+        metrics["time/step"] = sum(record.seconds.values()) + time.perf_counter() - started
+        _warn(record, metrics)
+        if self._due(step, run.eval_every):
+            metrics |= await self._evaluate(step)
+        shown = record.episodes if self._due(step, run.eval_every or 10) else []
+        self._log(metrics, [episode for episode in shown if not episode.failed])
+        success = metrics.get("eval/success")
+        if step == run.steps or self._due(step, run.save_every) or (run.save_every and self.saver.is_best(success)):
+            await self.saver.save(step, buffer, success)
+        self.advance_progress()
+
+    def _due(self, step: int, every: int) -> bool:
+        return every > 0 and (step % every == 0 or step == self.config.run.steps)
+
+    async def _evaluate(self, step: int) -> Metrics:
+        started = time.perf_counter()
+        evaluation = await self.evaluator.run(step)
+        # Empty the cache, or the next step would round differently from that of a resumed run.
+        await self.worker.call(Worker.publish, step)
+        self._write_turns("eval", step, evaluation.groups, TrainingNotes())
+        return evaluation.metrics | {"time/eval": time.perf_counter() - started}
+
+    def _write_turns(self, kind: str, step: int, groups: list[Group], notes: TrainingNotes) -> None:
+        self.folder.write_turns(kind, step, trajectory_lines(step, groups, notes, self.config.log.token_ids))
+
+    def _log(self, metrics: Metrics, episodes: list[Episode]) -> None:
+        self.folder.append_metrics(metrics)
+        self.wandb.log(metrics, episodes)
+        console.say_step(metrics, self.config.run.steps)
+
+
+def _step_metrics(record: StepRecord) -> Metrics:
+    versions = [min(t.versions) for e in record.episodes for t in e.turns if t.versions]
+    return {
+        "step": record.step,
+        **episode_metrics("train", record.episodes),
+        "train/score_std": mean(group_score(g, "std") for g in record.groups if g.completed),
+        "train/kept_share": len(record.kept) / len(record.groups),
+        **record.update.metrics,
+        "staleness/max": record.step - 1 - min(versions) if versions else None,
+        **{f"time/{name}": seconds for name, seconds in record.seconds.items()},
+    }
+
+
+def _warn(record: StepRecord, metrics: Metrics) -> None:
+    notes = [describe_failures(record.episodes)]
+    if record.no_signal:
+        notes.append("no group has any spread in its returns, so the policy update was skipped")
+    if count := metrics["train/nonfinite_updates"]:
+        notes.append(f"{count} update(s) were skipped because the gradient was not finite")
+    if count := metrics["train/context_full_episodes"]:
+        notes.append(f"{count} episode(s) ended at an observation too long for rollout.max_context_tokens")
+    if (difference := metrics["sampler/logprob_max_diff"] or 0) > 10 * SAMPLER_TOLERANCE:
+        notes.append(f"sampler and learner log-probs differ by up to {difference:.2g}")
+    for note in filter(None, notes):
+        _log.warning("step %d: %s", record.step, note)

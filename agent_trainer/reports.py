@@ -1,0 +1,93 @@
+"""What is printed at the end of training, of an evaluation and of a check."""
+
+import math
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from agent_trainer.console import rate, say
+from agent_trainer.schema import Config
+from agent_trainer.store.run_folder import RunFolder
+from agent_trainer.trajectory import Episode
+from analysis.map_table import format_table, summarise
+from analysis.reader import step_files
+
+_MAX_TABLE_ROWS = 6
+
+
+def shown(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def training_summary(config: Config, folder: RunFolder) -> None:
+    rows = folder.read_metrics()
+    if evaluated := [row for row in rows if "eval/success" in row]:
+        first, last = evaluated[0], evaluated[-1]
+        start = "warm start" if config.warm_start.steps else "untrained"
+        results = {f"step {first['step']}" if first["step"] else start: first}
+        if last is not first:
+            results[f"final (step {last['step']})"] = last
+        success_table(results, config.eval.temperature)
+    _map_table(folder.path / ("eval" if evaluated else "traj"))
+    say(f"\nThe run is in {shown(folder.path)}. Next, read some episodes:")
+    python = shlex.quote(shown(Path(os.path.abspath(sys.executable))))
+    command = f"{python} -m analysis" if sys.argv[0].endswith("main.py") else "agent-analysis"
+    step = rows[-1]["step"] if rows else 0
+    source = folder.path if (folder.path / "traj").is_dir() else folder.path / "eval"
+    say(f"  {command} map {shlex.quote(shown(source))} --episode_detail {step} --max_eps 2")
+
+
+def success_table(results: Mapping[str, Mapping[str, Any]], temperature: float | None) -> None:
+    last = list(results.values())[-1]
+    decoding = "" if temperature is None else f", temperature {temperature:g}" if temperature else ", greedy"
+    say(
+        f"\nSuccess in {last['eval/episodes']} episodes on {last['eval/problems']} held-out "
+        f"problems{decoding} [95% interval over problems]"
+    )
+    say(f"  {'chance (random agent)':<22} {rate(last, 'eval/random_success')}")
+    for name, row in results.items():
+        score = "" if row["eval/score"] is None else f"  mean score {row['eval/score']:+.2f}"
+        say(f"  {name:<22} {rate(row, 'eval/success')}{score}")
+
+
+def evaluation_summary(config: Config, folder: RunFolder, metrics: Mapping[str, Any]) -> None:
+    agent = config.eval.agent
+    success_table({agent: metrics}, config.eval.temperature if agent == "model" else None)
+    _map_table(folder.path / "eval")
+    say(f"\nThe episodes are in {shown(folder.path / 'eval' / '0.jsonl')}")
+
+
+def check_summary(config: Config, folder: Path, episode: Episode, played_by: str) -> None:
+    rollout, algo = config.rollout, config.algo
+    episodes = rollout.groups_per_step * rollout.episodes_per_group
+    minibatches = math.ceil(episodes / (algo.minibatch_episodes or episodes))
+    say(f"Run folder: {shown(folder)}")
+    say(f"Warm start: {config.warm_start.steps} steps of {config.warm_start.episodes_per_step} episodes")
+    say(
+        f"RL: {config.run.steps} steps of {rollout.groups_per_step} groups x "
+        f"{rollout.episodes_per_group} = {episodes} episodes, at most {episodes * rollout.max_turns} turns"
+    )
+    say(
+        f"Update, before filtering: {minibatches} mini-batch(es) of up to {math.ceil(episodes / minibatches)} "
+        f"episodes x {algo.epochs} epoch(s) = {minibatches * algo.epochs} optimizer step(s), in "
+        f"micro-batches of up to {config.learner.micro_batch_tokens} tokens"
+    )
+    room = rollout.max_context_tokens - rollout.max_reply_tokens
+    for number, turn in enumerate(episode.turns, 1):
+        note = f"; the first reply is {played_by}" if number == 2 else ""
+        say(f"\n--- prompt {number}: {len(turn.prompt_ids)} of at most {room} tokens{note} ---\n{turn.prompt}")
+    if len(episode.turns) < 2:
+        say("\nThe episode ended after one turn, so there is no second prompt.")
+    say("\nThe config is valid. Nothing was trained.")
+
+
+def _map_table(turns: Path) -> None:
+    """Only for tasks in which the agent wrote maps."""
+    files = list(step_files(turns).items()) if any(turns.glob("*.jsonl")) else []
+    stride = math.ceil(len(files) / _MAX_TABLE_ROWS) or 1
+    summaries = [summarise(step, path) for step, path in dict(files[::stride] + files[-1:]).items()]
+    if any(summary["map_pct"] for summary in summaries):
+        say(f"\nMAP quality in {shown(turns)}\n{format_table(summaries)}")

@@ -1,0 +1,1 @@
+"""One episode: its context, its replies and its environment."""

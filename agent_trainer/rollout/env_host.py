@@ -1,0 +1,189 @@
+"""Where an environment runs, and what stops a call that hangs."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from multiprocessing.connection import Connection
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from agent_trainer.errors import UserError, one_line
+from agent_trainer.rollout.env_adapter import Abilities, EnvAdapter
+from agent_trainer.schema import EnvConfig
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class EnvError(Exception):
+    """The environment raised or died. This fails one episode."""
+
+
+class EnvTimeoutError(EnvError):
+    def __init__(self, method: str, seconds: float) -> None:
+        super().__init__(f"{method}() took over {seconds:g} s (rollout.env_timeout_seconds)")
+
+
+class Env:
+    """An environment in this process. A timer signal interrupts a call that takes too long."""
+
+    def __init__(self, config: EnvConfig, timeout: float) -> None:
+        self._adapter, self._timeout = EnvAdapter(config), timeout
+
+    async def call(
+        self, method: Callable[Concatenate[EnvAdapter, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        try:
+            with _alarm(self._timeout):
+                return _guarded(self._adapter, method, args, kwargs)
+        except _Alarm:
+            raise EnvTimeoutError(method.__name__, self._timeout) from None
+
+
+class _ProcessEnv(Env):
+    """An environment in its own process: it may block without holding up the other episodes."""
+
+    def __init__(self, config: EnvConfig, timeout: float) -> None:
+        self._timeout = timeout
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([__name__])
+        self._pipe, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(far_end, config))
+        self._process.start()
+        far_end.close()
+        self.usable = True
+
+    async def call(
+        self, method: Callable[Concatenate[EnvAdapter, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        self.usable = False  # Until it has answered.
+        try:
+            self._pipe.send((method, args, kwargs))
+            if not await self._answered():
+                raise EnvTimeoutError(method.__name__, self._timeout)
+            result = self._pipe.recv()
+        except (EOFError, OSError) as error:
+            raise EnvError(f"the environment's process died in {method.__name__}()") from error
+        self.usable = True
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+    async def _answered(self) -> bool:
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._pipe.fileno(), readable.set)
+        timer = loop.call_later(self._timeout, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            timer.cancel()
+            loop.remove_reader(self._pipe.fileno())
+        return self._pipe.poll()
+
+
+class EnvHost:
+    """Lends a new environment to each episode. Processes are kept for the next episode."""
+
+    abilities: Abilities
+
+    def __init__(self, config: EnvConfig, timeout: float) -> None:
+        self.name, self._config, self._timeout = config.name, config, timeout
+        self._idle: list[_ProcessEnv] = []
+
+    async def __aenter__(self) -> "EnvHost":
+        env = Env(self._config, self._timeout)
+        try:
+            self.abilities = await env.call(EnvAdapter.open)
+            await env.call(EnvAdapter.close)
+        except EnvError as error:
+            raise UserError(f"cannot build the environment {self.name}: {error}") from error
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        while self._idle:
+            self._idle.pop().kill()
+
+    def require(self, method: str, purpose: str, fix: str) -> None:
+        if method not in self.abilities.methods:
+            raise UserError(f"{purpose} needs {method}(), which {self.name} does not have: {fix}")
+
+    @asynccontextmanager
+    async def lend(self) -> AsyncIterator[Env]:
+        kind = _ProcessEnv if self.abilities.own_process else Env
+        env = self._idle.pop() if self._idle else kind(self._config, self._timeout)
+        try:
+            await env.call(EnvAdapter.open)
+            yield env
+        finally:
+            await self._take_back(env)
+
+    async def _take_back(self, env: Env) -> None:
+        try:
+            if not isinstance(env, _ProcessEnv) or env.usable:
+                await env.call(EnvAdapter.close)
+        finally:
+            if isinstance(env, _ProcessEnv) and env.usable:
+                self._idle.append(env)
+            elif isinstance(env, _ProcessEnv):
+                env.kill()
+
+
+def _guarded(adapter: EnvAdapter, method: Callable[..., T], args: Any, kwargs: Any) -> T:
+    try:
+        return method(adapter, *args, **kwargs)
+    except UserError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise EnvError(f"{method.__name__}() raised {one_line(error)}") from error
+
+
+class _Alarm(BaseException):
+    """Not an Exception, so that an environment's own `except Exception` lets it pass."""
+
+
+@contextmanager
+def _alarm(seconds: float) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # Only it gets signals.
+        yield
+        return
+
+    def ring(*_: object) -> None:
+        raise _Alarm
+
+    previous = signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds, 1.0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def _serve(pipe: Connection, config: EnvConfig) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C and ends us.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    adapter = EnvAdapter(config)
+    while True:
+        try:
+            method, args, kwargs = pipe.recv()
+        except EOFError:
+            return
+        try:
+            pipe.send(_guarded(adapter, method, args, kwargs))
+        except (EnvError, UserError) as error:
+            pipe.send(error)
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

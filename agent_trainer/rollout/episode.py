@@ -1,0 +1,100 @@
+"""One episode, from reset to its end."""
+
+import asyncio
+from collections.abc import Coroutine, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from agent_trainer.rollout.agents import AgentFactory
+from agent_trainer.rollout.context import ContextFullError
+from agent_trainer.rollout.env_adapter import EnvAdapter, Step
+from agent_trainer.rollout.env_host import Env, EnvError, EnvHost, EnvTimeoutError
+from agent_trainer.rollout.pacing import Pacer
+from agent_trainer.rollout.reply import parse_action
+from agent_trainer.schema import RolloutConfig
+from agent_trainer.trajectory import EndReason, Episode, Turn
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The arguments of `reset`, and an id for environments that give none."""
+
+    id: str
+    seed: int
+    options: dict[str, Any]
+
+
+@dataclass
+class _Progress:
+    problem_id: str
+    turns: list[Turn]
+    success: bool | None = None
+
+    def note(self, step: Step) -> None:
+        if "success" in step.info:
+            self.success = bool(step.info["success"])
+
+
+class EpisodeRunner:
+    def __init__(self, host: EnvHost, config: RolloutConfig, lockstep: bool) -> None:
+        self.host, self._config = host, config
+        self._pacer = Pacer(config.max_concurrent_episodes, lockstep)
+
+    async def play(self, episode_id: str, problem: Problem, agent: AgentFactory, seed: int) -> Episode:
+        """A fault of the environment is returned in the episode. Any other fault is raised."""
+        progress, error = _Progress(problem.id, []), None
+        end: EndReason
+        try:
+            async with self._pacer.episode(), self.host.lend() as env:
+                end = await self._play(env, problem, agent, seed, progress)
+        except ContextFullError as full:
+            end, error = "context_full", None if progress.turns else str(full)
+        except EnvError as fault:
+            end = "env_timeout" if isinstance(fault, EnvTimeoutError) else "env_error"
+            error, progress.success = str(fault), None
+        turns = tuple(progress.turns)
+        return Episode(episode_id, progress.problem_id, turns, end, progress.success, error)
+
+    async def _play(
+        self, env: Env, problem: Problem, make_agent: AgentFactory, seed: int, progress: _Progress
+    ) -> EndReason:
+        step, system_prompt = await env.call(EnvAdapter.reset, problem.seed, problem.options)
+        progress.problem_id = str(step.info.get("problem_id", problem.id))
+        progress.note(step)
+        agent = make_agent(env, system_prompt, seed)
+        for _ in range(self._config.max_turns):
+            await self._pacer.turn()
+            turn = await agent.reply(step.observation)
+            if turn is None:
+                return "gave_up"
+            progress.turns.append(replace(turn, info=step.info))  # It stays if the action fails.
+            progress.turns[-1], step = await self._act(env, progress.turns[-1], step)
+            progress.note(step)
+            if step.terminated or step.truncated:
+                return "terminated" if step.terminated else "truncated"
+        return "max_turns"
+
+    async def _act(self, env: Env, turn: Turn, step: Step) -> tuple[Turn, Step]:
+        """A malformed reply costs the penalty and the turn, and the environment does not move."""
+        rewards: dict[str, float] = {}
+        if "score_reply" in self.host.abilities.methods:
+            rewards = await env.call(EnvAdapter.score_reply, turn.output)
+        action = parse_action(turn.output, self._config.require_think, turn.prompt)
+        if action is not None:
+            step = await env.call(EnvAdapter.step, action)
+            rewards |= {name: rewards.get(name, 0.0) + part for name, part in step.rewards.items()}
+        if action is None or step.info.get("invalid_action"):
+            action, rewards["format"] = None, rewards.get("format", 0) + self._config.format_penalty
+        return replace(turn, action=action, reward_breakdown=rewards), step
+
+
+async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Like `asyncio.gather`, but the first error also ends the others before it is raised."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(coroutine) for coroutine in coroutines]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+    return [task.result() for task in tasks]

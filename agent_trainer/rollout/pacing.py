@@ -1,0 +1,41 @@
+"""How many episodes run at once, and whether they keep in step."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+
+class Pacer:
+    """In lockstep, episodes take their turns together, so timing cannot change a batch."""
+
+    def __init__(self, max_running: int, lockstep: bool) -> None:
+        self._max_running, self._lockstep = max_running, lockstep
+        self._places = asyncio.Semaphore(max_running)
+        self._unfinished = 0
+        self._ready = 0
+        self._go = asyncio.Event()
+
+    @asynccontextmanager
+    async def episode(self) -> AsyncIterator[None]:
+        self._unfinished += 1
+        try:
+            await asyncio.sleep(0)  # Episodes that were launched together are all counted first.
+            async with self._places:
+                yield
+        finally:
+            self._unfinished -= 1
+            self._release()
+
+    async def turn(self) -> None:
+        if not self._lockstep:
+            await asyncio.sleep(0)
+            return
+        self._ready += 1
+        # Later, so that the last to arrive waits too and all go on in one pass of the event loop.
+        asyncio.get_running_loop().call_soon(self._release)
+        await self._go.wait()
+
+    def _release(self) -> None:
+        if self._ready and self._ready >= min(self._unfinished, self._max_running):
+            self._go.set()
+            self._ready, self._go = 0, asyncio.Event()

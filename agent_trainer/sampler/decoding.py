@@ -1,0 +1,85 @@
+"""Attention for one new token in each row.
+
+Shapes: B rows, H key heads, G query heads per key head, L tokens, D head width.
+"""
+
+import os
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agent_trainer.sampler.kv_cache import SCRATCH, KVCache
+
+
+class DecodeAttention:
+    """A working copy of the rows' keys and values, laid out so that a step copies nothing.
+
+    The prefix that all rows share is held once and read once a step. The rest of each row is
+    right-aligned in a buffer with `room` columns to spare, so all rows write to one column.
+    """
+
+    def __init__(
+        self, cache: KVCache, paths: list[list[int]], max_rows: int, room: int, device: torch.device
+    ) -> None:
+        self._cache, self._max_rows, self.room = cache, max_rows, room
+        shared = len(os.path.commonprefix(paths))  # type: ignore[arg-type]
+        self._length = max(map(len, paths)) - shared
+        own = np.full((len(paths), self._length), SCRATCH)
+        for row, path in zip(own, paths, strict=True):
+            row[self._length - len(path) + shared :] = path[shared:]
+        self._shared_slots = torch.tensor(paths[0][:shared], dtype=torch.long, device=device)
+        self._own_slots = torch.from_numpy(own).to(device)
+        self._mask = torch.zeros(max_rows, 1, 1, self._length + room, device=device)
+        padding = self._own_slots == SCRATCH
+        self._mask[: len(paths), 0, 0, : self._length].masked_fill_(padding, -torch.inf)
+        self._own_slots.masked_fill_(padding, max(max(path, default=0) for path in paths))
+        self._shared: dict[int, list[Tensor]] = {}
+        self._own: dict[int, list[Tensor]] = {}
+
+    def begin_step(self, slots: Tensor) -> None:
+        """`slots` says where in the cache each row's new key and value also go."""
+        self._slots = slots
+        self._length += 1
+        self.room -= 1
+
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        rows, heads, length = len(query), key.shape[1], self._length
+        self._cache.write(layer, self._slots, key[:, :, 0], value[:, :, 0])
+        if layer not in self._own:
+            self._gather(layer)
+        keys_BHLD, values_BHLD = (buffer[:rows, :, :length] for buffer in self._own[layer])
+        keys_BHLD[:, :, -1:], values_BHLD[:, :, -1:] = key, value
+        shared_keys_HLD, shared_values_HLD = self._shared[layer]
+
+        query_BHGD = query.reshape(rows, heads, -1, query.shape[-1]) * scale
+        own = (query_BHGD @ keys_BHLD.mT).add_(self._mask[:rows, :, :, :length])
+        weights = torch.cat([_times_shared(query_BHGD, shared_keys_HLD.mT), own], -1).softmax(-1)
+        output = weights[..., -length:] @ values_BHLD
+        output += _times_shared(weights[..., :-length], shared_values_HLD)
+        return output.reshape(rows, 1, query.shape[1], -1)
+
+    def copy_rows(self, sources: list[int], targets: list[int]) -> None:
+        source, target = (torch.tensor(rows, device=self._mask.device) for rows in (sources, targets))
+        self._mask[target] = self._mask[source]
+        for pair in self._own.values():
+            for buffer in pair:
+                buffer[target, :, : self._length] = buffer[source, :, : self._length]
+
+    def _gather(self, layer: int) -> None:
+        pools, (rows, length) = self._cache.layers[layer], self._own_slots.shape
+        self._shared[layer] = [p[self._shared_slots].transpose(0, 1).contiguous() for p in pools]
+        self._own[layer] = []
+        for pool in pools:
+            _, heads, width = pool.shape
+            buffer = pool.new_empty(self._max_rows, heads, self._mask.shape[-1], width)
+            gathered = pool.index_select(0, self._own_slots.flatten())
+            buffer[:rows, :, :length] = gathered.view(rows, length, heads, width).transpose(1, 2)
+            self._own[layer].append(buffer)
+
+
+def _times_shared(rows_BHGX: Tensor, shared_HXY: Tensor) -> Tensor:
+    """One product a head for all rows; broadcasting would copy the shared matrix for each."""
+    rows, _, group, _ = rows_BHGX.shape
+    product = rows_BHGX.transpose(0, 1).flatten(1, 2) @ shared_HXY
+    return product.unflatten(1, (rows, group)).transpose(0, 1)

@@ -1,0 +1,70 @@
+"""Keys and values of every token computed under the current weights, as a prefix tree."""
+
+from collections.abc import Iterable, Sequence
+
+from torch import Tensor
+
+SCRATCH = 0  # The root of the tree, and the slot that takes writes nobody will read.
+
+
+class KVCache:
+    """A token's slot is found from its parent's slot and its id."""
+
+    def __init__(self, max_bytes: float) -> None:
+        self._max_bytes = max_bytes
+        self.layers: dict[int, tuple[Tensor, Tensor]] = {}  # Keys and values: (slot, head, width).
+        self._slots: dict[tuple[int, int], int] = {}
+        self._last_used: dict[int, int] = {}
+        self._free: list[int] = []
+        self._size = 1
+        self._clock = 0
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def claim(self, path: list[int], tokens: Sequence[int]) -> int:
+        """Extend `path` by the tokens' slots. Returns how many, at its end, are still to write."""
+        slots, slot, fresh = self._slots, path[-1] if path else SCRATCH, 0
+        for token in tokens:
+            key = (slot, token)
+            slot = slots.get(key, SCRATCH)
+            if slot == SCRATCH:
+                slot = slots[key] = self._free.pop() if self._free else self._grow()
+                fresh += 1
+            path.append(slot)
+        return fresh
+
+    def write(self, layer: int, slots: Tensor, key_NHD: Tensor, value_NHD: Tensor) -> None:
+        keys, values = self.layers.get(layer) or (key_NHD[:0], value_NHD[:0])
+        if len(keys) < self._size:
+            keys, values = self.layers[layer] = self._resized(keys), self._resized(values)
+        keys.index_copy_(0, slots, key_NHD)
+        values.index_copy_(0, slots, value_NHD)
+
+    def touch(self, path: Sequence[int]) -> None:
+        """A parent is touched with its child, so eviction never takes a parent first."""
+        self._clock += 1
+        self._last_used.update(dict.fromkeys(path, self._clock))
+
+    def trim(self, in_use: Iterable[Sequence[int]]) -> None:
+        """If over the limit, drop the least recently used tokens, but none that is in use."""
+        token_bytes = sum(pool[0].nbytes for pair in self.layers.values() for pool in pair)
+        if len(self) * token_bytes <= self._max_bytes:
+            return
+        before = self._clock
+        for path in in_use:
+            self.touch(path)
+        times = sorted(self._last_used.values(), reverse=True)
+        oldest = min(before, times[int(0.75 * self._max_bytes / token_bytes)])
+        self._free += [slot for slot, time in self._last_used.items() if time <= oldest]
+        self._last_used = {slot: time for slot, time in self._last_used.items() if time > oldest}
+        self._slots = {key: slot for key, slot in self._slots.items() if slot in self._last_used}
+
+    def _grow(self) -> int:
+        self._size += 1
+        return self._size - 1
+
+    def _resized(self, pool: Tensor) -> Tensor:
+        larger = pool.new_empty(self._size * 3 // 2 + 256, *pool.shape[1:])
+        larger[: len(pool)] = pool
+        return larger

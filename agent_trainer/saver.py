@@ -1,0 +1,61 @@
+"""Writing checkpoints, and dropping those that are no longer wanted."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from agent_trainer.cluster.placement import WorkerHandle
+from agent_trainer.cluster.worker import Worker
+from agent_trainer.identity import training_settings
+from agent_trainer.model.loading import Tokenizer
+from agent_trainer.schema import Config, RunConfig
+from agent_trainer.sources.buffer import BufferState
+from agent_trainer.store.atomic import link_folder
+from agent_trainer.store.checkpoints import State, best_checkpoint, list_checkpoints, surplus
+from agent_trainer.store.run_folder import RunFolder
+
+
+class Saver:
+    def __init__(
+        self, config: Config, folder: RunFolder, worker: WorkerHandle, tokenizer: Tokenizer, problems_digest: int
+    ) -> None:
+        self._config, self._folder, self._worker = config, folder, worker
+        self._tokenizer, self._problems_digest = tokenizer, problems_digest
+
+    async def save(
+        self,
+        step: int,
+        buffer: BufferState,
+        eval_success: float | None = None,
+        warm_start_step: int | None = None,
+    ) -> None:
+        settings = training_settings(self._config)
+        state = State(step, warm_start_step, asdict(buffer), self._problems_digest, eval_success, settings)
+        with self._folder.staging.folder(self._folder.path / "checkpoints" / state.name) as draft:
+            await self._save_model(draft / "model")
+            await self._worker.call(Worker.save_learner, draft)
+            if warm_start_step is None:  # So that a checkpoint can be moved and forked alone.
+                link_folder(self._folder.reference, draft / "reference")
+            state.write(draft)
+        prune(self._folder, self._config.run)
+
+    async def set_reference(self, inherited: Path | None) -> None:
+        """Keep the model that RL starts from: the present weights, or a checkpoint's reference."""
+        self._folder.staging.remove(self._folder.reference)
+        with self._folder.staging.folder(self._folder.reference) as draft:
+            if inherited:
+                link_folder(inherited, draft)
+            else:
+                await self._save_model(draft)
+
+    def is_best(self, eval_success: float | None) -> bool:
+        best = best_checkpoint(list_checkpoints(self._folder.path))
+        return eval_success is not None and (not best or eval_success > (best.state.eval_success or 0))
+
+    async def _save_model(self, folder: Path) -> None:
+        await self._worker.call(Worker.save_model, folder)
+        self._tokenizer.save_pretrained(folder)
+
+
+def prune(folder: RunFolder, config: RunConfig) -> None:
+    for checkpoint in surplus(list_checkpoints(folder.path), config.keep_last, config.keep_every):
+        folder.staging.remove(checkpoint.folder)

@@ -1,0 +1,208 @@
+"""Types and bounds of the config. `config/` gives each key its default and its explanation."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Whole = Annotated[int, Field(ge=0, strict=True)]
+Positive = Annotated[float, Field(gt=0, strict=True)]
+NonNegative = Annotated[float, Field(ge=0, strict=True)]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class RunConfig(_Section):
+    name: str
+    dir: str | None
+    seed: Whole
+    steps: Whole
+    save_every: Whole
+    eval_every: Whole
+    keep_last: Count
+    keep_every: Whole
+    fork_from: str | None
+    deterministic: bool
+
+
+class TinyConfig(_Section):
+    layers: Count
+    width: Count
+    heads: Count
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError("model.tiny.width must be a multiple of twice model.tiny.heads")
+        return self
+
+
+class ModelConfig(_Section):
+    path: str | None
+    tiny: TinyConfig | None
+    device: Literal["auto", "cpu", "cuda"]
+    chat_template: str | None
+    template_args: dict[str, Any]
+
+    @model_validator(mode="after")
+    def _names_a_model(self) -> Self:
+        if self.path is None and self.tiny is None:
+            raise ValueError("no model is named: set model.path, or choose model=tiny")
+        return self
+
+
+class EnvConfig(_Section):
+    """Any further key is an argument of the environment, and is checked against it."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str
+    id: str
+
+    @property
+    def args(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class WarmStartConfig(_Section):
+    steps: Whole
+    episodes_per_step: Count
+    lr: Positive
+    random_action_share: Share
+
+
+class RolloutConfig(_Section):
+    groups_per_step: Count
+    episodes_per_group: Count
+    max_turns: Count
+    history_turns: Whole | None
+    max_reply_tokens: Count
+    max_context_tokens: Count
+    temperature: Positive
+    require_think: bool
+    format_penalty: Annotated[float, Field(le=0, strict=True)]
+    max_concurrent_episodes: Count
+    env_timeout_seconds: Positive
+
+    @model_validator(mode="after")
+    def _leaves_room_for_a_prompt(self) -> Self:
+        if self.max_reply_tokens >= self.max_context_tokens:
+            raise ValueError(
+                "rollout.max_context_tokens covers prompt and reply together: "
+                "raise it above rollout.max_reply_tokens"
+            )
+        return self
+
+
+class FilterConfig(_Section):
+    strategy: Literal["none", "top_p", "top_fraction", "top_count", "min_p"]
+    value: Positive
+    score: Literal["std", "mean", "entropy", "length"]
+    prefer: Literal["largest", "smallest"]
+    softmax: bool
+
+    @model_validator(mode="after")
+    def _value_suits_strategy(self) -> Self:
+        if self.strategy == "top_count" and self.value != int(self.value):
+            raise ValueError("filter.value counts groups under top_count: give a whole number")
+        if self.strategy in ("top_fraction", "min_p") and self.value > 1:
+            raise ValueError(f"filter.value is a share under {self.strategy}: give at most 1")
+        if self.strategy == "none" and self.value != 1:
+            raise ValueError("filter.value has no effect without a filter: set filter.strategy")
+        return self
+
+
+class CriticConfig(_Section):
+    gamma: Share
+    lam: Share
+    warmup_steps: Whole
+
+
+class AlgoConfig(_Section):
+    advantage: Literal["grpo", "gae"]
+    critic: CriticConfig | None
+    clip_low: Share
+    clip_high: NonNegative
+    kl_coef: NonNegative
+    entropy_coef: NonNegative
+    aggregation: Literal["token_mean", "sequence_mean", "constant"]
+    minibatch_episodes: Count | None
+    epochs: Count
+
+    @model_validator(mode="after")
+    def _critic_goes_with_gae(self) -> Self:
+        if (self.advantage == "gae") != (self.critic is not None):
+            raise ValueError("algo.advantage=gae and algo.critic go together: choose algo=ppo")
+        return self
+
+
+class OptimConfig(_Section):
+    name: Literal["adamw", "muon"]
+    lr: Positive
+    critic_lr: Positive
+    weight_decay: NonNegative
+    max_grad_norm: Positive
+    warmup_steps: Whole
+    schedule: Literal["constant", "linear", "cosine"]
+    decay_steps: Count
+    final_lr_share: Share
+
+
+class LearnerConfig(_Section):
+    packing: Literal["tree", "rows"]
+    micro_batch_tokens: Count
+
+
+class SamplerConfig(_Section):
+    max_batch_replies: Count
+    cache_mb: Positive
+
+
+class ClusterConfig(_Section):
+    backend: Literal["ray", "inline"]
+    threads: Count | None
+
+
+class EvalConfig(_Section):
+    episodes: Count
+    temperature: NonNegative
+    agent: Literal["model", "random", "teacher", "optimal"]
+
+
+class LogConfig(_Section):
+    wandb: Literal["disabled", "offline", "online"]
+    wandb_project: str
+    token_ids: bool
+
+
+class Config(_Section):
+    mode: Literal["train", "eval", "check"]
+    run: RunConfig
+    model: ModelConfig
+    env: EnvConfig
+    warm_start: WarmStartConfig
+    rollout: RolloutConfig
+    filter: FilterConfig
+    algo: AlgoConfig
+    optim: OptimConfig
+    learner: LearnerConfig
+    sampler: SamplerConfig
+    cluster: ClusterConfig
+    eval: EvalConfig
+    log: LogConfig
+
+    @model_validator(mode="after")
+    def _can_learn(self) -> Self:
+        if self.mode == "eval":
+            return self
+        compares = self.filter.strategy != "none" and self.filter.score == "std"
+        if self.rollout.episodes_per_group < 2 and (self.algo.advantage == "grpo" or compares):
+            raise ValueError(
+                "GRPO and the std filter compare the episodes of a group, so a group of one "
+                "trains nothing: set rollout.episodes_per_group to 2 or more"
+            )
+        if self.eval.agent != "model":
+            raise ValueError(f"eval.agent={self.eval.agent} trains nothing: add mode=eval")
+        return self

@@ -1,0 +1,68 @@
+"""Files and folders that appear whole or not at all, whenever the process is killed."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class Staging:
+    """A scratch folder, on the same file system as the places that its contents move to."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def new_path(self) -> Path:
+        # Never a fixed name: the worker of a killed run may still be writing to its own.
+        self._folder.mkdir(exist_ok=True)
+        return self._folder / secrets.token_hex(8)
+
+    @contextmanager
+    def folder(self, target: Path) -> Iterator[Path]:
+        draft = self.new_path()
+        draft.mkdir()
+        yield draft
+        _publish(draft, target)
+
+    def write(self, target: Path, lines: Iterable[str]) -> None:
+        draft = self.new_path()
+        with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            file.writelines(lines)
+        _publish(draft, target)
+
+    def remove(self, folder: Path) -> None:
+        if folder.exists():
+            shutil.rmtree(folder.rename(self.new_path()))
+
+    def clear(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def link_folder(source: Path, target: Path) -> None:
+    """A copy that takes no space where the file system has hard links."""
+
+    def link(old: str, new: str) -> None:
+        try:
+            os.link(old, new)
+        except OSError:
+            shutil.copyfile(old, new)
+
+    shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)
+
+
+def _publish(draft: Path, target: Path) -> None:
+    for path in [*draft.rglob("*"), draft]:
+        _sync(path)
+    target.parent.mkdir(exist_ok=True)
+    draft.replace(target)
+    _sync(target.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,97 @@
+"""Finding, describing and pruning checkpoints."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from agent_trainer.errors import UserError, one_line
+
+FORMAT_VERSION = 1
+_STATE = "state.json"
+
+
+@dataclass(frozen=True)
+class State:
+    """What a run needs besides tensors to go on from a checkpoint."""
+
+    step: int  # RL steps done.
+    warm_start_step: int | None  # Supervised steps done, if RL has not begun.
+    buffer: dict[str, int]
+    problems_digest: int
+    eval_success: float | None
+    settings: dict[str, Any]  # Those that affect training, by dotted key.
+
+    @property
+    def name(self) -> str:
+        return f"step_{self.step}" if self.warm_start_step is None else f"warm_{self.warm_start_step}"
+
+    def write(self, folder: Path) -> None:
+        record = {"format_version": FORMAT_VERSION, **asdict(self)}
+        (folder / _STATE).write_text(json.dumps(record, indent=1) + "\n")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    state: State
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model"
+
+    @property
+    def reference(self) -> Path:
+        return self.folder / "reference"
+
+    @classmethod
+    def read(cls, folder: Path) -> "Checkpoint":
+        try:
+            record = json.loads((folder / _STATE).read_text())
+            version = record.pop("format_version")
+            if version <= FORMAT_VERSION:
+                return cls(folder, State(**record))
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"the checkpoint {folder} is damaged ({one_line(error)}): "
+                "move it away to go on from the one before"
+            ) from error
+        raise UserError(f"{folder} has the newer checkpoint format {version}: upgrade agent-trainer")
+
+
+def list_checkpoints(run_folder: Path) -> list[Checkpoint]:
+    """Oldest first."""
+    found = {}
+    for path in (run_folder / "checkpoints").glob("*"):
+        if match := re.fullmatch(r"(warm|step)_(\d+)", path.name):
+            found[match[1] == "step", int(match[2])] = path
+    return [Checkpoint.read(found[key]) for key in sorted(found)]
+
+
+def find_checkpoint(path: Path) -> Checkpoint | None:
+    """Given a checkpoint, its model folder, or a run folder (which means its newest)."""
+    for folder in (path, path.parent) if path.name == "model" else (path,):
+        if (folder / _STATE).exists():
+            return Checkpoint.read(folder)
+    return next(reversed(list_checkpoints(path)), None)
+
+
+def best_checkpoint(checkpoints: list[Checkpoint]) -> Checkpoint | None:
+    """By evaluation success; the earliest of equals."""
+    scored = [c for c in checkpoints if c.state.eval_success is not None]
+    return max(scored, key=lambda c: c.state.eval_success or 0, default=None)
+
+
+def surplus(checkpoints: list[Checkpoint], keep_last: int, keep_every: int) -> list[Checkpoint]:
+    """All but the newest few, the best, step 0 and every Nth step."""
+    best = best_checkpoint(checkpoints)
+
+    def stays(checkpoint: Checkpoint) -> bool:
+        step = checkpoint.state.step
+        if checkpoint.state.warm_start_step is not None:
+            return False
+        regular = step == 0 or (keep_every > 0 and step % keep_every == 0)
+        return regular or checkpoint is best or checkpoint in checkpoints[-keep_last:]
+
+    return [checkpoint for checkpoint in checkpoints[:-1] if not stays(checkpoint)]

@@ -1,0 +1,92 @@
+"""The run folder: one writer at a time, and always in a state that can be resumed."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from agent_trainer.errors import UserError
+from agent_trainer.store.atomic import Staging
+
+FORMAT_VERSION = 1
+_OURS = ("config.yaml", "metrics.jsonl", "traj", "eval", "checkpoints", "reference")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.staging = Staging(path / ".staging")
+        self.reference = path / "reference"
+        self._metrics = path / "metrics.jsonl"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The kernel holds the lock, so it ends with the process, however that ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".lock").open("a") as lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise UserError(
+                    f"another run is using {self.path}: wait for it, or choose another run.dir"
+                ) from None
+            self._refuse_foreign_files()
+            self.staging.clear()
+            try:
+                yield
+            finally:
+                self.staging.clear()
+
+    def read_config(self) -> dict[str, Any] | None:
+        """None if this is not the folder of a run."""
+        path = self.path / "config.yaml"
+        try:
+            stored = yaml.safe_load(path.read_bytes()) if path.is_file() else None
+        except yaml.YAMLError:
+            return None
+        if not isinstance(stored, dict) or not {"format_version", "mode"} <= stored.keys():
+            return None
+        if (version := stored.pop("format_version")) > FORMAT_VERSION:
+            raise UserError(f"{self.path} has the newer format {version}: upgrade agent-trainer")
+        return stored
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        text = yaml.safe_dump({"format_version": FORMAT_VERSION, **config}, sort_keys=False, allow_unicode=True)
+        self.staging.write(self.path / "config.yaml", [text])
+
+    def write_turns(self, kind: str, step: int, lines: Iterable[str]) -> None:
+        self.staging.write(self.path / kind / f"{step}.jsonl", lines)
+
+    def append_metrics(self, metrics: Mapping[str, Any]) -> None:
+        with self._metrics.open("a") as file:
+            file.write(json.dumps({**metrics, "format_version": FORMAT_VERSION}, allow_nan=False) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """A last line with no end was cut short by a kill. Its step has no checkpoint."""
+        lines = self._metrics.read_text().split("\n")[:-1] if self._metrics.exists() else []
+        try:
+            return [json.loads(line) for line in lines if line.strip()]
+        except ValueError as error:
+            raise UserError(f"{self._metrics} has a line that is not JSON: mend or remove it") from error
+
+    def rewind(self, step: int) -> None:
+        """Remove the records of later steps, which are about to be run again."""
+        for path in [*self.path.glob("traj/*.jsonl"), *self.path.glob("eval/*.jsonl")]:
+            if path.stem.isdigit() and int(path.stem) > step:
+                path.unlink()
+        kept = [json.dumps(row) + "\n" for row in self.read_metrics() if row["step"] <= step]
+        self.staging.write(self._metrics, kept)
+
+    def _refuse_foreign_files(self) -> None:
+        clashes = [name for name in _OURS if (self.path / name).exists()]
+        if clashes and self.read_config() is None:
+            raise UserError(
+                f"{self.path} holds {clashes[0]} but is not the folder of a run: choose another run.dir"
+            )

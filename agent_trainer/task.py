@@ -1,0 +1,79 @@
+"""An environment with its problems, checked and ready to play."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from agent_trainer.errors import UserError
+from agent_trainer.evaluation import Evaluator
+from agent_trainer.rollout.agents import AgentFactory, Baseline, Demonstrator
+from agent_trainer.rollout.chat import Chat
+from agent_trainer.rollout.env_adapter import EnvAdapter
+from agent_trainer.rollout.env_host import EnvError, EnvHost
+from agent_trainer.rollout.episode import EpisodeRunner, together
+from agent_trainer.schema import Config
+from agent_trainer.sources.environment import EnvironmentSource
+from agent_trainer.sources.problems import Problems
+
+_TEXT_EPISODES = 256
+_RESET_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Task:
+    config: Config
+    runner: EpisodeRunner
+    problems: Problems
+
+    def source(self, agent: AgentFactory) -> EnvironmentSource:
+        size, seed = self.config.rollout.episodes_per_group, self.config.run.seed
+        return EnvironmentSource(self.runner, self.problems, agent, size, seed)
+
+    def demonstrations(self, chat: Chat | None) -> EnvironmentSource:
+        can_slip = "legal_actions" in self.runner.host.abilities.methods
+        share = self.config.warm_start.random_action_share if can_slip else 0.0
+        agent = partial(Demonstrator, chat, self.config.rollout, share)
+        return EnvironmentSource(self.runner, self.problems, agent, 1, self.config.run.seed, "warm start")
+
+    def evaluator(self, agent: AgentFactory) -> Evaluator:
+        return Evaluator(self.runner, self.problems, agent, self.config.eval.episodes, self.config.run.seed)
+
+    async def texts(self) -> list[str]:
+        """Text of this task, from training problems only, to fit a tokenizer to."""
+        methods = self.runner.host.abilities.methods
+        texts = [await self.system_prompt()]
+        if "teacher" in methods:
+            source = self.demonstrations(None)
+        elif "legal_actions" in methods:
+            source = EnvironmentSource(self.runner, self.problems, partial(Baseline, "random"), 1, 0)
+        else:
+            return texts
+        groups = await together(map(source.group, range(_TEXT_EPISODES)))
+        turns = [turn for group in groups for turn in group.episodes[0].turns]
+        return texts + [text for turn in turns for text in (turn.prompt, turn.output)]
+
+    async def system_prompt(self) -> str:
+        """Also proves that the environment resets. One bad problem is not fatal."""
+        for index in range(_RESET_TRIES):
+            problem = self.problems.evaluation(index) if self.config.mode == "eval" else self.problems.training(index)
+            try:
+                async with self.runner.host.lend() as env:
+                    return (await env.call(EnvAdapter.reset, problem.seed, problem.options))[1]
+            except EnvError as error:
+                fault = error
+        raise UserError(f"the environment {self.runner.host.name} does not start: {fault}") from fault
+
+
+@asynccontextmanager
+async def open_task(config: Config) -> AsyncIterator[Task]:
+    async with EnvHost(config.env, config.rollout.env_timeout_seconds) as host:
+        if config.mode == "eval" and (agent := config.eval.agent) != "model":
+            host.require(Baseline.NEEDS[agent], f"eval.agent={agent}", "choose another agent")
+        if config.mode != "eval" and config.warm_start.steps:
+            host.require("teacher", "the warm start", "set warm_start.steps=0")
+        held_out = config.eval.episodes if config.run.eval_every and config.mode != "eval" else 0
+        problems = await Problems.of(host, held_out, config.run.seed)
+        task = Task(config, EpisodeRunner(host, config.rollout, config.run.deterministic), problems)
+        await task.system_prompt()
+        yield task

@@ -1,0 +1,88 @@
+"""The record of what happened. Tokens are the truth; the text is for people to read."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Ids = tuple[int, ...]
+
+FinishReason = Literal["stop", "length"]
+EndReason = Literal[
+    "terminated",  # The environment ended it, in success or not.
+    "truncated",  # The environment's own limit.
+    "max_turns",
+    "gave_up",  # A baseline agent had no move.
+    "context_full",  # An observation did not fit. The only cut from outside the task.
+    "env_error",
+    "env_timeout",
+]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One prompt and its reply. A turn is complete in itself, so it may follow any earlier one."""
+
+    prompt: str
+    output: str
+    prompt_ids: Ids = ()
+    reply_ids: Ids = ()  # With the stop token, if one was sampled.
+    logprobs: tuple[float, ...] | None = None
+    versions: tuple[int, ...] | None = None  # The weight version behind each reply token.
+    finish_reason: FinishReason | None = None
+    action: str | None = None
+    reward_breakdown: Mapping[str, float] = field(default_factory=dict)
+    info: Mapping[str, Any] = field(default_factory=dict)  # From before the action.
+
+    @property
+    def reward(self) -> float:
+        return math.fsum(self.reward_breakdown.values())
+
+
+@dataclass(frozen=True)
+class Episode:
+    id: str
+    problem_id: str
+    turns: tuple[Turn, ...]
+    end_reason: EndReason
+    success: bool | None = None  # None when the environment does not say.
+    error: str | None = None
+
+    @property
+    def score(self) -> float:
+        return math.fsum(turn.reward for turn in self.turns)
+
+    @property
+    def failed(self) -> bool:
+        """A failed episode is recorded and counted, but neither scored nor trained on."""
+        return self.error is not None
+
+
+@dataclass(frozen=True)
+class Group:
+    """Several episodes of one problem."""
+
+    id: str
+    task: str
+    episodes: tuple[Episode, ...]
+
+    @property
+    def completed(self) -> list[Episode]:
+        return [episode for episode in self.episodes if not episode.failed]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A turn as the learner takes it. The tuples have one entry for each reply token."""
+
+    episode_id: str
+    turn: int
+    prompt_ids: Ids
+    reply_ids: Ids
+    fresh_logprobs: tuple[float, ...] | None = None  # The sampler's, if from the current weights.
+    advantages: tuple[float, ...] = ()
+    value_targets: tuple[float, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.episode_id, self.turn

@@ -1,0 +1,55 @@
+"""Supervised steps on the environment's teacher, through the same learner as RL."""
+
+import logging
+import time
+
+from agent_trainer import console
+from agent_trainer.algo.schedules import warm_start_lr_share
+from agent_trainer.cluster.placement import WorkerHandle
+from agent_trainer.cluster.worker import Worker
+from agent_trainer.errors import UserError
+from agent_trainer.saver import Saver
+from agent_trainer.schema import Config
+from agent_trainer.scoring import samples_of
+from agent_trainer.sources.buffer import Buffer, BufferState, Source, describe_failures
+from agent_trainer.trajectory import Ids, Sample
+
+_log = logging.getLogger(__name__)
+_MIN_SECONDS_BETWEEN_SAVES = 60.0
+
+
+async def warm_start(config: Config, teacher: Source, worker: WorkerHandle, saver: Saver, done: int) -> None:
+    steps, size = config.warm_start.steps, config.warm_start.episodes_per_step
+    buffer = Buffer(teacher, size, BufferState(next_group=done * size))
+    next_save = time.monotonic() + _MIN_SECONDS_BETWEEN_SAVES
+    with console.progress("warm start", steps, done) as advance:
+        for step in range(done + 1, steps + 1):
+            samples = await _demonstrations(buffer, config.rollout.max_reply_tokens)
+            lr = config.warm_start.lr * warm_start_lr_share(step, steps)
+            metrics = await worker.call(Worker.imitate, samples, lr)
+            if metrics["grad_norm"] is None:
+                _log.warning("warm start step %d was skipped: its gradient is not finite", step)
+            if step % max(1, steps // 5) == 0:
+                console.say(f"warm start {step}/{steps}  loss {metrics['loss']:.4f}")
+            if config.run.save_every and (now := time.monotonic()) > next_save:
+                await saver.save(0, BufferState(), warm_start_step=step)
+                cost = time.monotonic() - now  # Saving may take a twentieth of the time.
+                next_save = now + max(_MIN_SECONDS_BETWEEN_SAVES, 20 * cost)
+            advance()
+
+
+async def _demonstrations(buffer: Buffer, max_reply_tokens: int) -> list[Sample]:
+    episodes = [episode for group in await buffer.take() for episode in group.episodes]
+    if failures := describe_failures(episodes):
+        _log.warning("warm start: %s", failures)
+    samples = [sample for episode in episodes if not episode.failed for sample in samples_of(episode)]
+    check_reply_lengths([sample.reply_ids for sample in samples], max_reply_tokens)
+    return samples
+
+
+def check_reply_lengths(replies: list[Ids], max_reply_tokens: int) -> None:
+    if (longest := max(map(len, replies))) > max_reply_tokens:
+        raise UserError(
+            f"a reply of the teacher takes {longest} tokens, so the model's would be cut off: "
+            f"raise rollout.max_reply_tokens from {max_reply_tokens}"
+        )

@@ -1,0 +1,1 @@
+"""Analysis of trajectory files. It needs neither torch nor the trainer."""

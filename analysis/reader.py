@@ -1,0 +1,69 @@
+"""The one reader of trajectory files. It streams, and it never skips a row silently."""
+
+import codecs
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+FORMAT_VERSION = 1
+MAX_ROW_CHARACTERS = 2**26
+
+Row = dict[str, Any]
+
+_REQUIRED: dict[str, Any] = {"episode_id": str | int, "turn": int, "output": str}
+_OPTIONAL: dict[str, Any] = {"score": int | float, "info": dict, "format_version": int}
+
+
+class InputError(Exception):
+    """The files cannot be analysed. The message names the cause and the fix."""
+
+
+def step_files(path: Path) -> dict[int, Path]:
+    """The files of a run folder, of a folder of `<step>.jsonl`, or one such file, by step."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist: give a run folder or its traj or eval folder")
+    candidates = [[path]] if path.is_file() else [f.glob("*") for f in (path / "traj", path / "eval", path)]
+    for files in candidates:
+        names = [(re.fullmatch(r"(\d+)\.jsonl(\.gz)?", file.name), file) for file in sorted(files, reverse=True)]
+        if steps := {int(match[1]): file for match, file in names if match}:
+            return dict(sorted(steps.items()))
+    raise InputError(f"found no <step>.jsonl at {path}: give a run folder or its traj or eval folder")
+
+
+def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
+    """Each row, with its place for messages."""
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    number = 0
+    try:
+        with opener(path, "rb") as raw:
+            wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        with opener(path, "rt", encoding="utf-16" if wide else "utf-8-sig") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS), ""), 1):
+                if line.strip():
+                    place = f"{path}, line {number}"
+                    yield place, _parse(line, place)
+    except (UnicodeError, OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} cannot be read past line {number} as UTF-8 text: {error}") from error
+
+
+def _parse(line: str, place: str) -> Row:
+    if len(line) >= MAX_ROW_CHARACTERS:
+        raise InputError(f"{place} has over {MAX_ROW_CHARACTERS:,} characters: write one row a line")
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        cause = "is not valid JSON" if line.endswith("\n") else "is cut short"
+        raise InputError(f"{place} {cause} ({error}): mend or remove that line") from error
+    if not isinstance(row, dict):
+        raise InputError(f"{place} is not a JSON object: write one row a line")
+    given = {name: kind for name, kind in _OPTIONAL.items() if row.get(name) is not None}
+    for name, kind in (_REQUIRED | given).items():
+        if not isinstance(row.get(name), kind):
+            raise InputError(f"{place} is not a trajectory row: its {name!r} is missing or of the wrong type")
+    if (row.get("format_version") or 0) > FORMAT_VERSION:
+        raise InputError(f"{place} has the newer format {row['format_version']}: upgrade agent-trainer")
+    return row

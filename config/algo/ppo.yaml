@@ -1,0 +1,6 @@
+# A critic values every reply token, and GAE runs across the episode's turns.
+advantage: gae
+critic:
+  gamma: 1.0  # discount, per reply token
+  lam: 1.0  # GAE's lambda, per reply token
+  warmup_steps: 0  # first steps in which only the critic learns

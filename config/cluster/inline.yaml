@@ -1,0 +1,3 @@
+# Everything in one process. Ray need not be installed.
+defaults: [ray, _self_]
+backend: inline

@@ -1,0 +1,92 @@
+# Every key outside the groups, with its default. The experiment is applied last, over these.
+defaults:
+  - _self_
+  - model: tiny
+  - env: sokoban
+  - algo: grpo
+  - sampler: native
+  - cluster: ray
+  - experiment: pomdp_tiny
+
+mode: train  # train, eval, or check (validate, print sizes and prompts, train nothing)
+
+run:
+  name: run  # starts the default folder's name; each experiment sets its own
+  dir: null  # null is runs/<name>-<hash of the settings that affect training>
+  seed: 0  # for the tiny model's weights, the training problems and all sampling
+  steps: 100  # RL steps in all; raise it to extend a finished run
+  save_every: 10  # steps between checkpoints; 0 saves only the last step
+  eval_every: 10  # steps between evaluations; 0 is none at all
+  keep_last: 2  # newest checkpoints that stay, besides step 0 and the best evaluated one
+  keep_every: 0  # checkpoints of steps that are multiples of this stay too; 0 is none
+  fork_from: null  # a checkpoint, or a run folder for its newest, to go on from in a new folder
+  deterministic: false  # episodes take turns in lockstep, so the same seed gives the same weights
+
+model:
+  path: null  # a hub name, a model folder, a checkpoint or a run folder; replaces the preset's model
+  tiny: null  # the shape of a model to build when there is no path; see model/tiny.yaml
+  device: auto  # cpu, cuda, or auto for CUDA when torch sees a GPU
+  chat_template: null  # a Jinja file that replaces the tokenizer's own template
+  template_args: {}  # given to the chat template, as in model.template_args.enable_thinking=false
+
+warm_start:
+  steps: 0  # supervised steps on the environment's teacher before RL; 0 is none
+  episodes_per_step: 8  # teacher episodes in each of those steps
+  lr: 1.0e-5  # peak learning rate; it falls to 0 over the second half
+  random_action_share: 0.2  # turns that play a random action, so that recovery is taught too
+
+rollout:
+  groups_per_step: 8  # problems in a step
+  episodes_per_group: 8  # episodes of each problem
+  max_turns: 15  # running out of turns is a failure
+  history_turns: 1  # past turns in the prompt: 0 none, 1 the previous one, null all
+  max_reply_tokens: 256  # one turn's reply
+  max_context_tokens: 4096  # prompt and reply together; the oldest turns go first
+  temperature: 1.0  # of training rollouts; no top-k or top-p is ever applied
+  require_think: true  # whether a reply with no <think> block is malformed
+  format_penalty: -0.5  # reward for a malformed reply or an invalid action
+  max_concurrent_episodes: 256  # also bounds the processes of an environment that asks for them
+  env_timeout_seconds: 60  # one call into the environment; past it the episode fails
+
+filter:
+  strategy: none  # none, top_p, top_fraction, top_count or min_p
+  value: 1.0  # the strategy's share, or its number of groups
+  score: std  # of a group: std or mean of its returns, or entropy or length of its replies
+  prefer: largest  # largest or smallest scores are the best
+  softmax: false  # top_p and min_p weigh softmax(score) in place of the score
+
+algo:
+  advantage: grpo  # grpo or gae; choose it through algo=grpo or algo=ppo
+  critic: null  # see algo/ppo.yaml
+  clip_low: 0.2  # the probability ratio is clipped below at 1 - clip_low
+  clip_high: 0.28  # and above at 1 + clip_high
+  kl_coef: 0.0  # weight of the KL to the model that RL started from; 0 loads no reference
+  entropy_coef: 0.0  # weight of the entropy bonus
+  aggregation: token_mean  # token_mean, sequence_mean or constant
+  minibatch_episodes: null  # most episodes in one optimizer step; null is the whole batch
+  epochs: 1  # passes over each batch
+
+optim:
+  name: adamw  # adamw or muon
+  lr: 1.0e-6  # the policy's peak learning rate in RL
+  critic_lr: 1.0e-5  # the critic's, with algo=ppo
+  weight_decay: 0.0  # on the matrices inside the layers
+  max_grad_norm: 1.0  # gradients are scaled down to this norm
+  warmup_steps: 0  # RL steps over which the rate rises to its peak
+  schedule: constant  # after that: constant, linear or cosine
+  decay_steps: 100  # RL steps over which it falls; apart from run.steps, so extending causes no jump
+  final_lr_share: 0.1  # where it then stays, as a share of the peak
+
+learner:
+  packing: tree  # tree computes a shared prefix once; rows is the plain reference
+  micro_batch_tokens: 4096  # computed tokens in one pass; sets memory use, not the gradient
+
+eval:
+  episodes: 256  # on held-out problems, the same for every run and step
+  temperature: 0.0  # 0 is greedy
+  agent: model  # with mode=eval also random, teacher (sees the observations) or optimal (the state)
+
+log:
+  wandb: disabled  # disabled, offline or online
+  wandb_project: agent-trainer  # the project that wandb files the run under
+  token_ids: false  # whether trajectory files also hold token ids and log-probs

@@ -1,0 +1,29 @@
+"""Instructions, from a Jinja template."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+_BUILT_IN = Path(__file__).parent / "prompts"
+
+
+@lru_cache(maxsize=256)
+def render(template: str, **facts: Any) -> str:
+    """Fill in a built-in template, given by name, or the template file at a path."""
+    built_in = {path.stem: path for path in _BUILT_IN.glob("*.j2")}
+    path = built_in.get(template, Path(template))
+    if not path.is_file():
+        names = ", ".join(sorted(built_in))
+        raise ValueError(f"prompt must be one of {names} or a template file, not {template!r}")
+    # The result is a prompt and not HTML, so nothing is escaped.
+    jinja = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True)
+    try:
+        return jinja.from_string(path.read_text(encoding="utf-8-sig")).render(facts).strip()
+    except UnicodeDecodeError as error:
+        raise ValueError(f"the prompt template {path} is not UTF-8: save it as UTF-8") from error
+    except jinja2.TemplateError as error:
+        raise ValueError(
+            f"the prompt template {path} is broken: {error}. It can use {', '.join(facts)}"
+        ) from error

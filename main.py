@@ -1,0 +1,8 @@
+"""Train an agent: `python main.py [key=value ...]`. See `--help` and `config/`."""
+
+import sys
+
+from agent_trainer.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())
