@@ -15,7 +15,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         config = load_config(options.overrides, options.config_dir)
         if options.cfg:
-            print(yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True), end="")
+            print(
+                yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True),
+                end="",
+            )
             return 0
         from agent_trainer.run import run  # Imports torch, so mistakes above are reported at once.
 
@@ -37,7 +40,11 @@ def _parser() -> argparse.ArgumentParser:
         f"Every key is explained in {CONFIG_DIR}.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("overrides", nargs="*", metavar="key=value", help="also +key=value and ++key=value")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="also +key=value and ++key=value"
+    )
     parser.add_argument("--cfg", choices=["job"], help="print the resolved config and exit")
-    parser.add_argument("--config-dir", help="a folder of your own presets, such as DIR/experiment/NAME.yaml")
+    parser.add_argument(
+        "--config-dir", help="a folder of your own presets, such as DIR/experiment/NAME.yaml"
+    )
     return parser

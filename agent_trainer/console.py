@@ -28,11 +28,17 @@ def say(text: str = "") -> None:
 
 def say_step(metrics: Mapping[str, Any], steps: int) -> None:
     label = f"step {metrics['step']:>{len(str(steps))}}/{steps}"
-    parts = [f"{name} {metrics[key]:{form}}" for name, key, form in _STEP_LINE if metrics.get(key) is not None]
+    parts = [
+        f"{name} {metrics[key]:{form}}"
+        for name, key, form in _STEP_LINE
+        if metrics.get(key) is not None
+    ]
     if parts:
         say("  ".join([label, *parts]))
     if "eval/success" in metrics:
-        say(f"{label}  held-out success {rate(metrics, 'eval/success')}, random agent {rate(metrics, 'eval/random_success')}")
+        say(
+            f"{label}  held-out success {rate(metrics, 'eval/success')}, random agent {rate(metrics, 'eval/random_success')}"
+        )
 
 
 def rate(metrics: Mapping[str, Any], name: str) -> str:

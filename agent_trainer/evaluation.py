@@ -28,7 +28,12 @@ class Evaluator:
     """Every evaluation of a run plays the same problems with the same sampling seeds."""
 
     def __init__(
-        self, runner: EpisodeRunner, problems: Problems, agent: AgentFactory, episodes: int, seed: int
+        self,
+        runner: EpisodeRunner,
+        problems: Problems,
+        agent: AgentFactory,
+        episodes: int,
+        seed: int,
     ) -> None:
         self._runner, self._problems, self._agent = runner, problems, agent
         self._count, self._seed = episodes, seed
@@ -46,7 +51,9 @@ class Evaluator:
 
     async def _play(self, agent: AgentFactory, name: str, seed: int) -> list[Episode]:
         episodes = await together(
-            self._runner.play(f"{name}-{n}", self._problems.evaluation(n), agent, derive_seed(seed, "eval", n))
+            self._runner.play(
+                f"{name}-{n}", self._problems.evaluation(n), agent, derive_seed(seed, "eval", n)
+            )
             for n in range(self._count)
         )
         if failures := describe_failures(episodes):

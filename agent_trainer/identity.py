@@ -26,7 +26,11 @@ _BOUND = ("run.seed", "run.fork_from")
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+        flat |= (
+            flatten(value, f"{prefix}{key}.")
+            if isinstance(value, Mapping)
+            else {prefix + key: value}
+        )
     return flat
 
 
@@ -42,7 +46,10 @@ def evaluation_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def training_folder(config: Config) -> Path:
-    return chosen_folder(config) or Path("runs", f"{config.run.name}-{digest(training_settings(config))}").resolve()
+    return (
+        chosen_folder(config)
+        or Path("runs", f"{config.run.name}-{digest(training_settings(config))}").resolve()
+    )
 
 
 def chosen_folder(config: Config) -> Path | None:
@@ -53,8 +60,12 @@ def digest(settings: Mapping[str, Any]) -> str:
     return f"{derive_seed(repr(sorted(settings.items()))):016x}"[-8:]
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any], within: tuple[str, ...] = ("",)) -> str:
+def differences(
+    old: Mapping[str, Any], new: Mapping[str, Any], within: tuple[str, ...] = ("",)
+) -> str:
     """The changed keys under the given prefixes, for a message; empty if there are none."""
-    keys = sorted(key for key in {*old, *new} if key.startswith(within) and old.get(key) != new.get(key))
+    keys = sorted(
+        key for key in {*old, *new} if key.startswith(within) and old.get(key) != new.get(key)
+    )
     changes = [f"{key} was {old.get(key)}, now {new.get(key)}" for key in keys]
     return "; ".join(changes[:4]) + (f"; and {len(keys) - 4} more" if len(keys) > 4 else "")

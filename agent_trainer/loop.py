@@ -13,7 +13,9 @@ from agent_trainer.sources.buffer import Buffer
 from agent_trainer.trajectory import Group
 
 
-async def train(config: Config, buffer: Buffer, worker: WorkerHandle, recorder: Recorder, done: int) -> None:
+async def train(
+    config: Config, buffer: Buffer, worker: WorkerHandle, recorder: Recorder, done: int
+) -> None:
     """Run the steps after `done`. Step n samples from weight version n - 1 and makes version n."""
     critic = config.algo.critic
     for step in range(done + 1, config.run.steps + 1):
@@ -22,7 +24,9 @@ async def train(config: Config, buffer: Buffer, worker: WorkerHandle, recorder: 
         sampled = time.perf_counter()
 
         kept = filter_groups(groups, config.filter)
-        samples = await score_groups(kept, critic, worker, step - 1, derive_seed(config.run.seed, step))
+        samples = await score_groups(
+            kept, critic, worker, step - 1, derive_seed(config.run.seed, step)
+        )
         no_signal = _no_signal(kept, config)
         critic_only = critic is not None and step <= critic.warmup_steps
         result = await worker.call(Worker.update, samples, step, not (no_signal or critic_only))

@@ -43,7 +43,9 @@ def checkpoint_to_fork(config: Config) -> Checkpoint | None:
             "give a run folder or one of its checkpoints/step_<n>"
         )
     state = checkpoint.state
-    if changes := differences(state.settings, training_settings(config), ("model.path", "model.tiny", "optim.name")):
+    if changes := differences(
+        state.settings, training_settings(config), ("model.path", "model.tiny", "optim.name")
+    ):
         raise UserError(f"a fork keeps its model and optimizer, but {changes}: set that back")
     if config.run.steps <= state.step:
         raise UserError(f"a fork goes on from step {state.step}: raise run.steps above that")
@@ -71,7 +73,9 @@ async def initial_model(config: Config, task: Task, scratch: Path) -> str:
 def open_chat(config: Config, path: str) -> tuple[Tokenizer, Chat]:
     limit = getattr(load_model_config(path), "max_position_embeddings", None)
     if limit and config.rollout.max_context_tokens > limit:
-        raise UserError(f"the model has {limit} positions: lower rollout.max_context_tokens to that")
+        raise UserError(
+            f"the model has {limit} positions: lower rollout.max_context_tokens to that"
+        )
     tokenizer = load_tokenizer(path)
     if config.model.chat_template:
         template = Path(config.model.chat_template).expanduser()
@@ -81,5 +85,7 @@ def open_chat(config: Config, path: str) -> tuple[Tokenizer, Chat]:
             raise UserError(f"model.chat_template must be a UTF-8 Jinja file: {error}") from error
     for name in config.model.template_args:
         if name not in str(tokenizer.chat_template):
-            _log.warning("model.template_args.%s has no effect: the chat template does not use it", name)
+            _log.warning(
+                "model.template_args.%s has no effect: the chat template does not use it", name
+            )
     return tokenizer, Chat(tokenizer, config.model.template_args, load_end_ids(path))

@@ -71,7 +71,11 @@ class Recorder:
         shown = record.episodes if self._due(step, run.eval_every or 10) else []
         self._log(metrics, [episode for episode in shown if not episode.failed])
         success = metrics.get("eval/success")
-        if step == run.steps or self._due(step, run.save_every) or (run.save_every and self.saver.is_best(success)):
+        if (
+            step == run.steps
+            or self._due(step, run.save_every)
+            or (run.save_every and self.saver.is_best(success))
+        ):
             await self.saver.save(step, buffer, success)
         self.advance_progress()
 
@@ -87,7 +91,9 @@ class Recorder:
         return evaluation.metrics | {"time/eval": time.perf_counter() - started}
 
     def _write_turns(self, kind: str, step: int, groups: list[Group], notes: TrainingNotes) -> None:
-        self.folder.write_turns(kind, step, trajectory_lines(step, groups, notes, self.config.log.token_ids))
+        self.folder.write_turns(
+            kind, step, trajectory_lines(step, groups, notes, self.config.log.token_ids)
+        )
 
     def _log(self, metrics: Metrics, episodes: list[Episode]) -> None:
         self.folder.append_metrics(metrics)
@@ -115,7 +121,9 @@ def _warn(record: StepRecord, metrics: Metrics) -> None:
     if count := metrics["train/nonfinite_updates"]:
         notes.append(f"{count} update(s) were skipped because the gradient was not finite")
     if count := metrics["train/context_full_episodes"]:
-        notes.append(f"{count} episode(s) ended at an observation too long for rollout.max_context_tokens")
+        notes.append(
+            f"{count} episode(s) ended at an observation too long for rollout.max_context_tokens"
+        )
     if (difference := metrics["sampler/logprob_max_diff"] or 0) > 10 * SAMPLER_TOLERANCE:
         notes.append(f"sampler and learner log-probs differ by up to {difference:.2g}")
     for note in filter(None, notes):

@@ -42,7 +42,13 @@ def training_summary(config: Config, folder: RunFolder) -> None:
 
 def success_table(results: Mapping[str, Mapping[str, Any]], temperature: float | None) -> None:
     last = list(results.values())[-1]
-    decoding = "" if temperature is None else f", temperature {temperature:g}" if temperature else ", greedy"
+    decoding = (
+        ""
+        if temperature is None
+        else f", temperature {temperature:g}"
+        if temperature
+        else ", greedy"
+    )
     say(
         f"\nSuccess in {last['eval/episodes']} episodes on {last['eval/problems']} held-out "
         f"problems{decoding} [95% interval over problems]"
@@ -65,7 +71,9 @@ def check_summary(config: Config, folder: Path, episode: Episode, played_by: str
     episodes = rollout.groups_per_step * rollout.episodes_per_group
     minibatches = math.ceil(episodes / (algo.minibatch_episodes or episodes))
     say(f"Run folder: {shown(folder)}")
-    say(f"Warm start: {config.warm_start.steps} steps of {config.warm_start.episodes_per_step} episodes")
+    say(
+        f"Warm start: {config.warm_start.steps} steps of {config.warm_start.episodes_per_step} episodes"
+    )
     say(
         f"RL: {config.run.steps} steps of {rollout.groups_per_step} groups x "
         f"{rollout.episodes_per_group} = {episodes} episodes, at most {episodes * rollout.max_turns} turns"
@@ -78,7 +86,9 @@ def check_summary(config: Config, folder: Path, episode: Episode, played_by: str
     room = rollout.max_context_tokens - rollout.max_reply_tokens
     for number, turn in enumerate(episode.turns, 1):
         note = f"; the first reply is {played_by}" if number == 2 else ""
-        say(f"\n--- prompt {number}: {len(turn.prompt_ids)} of at most {room} tokens{note} ---\n{turn.prompt}")
+        say(
+            f"\n--- prompt {number}: {len(turn.prompt_ids)} of at most {room} tokens{note} ---\n{turn.prompt}"
+        )
     if len(episode.turns) < 2:
         say("\nThe episode ended after one turn, so there is no second prompt.")
     say("\nThe config is valid. Nothing was trained.")

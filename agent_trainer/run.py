@@ -38,7 +38,9 @@ def run(config: Config) -> Path:
 
     async def main() -> Path:
         async with open_task(config) as task:
-            return await {"train": _train, "eval": _evaluate, "check": _check}[config.mode](config, task)
+            return await {"train": _train, "eval": _evaluate, "check": _check}[config.mode](
+                config, task
+            )
 
     with console.showing_warnings():
         return asyncio.run(main())
@@ -50,8 +52,14 @@ async def _train(config: Config, task: Task) -> Path:
         if (stored := folder.read_config()) and stored["mode"] != "train":
             raise UserError(f"{folder.path} holds an evaluation: choose another run.dir")
         resumed = origin.checkpoint_to_resume(config, folder.path, task)
-        if resumed and resumed.state.warm_start_step is None and resumed.state.step >= config.run.steps:
-            console.say(f"This run has already reached step {resumed.state.step}. A higher run.steps extends it.")
+        if (
+            resumed
+            and resumed.state.warm_start_step is None
+            and resumed.state.step >= config.run.steps
+        ):
+            console.say(
+                f"This run has already reached step {resumed.state.step}. A higher run.steps extends it."
+            )
             prune(folder, config.run)
         else:
             await _train_from(config, task, folder, resumed)
@@ -59,9 +67,15 @@ async def _train(config: Config, task: Task) -> Path:
     return folder.path
 
 
-async def _train_from(config: Config, task: Task, folder: RunFolder, resumed: Checkpoint | None) -> None:
+async def _train_from(
+    config: Config, task: Task, folder: RunFolder, resumed: Checkpoint | None
+) -> None:
     start = resumed or origin.checkpoint_to_fork(config)
-    path = str(start.model) if start else await origin.initial_model(config, task, folder.staging.new_path())
+    path = (
+        str(start.model)
+        if start
+        else await origin.initial_model(config, task, folder.staging.new_path())
+    )
     tokenizer, chat = origin.open_chat(config, path)
     console.say(f"Run folder: {reports.shown(folder.path)}")
     if start:
@@ -88,12 +102,16 @@ async def _train_from(config: Config, task: Task, folder: RunFolder, resumed: Ch
 
         agent = partial(_model_agent, config, worker, chat)
         state = BufferState(**in_rl.state.buffer) if in_rl else BufferState()
-        buffer = Buffer(task.source(agent(config.rollout.temperature)), config.rollout.groups_per_step, state)
+        buffer = Buffer(
+            task.source(agent(config.rollout.temperature)), config.rollout.groups_per_step, state
+        )
         evaluator = task.evaluator(agent(config.eval.temperature))
         with console.progress("training", config.run.steps, done) as advance:
             recorder = Recorder(config, folder, worker, evaluator, saver, wandb, advance)
             if not (in_rl and resumed):
-                await recorder.record_start(done, state, worth_saving=bool(in_rl or config.warm_start.steps))
+                await recorder.record_start(
+                    done, state, worth_saving=bool(in_rl or config.warm_start.steps)
+                )
             await train(config, buffer, worker, recorder, done)
 
 
@@ -105,15 +123,21 @@ async def _evaluate(config: Config, task: Task) -> Path:
         if stored and folder.read_metrics():
             old, new = identity.evaluation_settings(stored), identity.evaluation_settings(settings)
             if changes := identity.differences(old, new):
-                raise UserError(f"{folder.path} holds another evaluation ({changes}): choose a new run.dir")
+                raise UserError(
+                    f"{folder.path} holds another evaluation ({changes}): choose a new run.dir"
+                )
         evaluation = await _play_evaluation(config, task, folder)
         metrics = {"step": 0, **evaluation.metrics}
         folder.write_config(settings)
         folder.rewind(-1)
-        folder.write_turns("eval", 0, trajectory_lines(0, evaluation.groups, TrainingNotes(), config.log.token_ids))
+        folder.write_turns(
+            "eval", 0, trajectory_lines(0, evaluation.groups, TrainingNotes(), config.log.token_ids)
+        )
         folder.append_metrics(metrics)
         with open_wandb(config.log, folder.path, settings) as wandb:
-            wandb.log(metrics, [episode for group in evaluation.groups for episode in group.completed])
+            wandb.log(
+                metrics, [episode for group in evaluation.groups for episode in group.completed]
+            )
     reports.evaluation_summary(config, folder, metrics)
     return folder.path
 
@@ -125,7 +149,11 @@ def _plan_evaluation(config: Config) -> tuple[Config, RunFolder]:
     if config.eval.agent == "model":
         path = origin.named_model(config.model.path) if config.model.path else None
         # A named model is evaluated as it is, unless run.dir points at a run to evaluate.
-        if is_training_run and (config.run.dir or not path) and not (path and find_checkpoint(Path(path))):
+        if (
+            is_training_run
+            and (config.run.dir or not path)
+            and not (path and find_checkpoint(Path(path)))
+        ):
             latest = find_checkpoint(trained.path)
             path = str(latest.model) if latest else path
         config = config.model_copy(update={"model": config.model.model_copy(update={"path": path})})
@@ -151,7 +179,9 @@ async def _play_evaluation(config: Config, task: Task, folder: RunFolder) -> Eva
     _, chat = origin.open_chat(config, path)
     with place_worker(config) as worker:
         await _load(config, worker, path)
-        return await task.evaluator(_model_agent(config, worker, chat, config.eval.temperature)).run(0)
+        return await task.evaluator(
+            _model_agent(config, worker, chat, config.eval.temperature)
+        ).run(0)
 
 
 async def _check(config: Config, task: Task) -> Path:
@@ -159,17 +189,28 @@ async def _check(config: Config, task: Task) -> Path:
     folder = identity.training_folder(config)
     start = origin.checkpoint_to_resume(config, folder, task) or origin.checkpoint_to_fork(config)
     with tempfile.TemporaryDirectory() as scratch:
-        path = str(start.model) if start else await origin.initial_model(config, task, Path(scratch))
+        path = (
+            str(start.model) if start else await origin.initial_model(config, task, Path(scratch))
+        )
         _, chat = origin.open_chat(config, path)
     host = task.runner.host
     two_turns = config.rollout.model_copy(update={"max_turns": min(2, config.rollout.max_turns)})
     agent = partial(StandIn, chat, config.rollout, host.abilities.methods)
-    episode = await EpisodeRunner(host, two_turns, False).play("check", task.problems.training(0), agent, 0)
+    episode = await EpisodeRunner(host, two_turns, False).play(
+        "check", task.problems.training(0), agent, 0
+    )
     if episode.failed:
         raise UserError(f"the first episode failed: {episode.error}")
     if "teacher" in host.abilities.methods and config.warm_start.steps:
-        check_reply_lengths([turn.reply_ids for turn in episode.turns], config.rollout.max_reply_tokens)
-    reports.check_summary(config, folder, episode, "the teacher's" if "teacher" in host.abilities.methods else "made up")
+        check_reply_lengths(
+            [turn.reply_ids for turn in episode.turns], config.rollout.max_reply_tokens
+        )
+    reports.check_summary(
+        config,
+        folder,
+        episode,
+        "the teacher's" if "teacher" in host.abilities.methods else "made up",
+    )
     return folder
 
 
@@ -177,11 +218,17 @@ async def _load(config: Config, worker: WorkerHandle, path: str) -> None:
     parameters, device, no_trees = await worker.call(Worker.load, config, path)
     console.say(f"Model: {parameters / 1e6:,.2f}M parameters on {device}")
     if no_trees:
-        _log.warning("this model runs on plain rows and shares no prefixes, which is slower: %s", no_trees)
+        _log.warning(
+            "this model runs on plain rows and shares no prefixes, which is slower: %s", no_trees
+        )
     if config.mode == "train" and config.model.tiny and parameters > 2e7:
-        _log.warning("the learning rates are those of model=tiny and are too high for this model: add model=smollm2_135m, or set your own")
+        _log.warning(
+            "the learning rates are those of model=tiny and are too high for this model: add model=smollm2_135m, or set your own"
+        )
 
 
-def _model_agent(config: Config, worker: WorkerHandle, chat: Chat, temperature: float) -> AgentFactory:
+def _model_agent(
+    config: Config, worker: WorkerHandle, chat: Chat, temperature: float
+) -> AgentFactory:
     sampler = QueuedSampler(partial(worker.call, Worker.advance))
     return partial(ModelAgent, sampler, chat, config.rollout, temperature)

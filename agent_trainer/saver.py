@@ -16,7 +16,12 @@ from agent_trainer.store.run_folder import RunFolder
 
 class Saver:
     def __init__(
-        self, config: Config, folder: RunFolder, worker: WorkerHandle, tokenizer: Tokenizer, problems_digest: int
+        self,
+        config: Config,
+        folder: RunFolder,
+        worker: WorkerHandle,
+        tokenizer: Tokenizer,
+        problems_digest: int,
     ) -> None:
         self._config, self._folder, self._worker = config, folder, worker
         self._tokenizer, self._problems_digest = tokenizer, problems_digest
@@ -29,7 +34,9 @@ class Saver:
         warm_start_step: int | None = None,
     ) -> None:
         settings = training_settings(self._config)
-        state = State(step, warm_start_step, asdict(buffer), self._problems_digest, eval_success, settings)
+        state = State(
+            step, warm_start_step, asdict(buffer), self._problems_digest, eval_success, settings
+        )
         with self._folder.staging.folder(self._folder.path / "checkpoints" / state.name) as draft:
             await self._save_model(draft / "model")
             await self._worker.call(Worker.save_learner, draft)
@@ -49,7 +56,9 @@ class Saver:
 
     def is_best(self, eval_success: float | None) -> bool:
         best = best_checkpoint(list_checkpoints(self._folder.path))
-        return eval_success is not None and (not best or eval_success > (best.state.eval_success or 0))
+        return eval_success is not None and (
+            not best or eval_success > (best.state.eval_success or 0)
+        )
 
     async def _save_model(self, folder: Path) -> None:
         await self._worker.call(Worker.save_model, folder)

@@ -26,7 +26,11 @@ def samples_of(episode: Episode, version: int | None = None) -> list[Sample]:
 
 
 async def score_groups(
-    groups: Sequence[Group], critic: CriticConfig | None, worker: WorkerHandle, version: int, seed: int
+    groups: Sequence[Group],
+    critic: CriticConfig | None,
+    worker: WorkerHandle,
+    version: int,
+    seed: int,
 ) -> list[Sample]:
     """In the order of training: groups shuffled, and each group's episodes together."""
     groups = random.Random(seed).sample(groups, len(groups))

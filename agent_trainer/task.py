@@ -34,10 +34,14 @@ class Task:
         can_slip = "legal_actions" in self.runner.host.abilities.methods
         share = self.config.warm_start.random_action_share if can_slip else 0.0
         agent = partial(Demonstrator, chat, self.config.rollout, share)
-        return EnvironmentSource(self.runner, self.problems, agent, 1, self.config.run.seed, "warm start")
+        return EnvironmentSource(
+            self.runner, self.problems, agent, 1, self.config.run.seed, "warm start"
+        )
 
     def evaluator(self, agent: AgentFactory) -> Evaluator:
-        return Evaluator(self.runner, self.problems, agent, self.config.eval.episodes, self.config.run.seed)
+        return Evaluator(
+            self.runner, self.problems, agent, self.config.eval.episodes, self.config.run.seed
+        )
 
     async def texts(self) -> list[str]:
         """Text of this task, from training problems only, to fit a tokenizer to."""
@@ -46,7 +50,9 @@ class Task:
         if "teacher" in methods:
             source = self.demonstrations(None)
         elif "legal_actions" in methods:
-            source = EnvironmentSource(self.runner, self.problems, partial(Baseline, "random"), 1, 0)
+            source = EnvironmentSource(
+                self.runner, self.problems, partial(Baseline, "random"), 1, 0
+            )
         else:
             return texts
         groups = await together(map(source.group, range(_TEXT_EPISODES)))
@@ -56,13 +62,19 @@ class Task:
     async def system_prompt(self) -> str:
         """Also proves that the environment resets. One bad problem is not fatal."""
         for index in range(_RESET_TRIES):
-            problem = self.problems.evaluation(index) if self.config.mode == "eval" else self.problems.training(index)
+            problem = (
+                self.problems.evaluation(index)
+                if self.config.mode == "eval"
+                else self.problems.training(index)
+            )
             try:
                 async with self.runner.host.lend() as env:
                     return (await env.call(EnvAdapter.reset, problem.seed, problem.options))[1]
             except EnvError as error:
                 fault = error
-        raise UserError(f"the environment {self.runner.host.name} does not start: {fault}") from fault
+        raise UserError(
+            f"the environment {self.runner.host.name} does not start: {fault}"
+        ) from fault
 
 
 @asynccontextmanager

@@ -18,7 +18,9 @@ _log = logging.getLogger(__name__)
 _MIN_SECONDS_BETWEEN_SAVES = 60.0
 
 
-async def warm_start(config: Config, teacher: Source, worker: WorkerHandle, saver: Saver, done: int) -> None:
+async def warm_start(
+    config: Config, teacher: Source, worker: WorkerHandle, saver: Saver, done: int
+) -> None:
     steps, size = config.warm_start.steps, config.warm_start.episodes_per_step
     buffer = Buffer(teacher, size, BufferState(next_group=done * size))
     next_save = time.monotonic() + _MIN_SECONDS_BETWEEN_SAVES
@@ -42,7 +44,9 @@ async def _demonstrations(buffer: Buffer, max_reply_tokens: int) -> list[Sample]
     episodes = [episode for group in await buffer.take() for episode in group.episodes]
     if failures := describe_failures(episodes):
         _log.warning("warm start: %s", failures)
-    samples = [sample for episode in episodes if not episode.failed for sample in samples_of(episode)]
+    samples = [
+        sample for episode in episodes if not episode.failed for sample in samples_of(episode)
+    ]
     check_reply_lengths([sample.reply_ids for sample in samples], max_reply_tokens)
     return samples
 

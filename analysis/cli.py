@@ -29,7 +29,9 @@ def _map(options: argparse.Namespace) -> None:
     wanted = options.steps or ([] if detail is None or options.every else [detail])
     for step in [*wanted, *([] if detail is None else [detail])]:
         if step not in files:
-            known = ", ".join(map(str, files)) if len(files) <= 12 else f"{min(files)} to {max(files)}"
+            known = (
+                ", ".join(map(str, files)) if len(files) <= 12 else f"{min(files)} to {max(files)}"
+            )
             raise InputError(f"{options.traj_dir} has no step {step}: it has {known}")
     steps = [step for step in wanted or files if step % (options.every or 1) == 0]
     if not steps:
@@ -57,7 +59,13 @@ def _parser() -> argparse.ArgumentParser:
     table = commands.add_parser("map", help="how well the written MAP matches the board, by step")
     table.add_argument("traj_dir", type=Path, help="a run folder, or its traj or eval folder")
     table.add_argument("--steps", type=int, nargs="+", metavar="N", help="only these steps")
-    table.add_argument("--every", type=_count, metavar="N", help="only steps that are multiples of N")
-    table.add_argument("--episode_detail", type=int, metavar="STEP", help="show episodes turn by turn")
-    table.add_argument("--max_eps", type=_count, default=10, metavar="N", help="how many to show (10)")
+    table.add_argument(
+        "--every", type=_count, metavar="N", help="only steps that are multiples of N"
+    )
+    table.add_argument(
+        "--episode_detail", type=int, metavar="STEP", help="show episodes turn by turn"
+    )
+    table.add_argument(
+        "--max_eps", type=_count, default=10, metavar="N", help="how many to show (10)"
+    )
     return parser

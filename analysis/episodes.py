@@ -34,10 +34,16 @@ def _side_by_side(truth: Truth, written: list[str] | None) -> Iterator[str]:
     wrong = set()
     if written:
         verdicts = judge(written, truth)
-        wrong = {cell for cell, right in (verdicts["perception"] | verdicts["retention"]).items() if not right}
+        wrong = {
+            cell
+            for cell, right in (verdicts["perception"] | verdicts["retention"]).items()
+            if not right
+        }
         wrong |= {cell for cell, invented in verdicts["hallucination"].items() if invented}
     for r, line in enumerate(truth.board):
-        marked = (symbol + " !"[(r, c) in wrong] for c, symbol in enumerate(written[r] if written else ""))
+        marked = (
+            symbol + " !"[(r, c) in wrong] for c, symbol in enumerate(written[r] if written else "")
+        )
         yield _harmless(f"    {' '.join(line):<{width}}{''.join(marked)}".rstrip())
 
 

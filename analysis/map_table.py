@@ -39,7 +39,9 @@ def rows_with_maps(path: Path) -> Iterator[tuple[Row, Truth | None, list[str] | 
         try:
             truth = Truth.from_info(row.get("info") or {})
         except (TypeError, ValueError, LookupError) as error:
-            raise InputError(f"{place} has a broken board in 'info' ({error}): mend or remove it") from error
+            raise InputError(
+                f"{place} has a broken board in 'info' ({error}): mend or remove it"
+            ) from error
         yield row, truth, truth and parse_map(row["output"], len(truth.board), len(truth.board[0]))
 
 
@@ -92,7 +94,10 @@ def format_table(summaries: Sequence[Summary]) -> str:
 
 def format_retention(summaries: Sequence[Summary]) -> str:
     header = ["Step", *map(str, range(1, _OLDEST_AGE)), f"{_OLDEST_AGE}+"]
-    rows = [[str(s["step"]), *(_cell(share, ".1f") for share in s["retention_by_age"])] for s in summaries]
+    rows = [
+        [str(s["step"]), *(_cell(share, ".1f") for share in s["retention_by_age"])]
+        for s in summaries
+    ]
     return _align([header, *rows])
 
 

@@ -26,12 +26,19 @@ def step_files(path: Path) -> dict[int, Path]:
     """The files of a run folder, of a folder of `<step>.jsonl`, or one such file, by step."""
     if not path.exists():
         raise InputError(f"{path} does not exist: give a run folder or its traj or eval folder")
-    candidates = [[path]] if path.is_file() else [f.glob("*") for f in (path / "traj", path / "eval", path)]
+    candidates = (
+        [[path]] if path.is_file() else [f.glob("*") for f in (path / "traj", path / "eval", path)]
+    )
     for files in candidates:
-        names = [(re.fullmatch(r"(\d+)\.jsonl(\.gz)?", file.name), file) for file in sorted(files, reverse=True)]
+        names = [
+            (re.fullmatch(r"(\d+)\.jsonl(\.gz)?", file.name), file)
+            for file in sorted(files, reverse=True)
+        ]
         if steps := {int(match[1]): file for match, file in names if match}:
             return dict(sorted(steps.items()))
-    raise InputError(f"found no <step>.jsonl at {path}: give a run folder or its traj or eval folder")
+    raise InputError(
+        f"found no <step>.jsonl at {path}: give a run folder or its traj or eval folder"
+    )
 
 
 def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
@@ -47,12 +54,16 @@ def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
                     place = f"{path}, line {number}"
                     yield place, _parse(line, place)
     except (UnicodeError, OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read past line {number} as UTF-8 text: {error}") from error
+        raise InputError(
+            f"{path} cannot be read past line {number} as UTF-8 text: {error}"
+        ) from error
 
 
 def _parse(line: str, place: str) -> Row:
     if len(line) >= MAX_ROW_CHARACTERS:
-        raise InputError(f"{place} has over {MAX_ROW_CHARACTERS:,} characters: write one row a line")
+        raise InputError(
+            f"{place} has over {MAX_ROW_CHARACTERS:,} characters: write one row a line"
+        )
     try:
         row = json.loads(line)
     except (ValueError, RecursionError) as error:
@@ -63,7 +74,11 @@ def _parse(line: str, place: str) -> Row:
     given = {name: kind for name, kind in _OPTIONAL.items() if row.get(name) is not None}
     for name, kind in (_REQUIRED | given).items():
         if not isinstance(row.get(name), kind):
-            raise InputError(f"{place} is not a trajectory row: its {name!r} is missing or of the wrong type")
+            raise InputError(
+                f"{place} is not a trajectory row: its {name!r} is missing or of the wrong type"
+            )
     if (row.get("format_version") or 0) > FORMAT_VERSION:
-        raise InputError(f"{place} has the newer format {row['format_version']}: upgrade agent-trainer")
+        raise InputError(
+            f"{place} has the newer format {row['format_version']}: upgrade agent-trainer"
+        )
     return row

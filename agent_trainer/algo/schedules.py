@@ -10,7 +10,11 @@ def lr_share(step: int, config: OptimConfig) -> float:
     if step <= config.warmup_steps:
         return step / config.warmup_steps
     progress = min(1.0, (step - config.warmup_steps - 1) / config.decay_steps)
-    left = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
+    left = {
+        "constant": 1.0,
+        "linear": 1 - progress,
+        "cosine": (1 + math.cos(math.pi * progress)) / 2,
+    }
     return config.final_lr_share + (1 - config.final_lr_share) * left[config.schedule]
 
 

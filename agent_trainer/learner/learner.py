@@ -72,10 +72,14 @@ class Learner:
             values |= batch.by_sample(self.critic(batch))
         return values
 
-    def update(self, samples: Sequence[Sample], step: int, train_policy: bool = True) -> UpdateResult:
+    def update(
+        self, samples: Sequence[Sample], step: int, train_policy: bool = True
+    ) -> UpdateResult:
         """One RL step: every mini-batch, for every epoch."""
         settings, tally = self._settings, Tally()
-        objective = Objective(self.policy, self._reference, settings.algo, settings.temperature, tally)
+        objective = Objective(
+            self.policy, self._reference, settings.algo, settings.temperature, tally
+        )
         minibatches = _minibatches(samples, settings.algo.minibatch_episodes)
         share = lr_share(step, settings.optim)
         for index, minibatch in enumerate(minibatches * settings.algo.epochs):
@@ -130,7 +134,9 @@ class Learner:
 
     def _pack(self, samples: Sequence[Sample]) -> Iterator[MicroBatch]:
         settings = self._settings
-        return pack(samples, settings.micro_batch_tokens, settings.as_trees, self.policy.model.device)
+        return pack(
+            samples, settings.micro_batch_tokens, settings.as_trees, self.policy.model.device
+        )
 
 
 def _minibatches(samples: Sequence[Sample], size: int | None) -> list[list[Sample]]:

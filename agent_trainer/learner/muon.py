@@ -45,5 +45,7 @@ def _orthogonalise(stack: Tensor) -> Tensor:
     stack = stack / stack.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     for _ in range(5):
         gram = stack @ stack.mT
-        stack = stack.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), stack, beta=3.4445)
+        stack = stack.baddbmm(
+            gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), stack, beta=3.4445
+        )
     return stack

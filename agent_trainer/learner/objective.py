@@ -27,7 +27,12 @@ class Objective:
     """Remembers each sample's old and reference log-probs, so that neither is computed twice."""
 
     def __init__(
-        self, policy: Policy, reference: Policy | None, algo: AlgoConfig, temperature: float, tally: Tally
+        self,
+        policy: Policy,
+        reference: Policy | None,
+        algo: AlgoConfig,
+        temperature: float,
+        tally: Tally,
     ) -> None:
         self._policy, self._reference, self._algo = policy, reference, algo
         self._temperature, self._tally = temperature, tally
@@ -50,7 +55,9 @@ class Objective:
             self._record_old(batch, logprobs)
         old = per_token(batch, [self._old[sample.key] for sample in batch.samples])
         advantages = per_token(batch, [sample.advantages for sample in batch.samples])
-        losses, clipped = clipped_surrogate(logprobs, old, advantages, algo.clip_low, algo.clip_high)
+        losses, clipped = clipped_surrogate(
+            logprobs, old, advantages, algo.clip_low, algo.clip_high
+        )
         self._tally.add("clip_fraction", clipped)
         self._tally.add("entropy", entropy)
         if reference is not None:
@@ -79,7 +86,9 @@ class Objective:
 
     def _record_old(self, batch: MicroBatch, logprobs: Tensor) -> None:
         self._old |= batch.by_sample(logprobs)
-        differences = [self._old[s.key] - s.fresh_logprobs for s in batch.samples if s.fresh_logprobs]
+        differences = [
+            self._old[s.key] - s.fresh_logprobs for s in batch.samples if s.fresh_logprobs
+        ]
         if differences:
             self._tally.add("sampler_diff", per_token(batch, differences).abs())
 

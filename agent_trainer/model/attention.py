@@ -22,7 +22,9 @@ IMPLEMENTATION = "agent_trainer"
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 
 
-def hidden_states(backbone: nn.Module, ids_BN: Tensor, positions_BN: Tensor, attend: Attend) -> Tensor:
+def hidden_states(
+    backbone: nn.Module, ids_BN: Tensor, positions_BN: Tensor, attend: Attend
+) -> Tensor:
     """Run a stock backbone with `attend` in place of its attention."""
     unused_mask = torch.empty(0, 0, 0, 0)  # Given four dimensions, transformers builds no mask.
     output = backbone(
@@ -64,7 +66,11 @@ class TreeAttention:
     """
 
     def __init__(
-        self, tree: Tree, device: torch.device, queries: Ints | None = None, slots: Ints | None = None
+        self,
+        tree: Tree,
+        device: torch.device,
+        queries: Ints | None = None,
+        slots: Ints | None = None,
     ) -> None:
         queries = np.arange(len(tree.ids)) if queries is None else queries
         # Longer segments gather ancestors less often; shorter ones mask out less work.
@@ -75,7 +81,9 @@ class TreeAttention:
         self._keys = torch.from_numpy(keys if slots is None else slots[keys]).to(device)
         self._masks = [torch.from_numpy(mask).to(device) for _, mask in stacks]
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
+    ) -> Tensor:
         return self.over(query, key[0].transpose(0, 1), value[0].transpose(0, 1), scale)
 
     def over(self, query_BHND: Tensor, key_NHD: Tensor, value_NHD: Tensor, scale: float) -> Tensor:

@@ -90,7 +90,9 @@ def enable_trees(model: CausalLM, max_tokens: int) -> str | None:
         return reason
     stock = model.config._attn_implementation
     tree = build_tree(sequences)
-    ids, positions = (torch.from_numpy(a)[None].to(model.device) for a in (tree.ids, tree.positions))
+    ids, positions = (
+        torch.from_numpy(a)[None].to(model.device) for a in (tree.ids, tree.positions)
+    )
     try:
         model.set_attn_implementation(IMPLEMENTATION)
         hidden = hidden_states(model.base_model, ids, positions, TreeAttention(tree, model.device))

@@ -22,7 +22,9 @@ _MAX_VOCABULARY = 2048
 _PIECES = r"(</\w+>)?<answer>\w+</answer>|(\s?<\w+>)?(\n| \| )?[A-Za-z]{2}[^\n|<]*(?<! )|\s?\S"
 
 
-def build_tiny(folder: Path, texts: Iterable[str], config: TinyConfig, max_tokens: int, seed: int) -> None:
+def build_tiny(
+    folder: Path, texts: Iterable[str], config: TinyConfig, max_tokens: int, seed: int
+) -> None:
     """The tokenizer is byte-level BPE fitted to `texts`, so it still encodes any other text."""
     tokenizer = _train_tokenizer(texts)
     architecture = LlamaConfig(
@@ -46,6 +48,7 @@ def build_tiny(folder: Path, texts: Iterable[str], config: TinyConfig, max_token
 
 def _train_tokenizer(texts: Iterable[str]) -> PreTrainedTokenizerFast:
     import os
+
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [

@@ -95,7 +95,13 @@ class StandIn:
     """Any plausible reply, so that `mode=check` can show real prompts without a model."""
 
     def __init__(
-        self, chat: Chat, config: RolloutConfig, methods: frozenset[str], env: Env, system_prompt: str, seed: int
+        self,
+        chat: Chat,
+        config: RolloutConfig,
+        methods: frozenset[str],
+        env: Env,
+        system_prompt: str,
+        seed: int,
     ) -> None:
         self._chat, self._context = chat, Context(chat, system_prompt, config)
         kinds = [kind for kind in ("teacher", "random") if Baseline.NEEDS[kind] in methods]

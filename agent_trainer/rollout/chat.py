@@ -31,7 +31,10 @@ class Piece:
 
 class Chat:
     def __init__(
-        self, tokenizer: Any, template_args: Mapping[str, Any] | None = None, end_ids: Iterable[int] = ()
+        self,
+        tokenizer: Any,
+        template_args: Mapping[str, Any] | None = None,
+        end_ids: Iterable[int] = (),
     ) -> None:
         if not tokenizer.chat_template:
             raise UserError(
@@ -123,7 +126,9 @@ class Chat:
     def _encode(self, text: str, as_text: bool) -> Piece:
         if surrogate := re.search("[\ud800-\udfff]", text):
             raise UserError(f"the tokenizer cannot encode {surrogate[0]!a}: send valid Unicode")
-        ids = tuple(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=as_text))
+        ids = tuple(
+            self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=as_text)
+        )
         decoded = self._decode(ids)
         if decoded != text and _essence(decoded) != _essence(text):
             lost = [c for c in text if _essence(c) not in _essence(decoded)] or [text[:40]]

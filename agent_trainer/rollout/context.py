@@ -20,7 +20,9 @@ class Context:
     def prompt(self, observation: str) -> Piece:
         self._observations.append(observation)
         if self._replies:
-            self._links.append(self._replies[-1] + self._chat.bridge(self._replies[-1], observation))
+            self._links.append(
+                self._replies[-1] + self._chat.bridge(self._replies[-1], observation)
+            )
         config, turn = self._config, len(self._links)
         room = config.max_context_tokens - config.max_reply_tokens
         oldest = 0 if config.history_turns is None else max(0, turn - config.history_turns)

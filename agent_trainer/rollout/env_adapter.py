@@ -144,7 +144,9 @@ def _find(env_id: str) -> tuple[Any, list[str] | None]:
     source, _, name = env_id.rpartition(":")
     try:
         if source:
-            module = _load_file(source) if source.endswith(".py") else importlib.import_module(source)
+            module = (
+                _load_file(source) if source.endswith(".py") else importlib.import_module(source)
+            )
             creator = getattr(module, name)
         else:
             entry = gymnasium.spec(env_id).entry_point

@@ -42,7 +42,9 @@ class EpisodeRunner:
         self.host, self._config = host, config
         self._pacer = Pacer(config.max_concurrent_episodes, lockstep)
 
-    async def play(self, episode_id: str, problem: Problem, agent: AgentFactory, seed: int) -> Episode:
+    async def play(
+        self, episode_id: str, problem: Problem, agent: AgentFactory, seed: int
+    ) -> Episode:
         """A fault of the environment is returned in the episode. Any other fault is raised."""
         progress, error = _Progress(problem.id, []), None
         end: EndReason

@@ -43,7 +43,9 @@ class DecodeAttention:
         self._length += 1
         self.room -= 1
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
+    ) -> Tensor:
         rows, heads, length = len(query), key.shape[1], self._length
         self._cache.write(layer, self._slots, key[:, :, 0], value[:, :, 0])
         if layer not in self._own:
@@ -60,7 +62,9 @@ class DecodeAttention:
         return output.reshape(rows, 1, query.shape[1], -1)
 
     def copy_rows(self, sources: list[int], targets: list[int]) -> None:
-        source, target = (torch.tensor(rows, device=self._mask.device) for rows in (sources, targets))
+        source, target = (
+            torch.tensor(rows, device=self._mask.device) for rows in (sources, targets)
+        )
         self._mask[target] = self._mask[source]
         for pair in self._own.values():
             for buffer in pair:

@@ -51,7 +51,9 @@ class NativeEngine:
     def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:
         """Take new requests, and decode until a reply ends or a few steps have passed."""
         # Sorted, so that the order of arrival changes nothing and like prompts are admitted together.
-        self._waiting += [Draft(t, r) for t, r in sorted(requests.items(), key=lambda item: item[1])]
+        self._waiting += [
+            Draft(t, r) for t, r in sorted(requests.items(), key=lambda item: item[1])
+        ]
         for _ in range(_STEPS_PER_CALL):
             self._admit()
             if not self._rows:
@@ -108,10 +110,14 @@ class NativeEngine:
         drafts = [draft for row in rows for draft in row.drafts]
         if self._attention is None or not self._attention.room:
             paths = [row.path for row in rows]
-            self._attention = DecodeAttention(self._cache, paths, len(drafts), _SPARE_COLUMNS, model.device)
+            self._attention = DecodeAttention(
+                self._cache, paths, len(drafts), _SPARE_COLUMNS, model.device
+            )
         positions = self._tensor([len(row.path) for row in rows])
         ids = self._tensor([row.last_token for row in rows])
-        slots = [r.path[-1] if self._cache.claim(r.path, (r.last_token,)) else SCRATCH for r in rows]
+        slots = [
+            r.path[-1] if self._cache.claim(r.path, (r.last_token,)) else SCRATCH for r in rows
+        ]
         self._attention.begin_step(self._tensor(slots))
         hidden = hidden_states(model.base_model, ids[:, None], positions[:, None], self._attention)
         row_of_draft = self._tensor([i for i, row in enumerate(rows) for _ in row.drafts])

@@ -39,7 +39,9 @@ class Buffer:
         failed = sum(episode.failed for episode in episodes)
         streak = self.state.failing_batches + 1 if 2 * failed >= len(episodes) else 0
         if failed == len(episodes) or streak >= _MAX_FAILING_BATCHES:
-            raise UserError(f"stopping, because episodes keep failing. {describe_failures(episodes)}")
+            raise UserError(
+                f"stopping, because episodes keep failing. {describe_failures(episodes)}"
+            )
         self.state = BufferState(first + self._size, streak)
         return groups
 

@@ -26,7 +26,10 @@ class EnvironmentSource:
         problem = self._problems.training(index, self._stream)
         episodes = await together(
             self._runner.play(
-                f"{index}-{n}", problem, self._agent, derive_seed(self._seed, self._stream, index, n)
+                f"{index}-{n}",
+                problem,
+                self._agent,
+                derive_seed(self._seed, self._stream, index, n),
             )
             for n in range(self._group_size)
         )

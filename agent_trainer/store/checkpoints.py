@@ -25,7 +25,9 @@ class State:
 
     @property
     def name(self) -> str:
-        return f"step_{self.step}" if self.warm_start_step is None else f"warm_{self.warm_start_step}"
+        return (
+            f"step_{self.step}" if self.warm_start_step is None else f"warm_{self.warm_start_step}"
+        )
 
     def write(self, folder: Path) -> None:
         record = {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -57,7 +59,9 @@ class Checkpoint:
                 f"the checkpoint {folder} is damaged ({one_line(error)}): "
                 "move it away to go on from the one before"
             ) from error
-        raise UserError(f"{folder} has the newer checkpoint format {version}: upgrade agent-trainer")
+        raise UserError(
+            f"{folder} has the newer checkpoint format {version}: upgrade agent-trainer"
+        )
 
 
 def list_checkpoints(run_folder: Path) -> list[Checkpoint]:

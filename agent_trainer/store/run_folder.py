@@ -56,7 +56,9 @@ class RunFolder:
         return stored
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        text = yaml.safe_dump({"format_version": FORMAT_VERSION, **config}, sort_keys=False, allow_unicode=True)
+        text = yaml.safe_dump(
+            {"format_version": FORMAT_VERSION, **config}, sort_keys=False, allow_unicode=True
+        )
         self.staging.write(self.path / "config.yaml", [text])
 
     def write_turns(self, kind: str, step: int, lines: Iterable[str]) -> None:
@@ -64,7 +66,9 @@ class RunFolder:
 
     def append_metrics(self, metrics: Mapping[str, Any]) -> None:
         with self._metrics.open("a") as file:
-            file.write(json.dumps({**metrics, "format_version": FORMAT_VERSION}, allow_nan=False) + "\n")
+            file.write(
+                json.dumps({**metrics, "format_version": FORMAT_VERSION}, allow_nan=False) + "\n"
+            )
             file.flush()
             os.fsync(file.fileno())
 
@@ -74,7 +78,9 @@ class RunFolder:
         try:
             return [json.loads(line) for line in lines if line.strip()]
         except ValueError as error:
-            raise UserError(f"{self._metrics} has a line that is not JSON: mend or remove it") from error
+            raise UserError(
+                f"{self._metrics} has a line that is not JSON: mend or remove it"
+            ) from error
 
     def rewind(self, step: int) -> None:
         """Remove the records of later steps, which are about to be run again."""

@@ -30,7 +30,15 @@ class WandbLog:
             record["episodes"] = wandb.Table(
                 columns=["episode", "score", "success", "turn", "prompt", "reply", "reward"],
                 data=[
-                    [episode.id, episode.score, episode.success, n, turn.prompt, turn.output, turn.reward]
+                    [
+                        episode.id,
+                        episode.score,
+                        episode.success,
+                        n,
+                        turn.prompt,
+                        turn.output,
+                        turn.reward,
+                    ]
                     for episode in shown
                     for n, turn in enumerate(episode.turns)
                 ],
@@ -58,11 +66,17 @@ def open_wandb(config: LogConfig, folder: Path, settings: dict[str, Any]) -> Ite
             mode=config.wandb,
             # Without the machine's details: collecting them may ask cloud metadata addresses.
             settings=wandb.Settings(
-                console="off", quiet=True, x_disable_stats=True, x_disable_machine_info=True, x_disable_meta=True
+                console="off",
+                quiet=True,
+                x_disable_stats=True,
+                x_disable_machine_info=True,
+                x_disable_meta=True,
             ),
         )
     except wandb.Error as error:
-        raise UserError(f"wandb did not start ({one_line(error)}): try log.wandb=offline") from error
+        raise UserError(
+            f"wandb did not start ({one_line(error)}): try log.wandb=offline"
+        ) from error
     with run:
         # Our own axis, because a resumed run repeats steps and wandb's counter cannot go back.
         run.define_metric("*", step_metric="step")

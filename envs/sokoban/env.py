@@ -95,7 +95,13 @@ class SokobanEnv(gymnasium.Env[str, str]):
         observation, info = self._observe()
         info |= {"reward_breakdown": dict(parts), "invalid_action": not valid}
         solved = self.board.solved
-        return observation, sum(parts.values(), 0.0), solved, self._out_of_actions and not solved, info
+        return (
+            observation,
+            sum(parts.values(), 0.0),
+            solved,
+            self._out_of_actions and not solved,
+            info,
+        )
 
     def render(self) -> Any:
         return spaced(self.board.rows())
@@ -151,13 +157,18 @@ class SokobanEnv(gymnasium.Env[str, str]):
         board, radius = self.board, self._view_radius
         rows = board.rows()
         if radius is None:
-            cells, width = [(r, c) for r in range(board.height) for c in range(board.width)], board.width
+            cells, width = (
+                [(r, c) for r in range(board.height) for c in range(board.width)],
+                board.width,
+            )
         else:
             cells, width = window(board.player, radius), 2 * radius + 1
         view = "".join(map(board.symbol, cells))
         self._seen.update(cells)
         relative = [shift(cell, self._origin, -1) for cell in cells]
-        self._teacher.observe(dict(zip(relative, view, strict=True)), shift(board.player, self._origin, -1))
+        self._teacher.observe(
+            dict(zip(relative, view, strict=True)), shift(board.player, self._origin, -1)
+        )
         grid = spaced([view[start : start + width] for start in range(0, len(view), width)])
         position = f"Position: {board.player} | " if self._show_position else ""
         status = f"Step: {self._actions} | Boxes on target: {board.placed}/{len(board.boxes)}"

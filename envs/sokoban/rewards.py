@@ -14,7 +14,11 @@ def _pomdp(before: Board, after: Board) -> dict[str, float]:
 
 
 def _classic(before: Board, after: Board) -> dict[str, float]:
-    return {"solved": 10.0 * after.solved, "boxes": float(after.placed - before.placed), "move": -0.1}
+    return {
+        "solved": 10.0 * after.solved,
+        "boxes": float(after.placed - before.placed),
+        "move": -0.1,
+    }
 
 
 SCHEMES: dict[str, Callable[[Board, Board], dict[str, float]]] = {
