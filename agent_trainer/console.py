@@ -36,9 +36,8 @@ def say_step(metrics: Mapping[str, Any], steps: int) -> None:
     if parts:
         say("  ".join([label, *parts]))
     if "eval/success" in metrics:
-        say(
-            f"{label}  held-out success {rate(metrics, 'eval/success')}, random agent {rate(metrics, 'eval/random_success')}"
-        )
+        success, chance = rate(metrics, "eval/success"), rate(metrics, "eval/random_success")
+        say(f"{label}  held-out success {success}, random agent {chance}")
 
 
 def rate(metrics: Mapping[str, Any], name: str) -> str:

@@ -1,7 +1,6 @@
 """What is printed at the end of training, of an evaluation and of a check."""
 
 import math
-import os
 import shlex
 import sys
 from collections.abc import Mapping
@@ -33,7 +32,7 @@ def training_summary(config: Config, folder: RunFolder) -> None:
         success_table(results, config.eval.temperature)
     _map_table(folder.path / ("eval" if evaluated else "traj"))
     say(f"\nThe run is in {shown(folder.path)}. Next, read some episodes:")
-    python = shlex.quote(shown(Path(os.path.abspath(sys.executable))))
+    python = shlex.quote(shown(Path(sys.executable)))
     command = f"{python} -m analysis" if sys.argv[0].endswith("main.py") else "agent-analysis"
     step = rows[-1]["step"] if rows else 0
     source = folder.path if (folder.path / "traj").is_dir() else folder.path / "eval"
@@ -67,28 +66,27 @@ def evaluation_summary(config: Config, folder: RunFolder, metrics: Mapping[str, 
 
 
 def check_summary(config: Config, folder: Path, episode: Episode, played_by: str) -> None:
-    rollout, algo = config.rollout, config.algo
+    rollout, algo, warm = config.rollout, config.algo, config.warm_start
     episodes = rollout.groups_per_step * rollout.episodes_per_group
     minibatches = math.ceil(episodes / (algo.minibatch_episodes or episodes))
     say(f"Run folder: {shown(folder)}")
-    say(
-        f"Warm start: {config.warm_start.steps} steps of {config.warm_start.episodes_per_step} episodes"
-    )
+    say(f"Warm start: {warm.steps} steps of {warm.episodes_per_step} episodes")
     say(
         f"RL: {config.run.steps} steps of {rollout.groups_per_step} groups x "
-        f"{rollout.episodes_per_group} = {episodes} episodes, at most {episodes * rollout.max_turns} turns"
+        f"{rollout.episodes_per_group} = {episodes} episodes, "
+        f"at most {episodes * rollout.max_turns} turns"
     )
     say(
-        f"Update, before filtering: {minibatches} mini-batch(es) of up to {math.ceil(episodes / minibatches)} "
-        f"episodes x {algo.epochs} epoch(s) = {minibatches * algo.epochs} optimizer step(s), in "
-        f"micro-batches of up to {config.learner.micro_batch_tokens} tokens"
+        f"Update, before filtering: {minibatches} mini-batch(es) of up to "
+        f"{math.ceil(episodes / minibatches)} episodes x {algo.epochs} epoch(s) = "
+        f"{minibatches * algo.epochs} optimizer step(s), "
+        f"in micro-batches of up to {config.learner.micro_batch_tokens} tokens"
     )
     room = rollout.max_context_tokens - rollout.max_reply_tokens
     for number, turn in enumerate(episode.turns, 1):
         note = f"; the first reply is {played_by}" if number == 2 else ""
-        say(
-            f"\n--- prompt {number}: {len(turn.prompt_ids)} of at most {room} tokens{note} ---\n{turn.prompt}"
-        )
+        say(f"\n--- prompt {number}: {len(turn.prompt_ids)} of at most {room} tokens{note} ---")
+        say(turn.prompt)
     if len(episode.turns) < 2:
         say("\nThe episode ended after one turn, so there is no second prompt.")
     say("\nThe config is valid. Nothing was trained.")

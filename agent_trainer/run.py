@@ -57,9 +57,7 @@ async def _train(config: Config, task: Task) -> Path:
             and resumed.state.warm_start_step is None
             and resumed.state.step >= config.run.steps
         ):
-            console.say(
-                f"This run has already reached step {resumed.state.step}. A higher run.steps extends it."
-            )
+            console.say(f"This run is at step {resumed.state.step}. A higher run.steps extends it.")
             prune(folder, config.run)
         else:
             await _train_from(config, task, folder, resumed)
@@ -221,14 +219,15 @@ async def _load(config: Config, worker: WorkerHandle, path: str) -> None:
         _log.warning(
             "this model runs on plain rows and shares no prefixes, which is slower: %s", no_trees
         )
-    if config.mode == "train" and config.model.tiny and parameters > 2e7:
+    if config.mode == "train" and config.model.tiny and parameters > 2e7 and config.optim.lr > 1e-4:
         _log.warning(
-            "the learning rates are those of model=tiny and are too high for this model: add model=smollm2_135m, or set your own"
+            "model.path keeps the learning rates of model=tiny, which are too high for a model of "
+            "this size: start from experiment=pomdp_smollm2, or set optim.lr and warm_start.lr"
         )
 
 
 def _model_agent(
     config: Config, worker: WorkerHandle, chat: Chat, temperature: float
 ) -> AgentFactory:
-    sampler = QueuedSampler(partial(worker.call, Worker.advance))
+    sampler = QueuedSampler(lambda requests: worker.call(Worker.advance, requests))
     return partial(ModelAgent, sampler, chat, config.rollout, temperature)

@@ -42,7 +42,8 @@ def rows_with_maps(path: Path) -> Iterator[tuple[Row, Truth | None, list[str] | 
             raise InputError(
                 f"{place} has a broken board in 'info' ({error}): mend or remove it"
             ) from error
-        yield row, truth, truth and parse_map(row["output"], len(truth.board), len(truth.board[0]))
+        written = parse_map(row["output"], len(truth.board), len(truth.board[0])) if truth else None
+        yield row, truth, written
 
 
 class _Shares:
@@ -70,7 +71,7 @@ def summarise(step: int, path: Path) -> Summary:
             continue
         shares.add("map", [written is not None])
         seen_at = last_seen.setdefault(row["episode_id"], {})
-        seen_at.update(dict.fromkeys(truth.in_view, row["turn"]))
+        seen_at.update(dict.fromkeys(truth.in_view, int(row["turn"])))
         verdicts = judge(written, truth) if written else {"exact": {"map": False}, "retention": {}}
         for name, outcomes in verdicts.items():
             shares.add(name, outcomes.values())

@@ -10,7 +10,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -40,10 +40,14 @@ def local_ray() -> Iterator[None]:
     # Even with usage stats off, Ray asks cloud metadata addresses where it is running, unless
     # it finds this file in the home folder.
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
-    # Ray would otherwise give the actor one thread.
-    inherited = {"HOME": str(Path.home()), "OMP_NUM_THREADS": str(torch.get_num_threads())}
+    inherited = {
+        "HOME": str(Path.home()),
+        "OMP_NUM_THREADS": str(torch.get_num_threads()),  # Ray would give the actor one.
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+    }
     try:
-        with _home(folder):
+        # Ray puts the working folder on its workers' import path, and that is the user's.
+        with _home(folder), chdir(folder):
             ray.init(
                 address="local",
                 include_dashboard=False,
@@ -68,7 +72,8 @@ class RayWorker:
     def __init__(self, use_gpu: bool) -> None:
         import ray
 
-        self._actor: Any = ray.remote(_Actor).options(num_cpus=1, num_gpus=int(use_gpu)).remote()
+        actor: Any = ray.remote(_Actor).options(num_cpus=1, num_gpus=int(use_gpu))
+        self._actor = actor.remote(Path.cwd())
 
     async def call(
         self, method: Callable[Concatenate[Worker, P], T], *args: P.args, **kwargs: P.kwargs
@@ -90,7 +95,8 @@ class RayWorker:
 
 
 class _Actor:
-    def __init__(self) -> None:
+    def __init__(self, working_folder: Path) -> None:
+        os.chdir(working_folder)
         self._worker = Worker()
 
     def call(self, method: Callable[..., T], args: Any, kwargs: Any) -> T:

@@ -47,12 +47,10 @@ def build_tiny(
 
 
 def _train_tokenizer(texts: Iterable[str]) -> PreTrainedTokenizerFast:
-    import os
-
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(os.environ.get("PIECES", _PIECES)), "isolated"),
+            pre_tokenizers.Split(Regex(_PIECES), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )

@@ -3,8 +3,6 @@
 Shapes: B rows, H key heads, G query heads per key head, L tokens, D head width.
 """
 
-import os
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,7 +21,8 @@ class DecodeAttention:
         self, cache: KVCache, paths: list[list[int]], max_rows: int, room: int, device: torch.device
     ) -> None:
         self._cache, self._max_rows, self.room = cache, max_rows, room
-        shared = len(os.path.commonprefix(paths))  # type: ignore[arg-type]
+        # Paths through a tree never meet again, so the first and the last in order tell it all.
+        shared = sum(a == b for a, b in zip(min(paths), max(paths), strict=False))
         self._length = max(map(len, paths)) - shared
         own = np.full((len(paths), self._length), SCRATCH)
         for row, path in zip(own, paths, strict=True):

@@ -1,4 +1,4 @@
-"""The native engine: continuous batching on a transformers model, with each prefix computed once."""
+"""The native engine: continuous batching on a transformers model, each prefix computed once."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class NativeEngine:
     @torch.inference_mode()
     def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:
         """Take new requests, and decode until a reply ends or a few steps have passed."""
-        # Sorted, so that the order of arrival changes nothing and like prompts are admitted together.
+        # Sorted, so that the order of arrival changes nothing and like prompts enter together.
         self._waiting += [
             Draft(t, r) for t, r in sorted(requests.items(), key=lambda item: item[1])
         ]

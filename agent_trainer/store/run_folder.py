@@ -94,5 +94,5 @@ class RunFolder:
         clashes = [name for name in _OURS if (self.path / name).exists()]
         if clashes and self.read_config() is None:
             raise UserError(
-                f"{self.path} holds {clashes[0]} but is not the folder of a run: choose another run.dir"
+                f"{self.path} holds {clashes[0]} but is not a run folder: choose another run.dir"
             )

@@ -53,7 +53,8 @@ class Teacher:
         board = Board.from_cells(self._known, *self._shape)
         if len(board.boxes) == len(board.targets) == self._boxes and (moves := _solve(board)):
             return f"Push the box {_first_push(board, moves).lower()}.", moves
-        unseen = set(itertools.product(*self._inner_ranges())) - self._known.keys()
+        rows, columns = self._inner_ranges()
+        unseen = set(itertools.product(rows, columns)) - self._known.keys()
         if moves := self._walk_to_see(board, unseen):
             return "Explore.", moves
         hopeful = Board.from_cells(dict.fromkeys(unseen, FLOOR) | self._known, *self._shape)

@@ -1,0 +1,59 @@
+import statistics
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent_trainer.algo.advantages import gae, grpo, whiten
+
+
+def test_grpo_standardises_by_the_sample_deviation():
+    returns = [1.0, 0.0, 0.0, 0.5]
+    expected = [(r - 0.375) / statistics.stdev(returns) for r in returns]
+    assert grpo(returns) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "returns",
+    [[np.float32(0.95)] * 7, [0.95, float(np.float32(0.95))], [0.1 + 0.2 - 0.3, 0.0], [3.0]],
+)
+def test_rounding_noise_is_no_advantage(returns):
+    assert grpo(returns).tolist() == [0] * len(returns)
+
+
+def test_a_small_real_difference_is_an_advantage():
+    assert grpo([1.0, 0.999]) == pytest.approx([0.5**0.5, -(0.5**0.5)])
+
+
+@given(
+    st.lists(
+        st.tuples(st.floats(-2, 2), st.lists(st.floats(-2, 2), min_size=1, max_size=4)),
+        min_size=1,
+        max_size=4,
+    ),
+    st.floats(0, 1),
+    st.floats(0, 1),
+)
+def test_gae_is_the_discounted_sum_of_errors_across_turns(turns, gamma, lam):
+    rewards = [r for reward, values in turns for r in [0] * (len(values) - 1) + [reward]]
+    values = [v for _, own in turns for v in own] + [0]
+    errors = [r + gamma * values[t + 1] - values[t] for t, r in enumerate(rewards)]
+    expected = [
+        sum((gamma * lam) ** k * e for k, e in enumerate(errors[t:])) for t in range(len(errors))
+    ]
+    actual = gae([reward for reward, _ in turns], [np.array(v) for _, v in turns], gamma, lam)
+    assert [len(part) for part in actual] == [len(v) for _, v in turns]
+    assert np.concatenate(actual) == pytest.approx(expected, abs=1e-9)
+
+
+def test_only_a_cut_from_outside_bootstraps():
+    values = [np.array([0.2, 0.7])]
+    assert gae([0.0], values, 1, 1)[0] == pytest.approx([-0.2, -0.7])
+    assert gae([0.0], values, 1, 1, cut=True)[0] == pytest.approx([0.5, 0])
+
+
+def test_whitening_is_over_all_tokens():
+    flat = np.concatenate(whiten([np.array([1.0, 2.0]), np.array([6.0])]))
+    assert (flat.mean(), flat.std(ddof=1)) == pytest.approx((0, 1))
+    assert not whiten([np.full(3, 0.95)])[0].any()

@@ -1,0 +1,93 @@
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+from agent_trainer.config import load_config
+from agent_trainer.run import run
+from agent_trainer.trajectory import Episode, Group, Turn
+
+ROOT = Path(__file__).parent.parent
+MAIN = [sys.executable, str(ROOT / "main.py")]
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# The default experiment, shrunk until a step takes a fraction of a second.
+SMALL = [
+    "cluster=inline",
+    "model.device=cpu",
+    "model.tiny.layers=2",
+    "model.tiny.width=32",
+    "model.tiny.heads=2",
+    "env.solution_steps=[1,3]",
+    "warm_start.steps=0",
+    "warm_start.episodes_per_step=4",
+    "rollout.groups_per_step=3",
+    "rollout.episodes_per_group=4",
+    "rollout.max_turns=3",
+    "rollout.max_reply_tokens=40",
+    "algo.minibatch_episodes=8",
+    "eval.episodes=8",
+    "run.eval_every=0",
+    "run.steps=2",
+]
+
+
+def small_config(*overrides):
+    return load_config([*SMALL, *overrides])
+
+
+def train(folder, *overrides):
+    return run(small_config(f"run.dir={folder}", *overrides))
+
+
+def toy(name):
+    """Overrides that choose one of the environments in `toy_envs.py`."""
+    return ["env=custom", f"env.id={ROOT / 'tests' / 'toy_envs.py'}:{name}"]
+
+
+def toy_config(name, *overrides):
+    return load_config([*(s for s in SMALL if not s.startswith("env.")), *toy(name), *overrides])
+
+
+def jsonl(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def contents(folder):
+    """Every file of a run folder, without timings and the folder's own name."""
+    files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    files["config.yaml"] = files["config.yaml"].replace(str(folder).encode(), b"")
+    files["metrics.jsonl"] = [
+        {name: value for name, value in row.items() if not name.startswith("time/")}
+        for row in jsonl(folder / "metrics.jsonl")
+    ]
+    return files
+
+
+def differing(one, other):
+    """The names of the files in which two run folders differ."""
+    first, second = contents(one), contents(other)
+    return sorted(name for name in {*first, *second} if first.get(name) != second.get(name))
+
+
+def weights(folder, step):
+    return (folder / "checkpoints" / f"step_{step}" / "model" / "model.safetensors").read_bytes()
+
+
+def episode(name, rewards, reply_lengths=None, **fields):
+    turns = tuple(
+        Turn("", "", (1, 2, n + 3), (5,) * length, reward_breakdown={"env": reward})
+        for n, (reward, length) in enumerate(
+            zip(rewards, reply_lengths or [2] * len(rewards), strict=True)
+        )
+    )
+    return Episode(name, "problem", turns, **{"end_reason": "terminated", **fields})
+
+
+def group(name, *rewards_by_episode):
+    episodes = (episode(f"{name}-{n}", rewards) for n, rewards in enumerate(rewards_by_episode))
+    return Group(name, "task", tuple(episodes))
+
+
+def wait(coroutine):
+    return asyncio.run(coroutine)

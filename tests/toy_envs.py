@@ -1,0 +1,85 @@
+"""Environments as a user would write them, well and badly."""
+
+import os
+import time
+
+import gymnasium
+import numpy as np
+
+
+class Bare(gymnasium.Env):
+    """Nothing optional. It ends after `length` steps, and pays 1 for the action `a`."""
+
+    observation_space = action_space = gymnasium.spaces.Text(100)
+
+    def __init__(self, length=3):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        self.seed, self.options, self.steps = seed, options, 0
+        return self.observe(), {}
+
+    def observe(self):
+        return f"state {self.steps}"
+
+    def step(self, action):
+        self.steps += 1
+        return self.observe(), float(action == "a"), self.steps >= self.length, False, {}
+
+
+class Taught(Bare):
+    system_prompt = "Say a."
+
+    def legal_actions(self):
+        return ["a", "b"]
+
+    def teacher(self):
+        return f"<think></think><answer>{'ab'[self.seed % 2]}</answer>"
+
+    def step(self, action):
+        observation, reward, terminated, truncated, _ = super().step(action)
+        return observation, reward, terminated, truncated, {"success": terminated and action == "a"}
+
+
+class Listed(Taught):
+    def problems(self):
+        return [{"id": f"p{n}"} for n in range(7)]
+
+
+class OddInfo(Taught):
+    def step(self, action):
+        *result, info = super().step(action)
+        odd = {"text": "a\u2028b", "array": np.arange(2), "scalar": np.float32(0.5), "nan": np.nan}
+        return *result, odd | {"success": np.bool_(info["success"]), 3: {1}}
+
+
+class Scored(Bare):
+    def score_reply(self, reply):
+        return {"length": -0.01 * len(reply)}
+
+    def step(self, action):
+        return "next", 1.0, False, True, {"reward_breakdown": {"named": 0.75}}
+
+
+class Growing(Bare):
+    def observe(self):
+        return "word " * (2000 if self.steps == 2 else 1)
+
+
+class Faulty(Taught):
+    """Goes wrong in its second step, for one seed in `one_in`."""
+
+    def __init__(self, fault="raise", one_in=1, own_process=False):
+        super().__init__()
+        self.fault, self.one_in, self.own_process = fault, one_in, own_process
+
+    def step(self, action):
+        if self.steps == 0 or self.seed % self.one_in:
+            return super().step(action)
+        if self.fault == "hang":
+            time.sleep(600)
+        if self.fault == "die":
+            os._exit(1)
+        if self.fault == "raise":
+            raise KeyError("lost")
+        return ("", np.nan, False, False, {}) if self.fault == "nan" else (7, 0, False, False, {})
