@@ -16,6 +16,7 @@ from agent_trainer.trajectory import Ids, Sample
 
 _log = logging.getLogger(__name__)
 _MIN_SECONDS_BETWEEN_SAVES = 60.0
+_TIME_PER_SAVING_TIME = 20  # So that saving a large model takes a twentieth of the time at most.
 
 
 async def warm_start(
@@ -35,8 +36,8 @@ async def warm_start(
                 console.say(f"warm start {step}/{steps}  loss {metrics['loss']:.4f}")
             if config.run.save_every and (now := time.monotonic()) > next_save:
                 await saver.save(0, BufferState(), warm_start_step=step)
-                cost = time.monotonic() - now  # Saving may take a twentieth of the time.
-                next_save = now + max(_MIN_SECONDS_BETWEEN_SAVES, 20 * cost)
+                pause = _TIME_PER_SAVING_TIME * (time.monotonic() - now)
+                next_save = now + max(_MIN_SECONDS_BETWEEN_SAVES, pause)
             advance()
 
 

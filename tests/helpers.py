@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def jsonl(path):
 def contents(folder):
     """Every file of a run folder, without timings and the folder's own name."""
     files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
-    files["config.yaml"] = files["config.yaml"].replace(str(folder).encode(), b"")
+    files["config.yaml"] = re.sub(rb"  dir: .*", b"", files["config.yaml"])
     files["metrics.jsonl"] = [
         {name: value for name, value in row.items() if not name.startswith("time/")}
         for row in jsonl(folder / "metrics.jsonl")

@@ -1,0 +1,92 @@
+"""Real Ray, started by the product's own guard, from the command line."""
+
+import contextlib
+import ipaddress
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from tests.helpers import MAIN, ROOT, SMALL, train, weights
+
+
+@pytest.fixture
+def launch(tmp_path, warm_model):
+    """Starts an endless run, and returns it with its descendants once it has done two steps."""
+    started = []
+
+    def start(*overrides):
+        # A module of the user's that would break the worker if the working folder were imported.
+        (tmp_path / "transformers.py").write_text("raise SystemExit('imported')")
+        settings = [
+            *SMALL,
+            "cluster=ray",
+            f"model.path={warm_model}",
+            "run.dir=run",
+            "run.steps=9999",
+            *overrides,
+        ]
+        process = psutil.Popen([*MAIN, *settings], cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+        started.append(process)
+        while not (tmp_path / "run" / "traj" / "3.jsonl").exists():
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.05)
+        return process, process.children(recursive=True)
+
+    yield start
+    for process in started:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def survivors(processes):
+    def alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + 90
+    while any(map(alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return list(filter(alive, processes))
+
+
+def is_loopback(address):
+    return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
+
+
+def test_ray_keeps_to_loopback_matches_inline_and_ends_on_ctrl_c(tmp_path, warm_model, launch):
+    process, children = launch("run.save_every=2", "run.keep_every=2")
+    sockets = [s for p in (process, *children) if p.is_running() for s in p.net_connections()]
+    addresses = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
+    assert addresses and all(map(is_loopback, addresses)), addresses
+    process.send_signal(signal.SIGINT)
+    errors = process.communicate()[1]
+    assert process.returncode == 130 and "Traceback" not in errors
+    assert not survivors(children)
+    train(tmp_path / "inline", f"model.path={warm_model}")
+    assert weights(tmp_path / "run", 2) == weights(tmp_path / "inline", 2)
+
+
+@pytest.mark.parametrize("victim", ["driver", "actor"])
+def test_a_killed_process_leaves_no_other_behind(launch, victim):
+    process, children = launch()
+    [actor] = [
+        child
+        for child in children
+        if child.is_running() and "ray::_Actor" in " ".join(child.cmdline())
+    ]
+    (process if victim == "driver" else actor).kill()
+    errors = process.communicate()[1]
+    assert not survivors(children)
+    assert victim == "driver" or (process.returncode == 1 and "the model's process died" in errors)
+
+
+def test_inline_needs_no_ray(tmp_path):
+    script = "import sys; sys.modules['ray'] = None; from agent_trainer.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", script, *SMALL, "run.steps=1", f"run.dir={tmp_path}"]
+    assert subprocess.run(command, cwd=ROOT, env=os.environ).returncode == 0
+    assert weights(tmp_path, 1)

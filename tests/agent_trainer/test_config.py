@@ -1,0 +1,82 @@
+import re
+
+import pytest
+import yaml
+
+from agent_trainer.cli import main
+from agent_trainer.config import CONFIG_DIR, declared_keys, load_config, presets
+from agent_trainer.identity import training_folder
+
+
+@pytest.mark.parametrize("prefix", ["", "+", "++"])
+def test_every_prefix_works_on_keys_and_groups(prefix):
+    config = load_config(
+        [prefix + o for o in ("algo=ppo", "run.steps=9", "algo.critic.lam=0.5", "env.size=6")]
+    )
+    assert (config.algo.critic.lam, config.run.steps, config.env.args["size"]) == (0.5, 9, 6)
+
+
+@pytest.mark.parametrize("folder", ["données", "my runs/a=1,b (2)", "2026", "it's", "a\\b"])
+def test_a_folder_name_needs_no_quotes(folder):
+    assert load_config([f"run.dir={folder}"]).run.dir == folder
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("++run.stpes=9", "Did you mean run.steps?"),
+        ("envv.size=6", "Did you mean env.size?"),
+        ("algo=pop", "Choose from grpo, ppo"),
+        ("run.steps", "write key=value"),
+        ("run.steps=many", "run.steps='many' is not valid"),
+        ("run.steps=-1", "greater than or equal to 0"),
+        ("run.steps=1,2", "run.steps='1,2' is not valid"),
+        ("optim.lr=nan", "optim.lr=nan is not valid"),
+        ("rollout.temperature=0", "greater than 0"),
+        ("rollout.episodes_per_group=1", "a group of one trains nothing"),
+        ("rollout.max_reply_tokens=9999", "raise it above"),
+        ("filter.value=0.5", "set filter.strategy"),
+        ("algo.critic.lam=0.9", "algo=ppo"),
+        ("eval.agent=random", "add mode=eval"),
+        ("env=custom", "env.id is not set"),
+        ("run.seed=${nope}", "nope"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_a_failing_exit(capsys, argument, message):
+    assert main([argument]) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize(
+    "choice", [f"{group}={name}" for group, names in presets().items() for name in names]
+)
+def test_every_preset_composes(choice):
+    assert load_config([choice, *(["env.id=x"] if choice == "env=custom" else [])]).mode == "train"
+
+
+def test_every_key_is_explained_where_it_is_declared():
+    text = "\n".join(path.read_text() for path in CONFIG_DIR.rglob("*.yaml"))
+    leaves = [key for key, kind in declared_keys() if not hasattr(kind, "model_fields")]
+    unexplained = [
+        key for key in leaves if not re.search(rf"^ *{key.split('.')[-1]}:.*  # \S", text, re.M)
+    ]
+    assert not unexplained and len(leaves) <= 100
+
+
+def test_the_default_folder_follows_the_settings_that_affect_training():
+    def folder(*overrides):
+        return training_folder(load_config(overrides))
+
+    assert folder() == folder(
+        "run.steps=999", "cluster=inline", "log.wandb=offline", "run.save_every=3"
+    )
+    assert len({folder(), folder("run.seed=1"), folder("algo=ppo"), folder("env.size=6")}) == 4
+
+
+def test_own_presets_join_ours(tmp_path, capsys):
+    (tmp_path / "experiment").mkdir()
+    preset = "# @package _global_\r\ndefaults: [pomdp_tiny, _self_]\r\nrun:\r\n  name: café\r\n"
+    (tmp_path / "experiment" / "mine.yaml").write_text(preset, encoding="utf-8")
+    assert main(["--config-dir", str(tmp_path), "experiment=mine", "--cfg", "job"]) == 0
+    assert yaml.safe_load(capsys.readouterr().out)["run"]["name"] == "café"

@@ -1,0 +1,133 @@
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+
+from agent_trainer import warm_start
+from agent_trainer.errors import UserError
+from agent_trainer.run import run
+from tests.helpers import MAIN, SMALL, contents, differing, jsonl, toy_config, train, weights
+
+EVERYTHING = ["algo=ppo", "algo.kl_coef=0.01", "optim.schedule=cosine", "optim.decay_steps=5"]
+
+
+def test_a_run_killed_again_and_again_ends_the_same(tmp_path, warm_model):
+    settings = [
+        f"model.path={warm_model}",
+        *EVERYTHING,
+        "run.steps=8",
+        "run.save_every=2",
+        "run.eval_every=3",
+    ]
+    train(tmp_path / "alone", *settings)
+    killed = tmp_path / "killed"
+    # While a checkpoint is half written, and when a step is on record but not yet saved.
+    for sign in (".staging/*/optimizer.safetensors", "traj/5.jsonl"):
+        process = subprocess.Popen([*MAIN, *SMALL, *settings, f"run.dir={killed}"])
+        while process.poll() is None and not has(killed, sign):
+            time.sleep(0.001)
+        process.kill()
+        assert process.wait() == -signal.SIGKILL
+    train(killed, *settings)
+    assert not differing(tmp_path / "alone", killed)
+
+
+def has(folder, pattern):
+    try:
+        return any(folder.glob(pattern))
+    except FileNotFoundError:  # It was moved while we looked.
+        return False
+
+
+def test_a_stop_before_any_write_is_survived(tmp_path, monkeypatch):
+    """Go on from the folder as it stood before each rename, in the warm start too."""
+    monkeypatch.setattr(warm_start, "_MIN_SECONDS_BETWEEN_SAVES", -1)
+    monkeypatch.setattr(warm_start, "_TIME_PER_SAVING_TIME", -1)
+    settings = [
+        "algo=ppo",
+        "warm_start.steps=2",
+        "run.save_every=1",
+        "run.keep_last=1",
+        "run.eval_every=2",
+    ]
+    settings += [
+        "rollout.max_reply_tokens=8",
+        "rollout.groups_per_step=1",
+        "eval.episodes=2",
+        "env.length=1",
+    ]
+    folder, snapshots, numbers = tmp_path / "run", [], itertools.count()
+
+    def after_a_snapshot(original):
+        def call(*args, **kwargs):
+            snapshots.append(shutil.copytree(folder, tmp_path / str(next(numbers))))
+            return original(*args, **kwargs)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "rename"):
+            patch.setattr(os, name, after_a_snapshot(getattr(os, name)))
+        run(toy_config("Taught", *settings, f"run.dir={folder}"))
+    assert len(snapshots) > 12 and any(
+        has(snapshot, "checkpoints/warm_1") for snapshot in snapshots
+    )
+    for snapshot in snapshots:
+        run(toy_config("Taught", *settings, f"run.dir={snapshot}"))
+        assert not differing(folder, snapshot)
+
+
+def test_extending_equals_one_long_run_across_an_epoch_boundary(tmp_path):
+    settings = [*EVERYTHING, "run.save_every=2", "rollout.max_reply_tokens=4"]
+    for name, steps in (("long", 4), ("extended", 2), ("extended", 4)):
+        run(toy_config("Listed", *settings, f"run.dir={tmp_path / name}", f"run.steps={steps}"))
+    assert not differing(tmp_path / "long", tmp_path / "extended")
+    rows = [
+        row
+        for step in range(1, 5)
+        for row in jsonl(tmp_path / "extended" / "traj" / f"{step}.jsonl")
+    ]
+    problems = list({row["group_id"]: row["problem_id"] for row in rows}.values())
+    assert (len(problems), len(set(problems[:7])), len(set(problems[7:]))) == (12, 7, 5)
+
+
+def test_a_fork_carries_optimizer_critic_data_position_and_reference(tmp_path, warm_model):
+    settings = [f"model.path={warm_model}", *EVERYTHING, "run.steps=3", "run.save_every=1"]
+    train(tmp_path / "parent", *settings)
+    moved = shutil.copytree(tmp_path / "parent" / "checkpoints" / "step_2", tmp_path / "moved")
+    train(tmp_path / "same", *settings, f"run.fork_from={moved}")
+    train(tmp_path / "other", *settings, f"run.fork_from={moved}", "algo.kl_coef=0.5")
+    assert (
+        weights(tmp_path / "parent", 3)
+        == weights(tmp_path / "same", 3)
+        != weights(tmp_path / "other", 3)
+    )
+    assert (
+        contents(tmp_path / "same")["traj/3.jsonl"] == contents(tmp_path / "parent")["traj/3.jsonl"]
+    )
+    with pytest.raises(UserError, match="no RL checkpoint"):
+        train(tmp_path / "bad", f"run.fork_from={tmp_path / 'absent'}")
+
+
+def test_a_finished_run_is_left_as_it_is(tmp_path, capsys):
+    train(tmp_path, "run.steps=1")
+    before = contents(tmp_path)
+    train(tmp_path, "run.steps=1")
+    assert "A higher run.steps extends it" in capsys.readouterr().out
+    with pytest.raises(UserError, match=r"run\.seed was 0, now 1"):
+        train(tmp_path, "run.seed=1")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["optimizer.safetensors", "model/model.safetensors"])
+def test_a_damaged_checkpoint_is_named_and_nothing_is_lost(tmp_path, name):
+    train(tmp_path, "run.save_every=1")
+    (tmp_path / "checkpoints" / "step_2" / name).write_bytes(b"torn")
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match="step_2"):
+        train(tmp_path, "run.save_every=1", "run.steps=3")
+    assert contents(tmp_path).keys() == before.keys()
