@@ -23,26 +23,15 @@ _FREE = (
 _BOUND = ("run.seed", "run.fork_from")
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        flat |= (
-            flatten(value, f"{prefix}{key}.")
-            if isinstance(value, Mapping)
-            else {prefix + key: value}
-        )
-    return flat
-
-
-def training_settings(config: Config) -> dict[str, Any]:
-    flat = flatten(config.model_dump(mode="json"))
+def training_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
+    flat = _flatten(config)
     return {key: flat[key] for key in sorted(flat) if key in _BOUND or not key.startswith(_FREE)}
 
 
-def evaluation_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a dumped config, what decides the result of `mode=eval`."""
+def evaluation_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
+    """What decides the result of `mode=eval`."""
     decisive = ("mode", "run.seed", "model.", "env.", "rollout.", "eval.")
-    return {key: value for key, value in flatten(config).items() if key.startswith(decisive)}
+    return {key: value for key, value in _flatten(config).items() if key.startswith(decisive)}
 
 
 def training_folder(config: Config) -> Path:
@@ -69,3 +58,11 @@ def differences(
     )
     changes = [f"{key} was {old.get(key)}, now {new.get(key)}" for key in keys]
     return "; ".join(changes[:4]) + (f"; and {len(keys) - 4} more" if len(keys) > 4 else "")
+
+
+def _flatten(tree: Config | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in (tree.model_dump(mode="json") if isinstance(tree, Config) else tree).items():
+        is_section = isinstance(value, Mapping)
+        flat |= _flatten(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
+    return flat

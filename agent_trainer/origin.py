@@ -1,6 +1,7 @@
 """Where a run's first weights come from: a checkpoint, a named model, or the tiny one."""
 
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 
 from agent_trainer.errors import UserError
@@ -10,30 +11,61 @@ from agent_trainer.model.tiny import build_tiny
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.schema import Config
 from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint, list_checkpoints
+from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.task import Task
 
 _log = logging.getLogger(__name__)
 
 
-def checkpoint_to_resume(config: Config, folder: Path, task: Task) -> Checkpoint | None:
-    checkpoints = list_checkpoints(folder)
-    if not checkpoints:
+@dataclass(frozen=True)
+class Start:
+    """Where training picks up: at this run's own checkpoint, at another run's, or at nothing."""
+
+    checkpoint: Checkpoint | None
+    own: bool
+
+    @property
+    def rl_checkpoint(self) -> Checkpoint | None:
+        """None while the warm start is still to finish."""
+        warming = self.checkpoint and self.checkpoint.state.warm_start_step is not None
+        return None if warming else self.checkpoint
+
+    @property
+    def step(self) -> int:
+        return self.checkpoint.state.step if self.checkpoint else 0
+
+    @property
+    def on_record(self) -> bool:
+        """Whether the run folder already has this step's metrics."""
+        return self.own and self.rl_checkpoint is not None
+
+
+def find_start(config: Config, folder: RunFolder, task: Task) -> Start:
+    own = _checkpoint_to_resume(config, folder, task)
+    return Start(own or _checkpoint_to_fork(config), own is not None)
+
+
+def _checkpoint_to_resume(config: Config, folder: RunFolder, task: Task) -> Checkpoint | None:
+    stored, checkpoints = folder.read_config(), list_checkpoints(folder.path)
+    if stored and stored["mode"] != "train":
+        raise UserError(f"{folder.path} holds an evaluation: choose another run.dir")
+    if not stored or not (checkpoints or folder.read_metrics()):
         return None
-    state = checkpoints[-1].state
-    if changes := differences(state.settings, training_settings(config)):
+    old = checkpoints[-1].state.settings if checkpoints else training_settings(stored)
+    if changes := differences(old, training_settings(config)):
         raise UserError(
-            f"{folder} holds a run with other settings ({changes}). "
+            f"{folder.path} holds a run with other settings ({changes}). "
             "Choose a new run.dir, with run.fork_from if you want to go on from this one"
         )
-    if state.problems_digest != task.problems.digest:
+    if checkpoints and checkpoints[-1].state.problems_digest != task.problems.digest:
         raise UserError(
-            f"{folder} was trained on another list of problems: restore the problem file, "
+            f"{folder.path} was trained on another list of problems: restore the problem file, "
             "eval.episodes and run.eval_every, or choose a new run.dir"
         )
-    return checkpoints[-1]
+    return checkpoints[-1] if checkpoints else None
 
 
-def checkpoint_to_fork(config: Config) -> Checkpoint | None:
+def _checkpoint_to_fork(config: Config) -> Checkpoint | None:
     if config.run.fork_from is None:
         return None
     checkpoint = find_checkpoint(Path(config.run.fork_from).expanduser().resolve())
@@ -61,7 +93,11 @@ def named_model(path: str) -> str:
     return str(checkpoint.model if checkpoint else local.resolve())
 
 
-async def initial_model(config: Config, task: Task, scratch: Path) -> str:
+async def initial_model(
+    config: Config, task: Task, scratch: Path, checkpoint: Checkpoint | None = None
+) -> str:
+    if checkpoint:
+        return str(checkpoint.model)
     if config.model.path:
         return named_model(config.model.path)
     assert config.model.tiny is not None

@@ -25,7 +25,7 @@ def training_summary(config: Config, folder: RunFolder) -> None:
     rows = folder.read_metrics()
     if evaluated := [row for row in rows if "eval/success" in row]:
         first, last = evaluated[0], evaluated[-1]
-        start = "warm start" if config.warm_start.steps else "untrained"
+        start = "warm start" if config.warm_start.steps else "before RL"
         results = {f"step {first['step']}" if first["step"] else start: first}
         if last is not first:
             results[f"final (step {last['step']})"] = last
@@ -65,7 +65,7 @@ def evaluation_summary(config: Config, folder: RunFolder, metrics: Mapping[str, 
     say(f"\nThe episodes are in {shown(folder.path / 'eval' / '0.jsonl')}")
 
 
-def check_summary(config: Config, folder: Path, episode: Episode, played_by: str) -> None:
+def check_summary(config: Config, folder: Path, episode: Episode) -> None:
     rollout, algo, warm = config.rollout, config.algo, config.warm_start
     episodes = rollout.groups_per_step * rollout.episodes_per_group
     minibatches = math.ceil(episodes / (algo.minibatch_episodes or episodes))
@@ -83,8 +83,8 @@ def check_summary(config: Config, folder: Path, episode: Episode, played_by: str
         f"in micro-batches of up to {config.learner.micro_batch_tokens} tokens"
     )
     room = rollout.max_context_tokens - rollout.max_reply_tokens
-    for number, turn in enumerate(episode.turns, 1):
-        note = f"; the first reply is {played_by}" if number == 2 else ""
+    for number, turn in enumerate(episode.turns[:2], 1):
+        note = "; the reply in it is an example" if number == 2 else ""
         say(f"\n--- prompt {number}: {len(turn.prompt_ids)} of at most {room} tokens{note} ---")
         say(turn.prompt)
     if len(episode.turns) < 2:

@@ -7,7 +7,13 @@ from functools import partial
 
 from agent_trainer.errors import UserError
 from agent_trainer.evaluation import Evaluator
-from agent_trainer.rollout.agents import AgentFactory, Baseline, Demonstrator
+from agent_trainer.rollout.agents import (
+    AgentFactory,
+    Baseline,
+    Demonstrator,
+    Placeholder,
+    Transcriber,
+)
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.rollout.env_adapter import EnvAdapter
 from agent_trainer.rollout.env_host import EnvError, EnvHost
@@ -31,12 +37,16 @@ class Task:
         return EnvironmentSource(self.runner, self.problems, agent, size, seed)
 
     def demonstrations(self, chat: Chat | None) -> EnvironmentSource:
-        can_slip = "legal_actions" in self.runner.host.abilities.methods
-        share = self.config.warm_start.random_action_share if can_slip else 0.0
-        agent = partial(Demonstrator, chat, self.config.rollout, share)
-        return EnvironmentSource(
-            self.runner, self.problems, agent, 1, self.config.run.seed, "warm start"
-        )
+        """Episodes played without a model: by the teacher, if any. Text alone with no `chat`."""
+        methods = self.runner.host.abilities.methods
+        can_guess = "legal_actions" in methods
+        agent: AgentFactory = partial(Baseline, "random") if can_guess else Placeholder
+        if "teacher" in methods:
+            agent = partial(Demonstrator, self.config.warm_start.random_action_share * can_guess)
+        if chat:
+            agent = partial(Transcriber, agent, chat, self.config.rollout)
+        seed = self.config.run.seed
+        return EnvironmentSource(self.runner, self.problems, agent, 1, seed, "warm start")
 
     def evaluator(self, agent: AgentFactory) -> Evaluator:
         return Evaluator(
@@ -45,19 +55,10 @@ class Task:
 
     async def texts(self) -> list[str]:
         """Text of this task, from training problems only, to fit a tokenizer to."""
-        methods = self.runner.host.abilities.methods
-        texts = [await self.system_prompt()]
-        if "teacher" in methods:
-            source = self.demonstrations(None)
-        elif "legal_actions" in methods:
-            source = EnvironmentSource(
-                self.runner, self.problems, partial(Baseline, "random"), 1, 0
-            )
-        else:
-            return texts
-        groups = await together(map(source.group, range(_TEXT_EPISODES)))
+        groups = await together(map(self.demonstrations(None).group, range(_TEXT_EPISODES)))
         turns = [turn for group in groups for turn in group.episodes[0].turns]
-        return texts + [text for turn in turns for text in (turn.prompt, turn.output)]
+        texts = [text for turn in turns for text in (turn.prompt, turn.output)]
+        return [await self.system_prompt(), *texts]
 
     async def system_prompt(self) -> str:
         """Also proves that the environment resets. One bad problem is not fatal."""

@@ -12,6 +12,7 @@ from agent_trainer.saver import Saver
 from agent_trainer.schema import Config
 from agent_trainer.scoring import samples_of
 from agent_trainer.sources.buffer import Buffer, BufferState, Source, describe_failures
+from agent_trainer.store.checkpoints import Checkpoint
 from agent_trainer.trajectory import Ids, Sample
 
 _log = logging.getLogger(__name__)
@@ -20,9 +21,12 @@ _TIME_PER_SAVING_TIME = 20  # So that saving a large model takes a twentieth of 
 
 
 async def warm_start(
-    config: Config, teacher: Source, worker: WorkerHandle, saver: Saver, done: int
+    config: Config, teacher: Source, worker: WorkerHandle, saver: Saver, resumed: Checkpoint | None
 ) -> None:
     steps, size = config.warm_start.steps, config.warm_start.episodes_per_step
+    done = (resumed.state.warm_start_step or 0) if resumed else 0
+    if resumed:
+        await worker.call(Worker.restore_learner, resumed.folder)
     buffer = Buffer(teacher, size, BufferState(next_group=done * size))
     next_save = time.monotonic() + _MIN_SECONDS_BETWEEN_SAVES
     with console.progress("warm start", steps, done) as advance:

@@ -33,7 +33,7 @@ warm_start:
   steps: 0  # supervised steps on the environment's teacher before RL; 0 is none
   episodes_per_step: 8  # teacher episodes in each of those steps
   lr: 1.0e-5  # peak learning rate; it falls to 0 over the second half
-  random_action_share: 0.2  # turns that play a random action, so that recovery is taught too
+  random_action_share: 0.2  # turns on which a random action replaces the teacher's
 
 rollout:
   groups_per_step: 8  # problems in a step

@@ -16,7 +16,8 @@ GOOD = "<think>hm</think><answer>a</answer>"
 
 # Jinja drops one newline from the end of a template.
 TEMPLATES = {
-    "tagged": "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>\n{% endfor %}<s>assistant\n\n",
+    "tagged": "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>\n{% endfor %}"
+    "<s>assistant\n\n",
     "drops thinking": (
         "{% for m in messages %}<s>{{ m.role }}\n{{ m.content.split('</think>')[-1] }}</s>\n"
         "{% endfor %}<s>assistant\n"

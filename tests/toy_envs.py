@@ -82,4 +82,6 @@ class Faulty(Taught):
             os._exit(1)
         if self.fault == "raise":
             raise KeyError("lost")
-        return ("", np.nan, False, False, {}) if self.fault == "reward" else (7, 0, False, False, {})
+        return (
+            ("", np.nan, False, False, {}) if self.fault == "reward" else (7, 0, False, False, {})
+        )

@@ -17,9 +17,9 @@ _CHAT_TEMPLATE = (
 )
 _MAX_VOCABULARY = 2048
 
-# No token crosses these pieces: a line or a |-separated field that starts with a word, an
-# answer, or else one symbol. So phrases are cheap, and each cell of a grid is its own token.
-_PIECES = r"(</\w+>)?<answer>\w+</answer>|(\s?<\w+>)?(\n| \| )?[A-Za-z]{2}[^\n|<]*(?<! )|\s?\S"
+# No token crosses these pieces: an answer, a line, or a |-separated field of a line. So a phrase
+# or a row of a grid that the task repeats becomes one token, and a Sokoban reply takes nine.
+_PIECES = r"(</\w+>)?<answer>\w+</answer>|(\s?<\w+>)?(\n| \| )?[^\n|<]*[^\n|< ]|\s?\S"
 
 
 def build_tiny(

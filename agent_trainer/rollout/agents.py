@@ -58,61 +58,50 @@ class ModelAgent:
         )
 
 
-class Demonstrator:
-    """The teacher, writing as the model would. Without a `chat` it gives text alone.
-
-    Now and then it plays a random action, so that the data shows how to recover from a slip.
-    The record of that turn keeps the teacher's own choice in `reply_ids`, which is what is
-    learnt; the history and the environment get the action that was played.
-    """
+class Transcriber:
+    """Gives another agent's replies the prompts and the token ids that the model's would have."""
 
     def __init__(
         self,
-        chat: Chat | None,
-        config: RolloutConfig,
-        random_share: float,
-        env: Env,
-        system_prompt: str,
-        seed: int,
-    ) -> None:
-        self._chat, self._env, self._random_share = chat, env, random_share
-        self._context = Context(chat, system_prompt, config) if chat else None
-        self._rng = random.Random(seed)
-
-    async def reply(self, observation: str) -> Turn:
-        played = taught = await self._env.call(EnvAdapter.teacher)
-        if self._rng.random() < self._random_share:
-            actions = await self._env.call(EnvAdapter.legal_actions)
-            played = with_action(taught, self._rng.choice(actions)) if actions else taught
-        if self._chat is None or self._context is None:
-            return Turn(observation, played)
-        prompt = self._context.prompt(observation)
-        self._context.add_reply(self._chat.written_reply(played))
-        return Turn(prompt.text, played, prompt.ids, self._chat.written_reply(taught).ids)
-
-
-class StandIn:
-    """Any plausible reply, so that `mode=check` can show real prompts without a model."""
-
-    def __init__(
-        self,
+        writer: AgentFactory,
         chat: Chat,
         config: RolloutConfig,
-        methods: frozenset[str],
         env: Env,
         system_prompt: str,
         seed: int,
     ) -> None:
-        self._chat, self._context = chat, Context(chat, system_prompt, config)
-        kinds = [kind for kind in ("teacher", "random") if Baseline.NEEDS[kind] in methods]
-        self._writer = Baseline(kinds[0], env, system_prompt, seed) if kinds else None
+        self._writer, self._chat = writer(env, system_prompt, seed), chat
+        self._context = Context(chat, system_prompt, config)
+
+    async def reply(self, observation: str) -> Turn | None:
+        prompt = self._context.prompt(observation)
+        if (written := await self._writer.reply(observation)) is None:
+            return None
+        self._context.add_reply(reply := self._chat.written_reply(written.output))
+        return Turn(prompt.text, written.output, prompt.ids, reply.ids)
+
+
+class Demonstrator:
+    """The teacher, with a random action in place of its own on a share of the turns."""
+
+    def __init__(self, random_share: float, env: Env, system_prompt: str, seed: int) -> None:
+        self._env, self._random_share, self._rng = env, random_share, random.Random(seed)
 
     async def reply(self, observation: str) -> Turn:
-        prompt = self._context.prompt(observation)
-        written = await self._writer.reply(observation) if self._writer else None
-        output = written.output if written else "(a reply)"
-        self._context.add_reply(reply := self._chat.written_reply(output))
-        return Turn(prompt.text, output, prompt.ids, reply.ids)
+        reply = await self._env.call(EnvAdapter.teacher)
+        slips = self._rng.random() < self._random_share
+        if slips and (actions := await self._env.call(EnvAdapter.legal_actions)):
+            reply = with_action(reply, self._rng.choice(actions))
+        return Turn(observation, reply)
+
+
+class Placeholder:
+    """For an environment that offers no way to play it without a model."""
+
+    def __init__(self, env: Env, system_prompt: str, seed: int) -> None: ...
+
+    async def reply(self, observation: str) -> Turn:
+        return Turn(observation, "(a reply)")
 
 
 class Baseline:

@@ -3,10 +3,12 @@
 model:
   tiny:
     layers: 3  # transformer layers
-    width: 96  # hidden size
+    width: 64  # hidden size
     heads: 4  # attention heads
 warm_start:
-  lr: 3.0e-3
+  lr: 5.0e-3
 optim:
-  lr: 2.0e-4
+  name: muon
+  lr: 8.0e-4
+  weight_decay: 0.1
   critic_lr: 1.0e-3

@@ -121,6 +121,9 @@ def test_a_finished_run_is_left_as_it_is(tmp_path, capsys):
     with pytest.raises(UserError, match=r"run\.seed was 0, now 1"):
         train(tmp_path, "run.seed=1")
     assert contents(tmp_path) == before
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(UserError, match="other settings"):
+        train(tmp_path, "run.seed=1")
 
 
 @pytest.mark.parametrize("name", ["optimizer.safetensors", "model/model.safetensors"])

@@ -160,7 +160,7 @@ def test_nan_rewards_are_reported_and_never_reach_the_weights(tmp_path, capsys):
     settings = [
         "env.fault=reward",
         "env.one_in=7",
-"warm_start.episodes_per_step=12",
+        "warm_start.episodes_per_step=12",
         "warm_start.steps=30",
         "warm_start.lr=1e-2",
         "rollout.groups_per_step=8",

@@ -2,7 +2,6 @@
 
 import contextlib
 import ipaddress
-import os
 import signal
 import subprocess
 import sys
@@ -86,7 +85,7 @@ def test_a_killed_process_leaves_no_other_behind(launch, victim):
 
 
 def test_inline_needs_no_ray(tmp_path):
-    script = "import sys; sys.modules['ray'] = None; from agent_trainer.cli import main; sys.exit(main())"
+    script = "import sys; sys.modules['ray'] = None; import agent_trainer.cli as c; exit(c.main())"
     command = [sys.executable, "-c", script, *SMALL, "run.steps=1", f"run.dir={tmp_path}"]
-    assert subprocess.run(command, cwd=ROOT, env=os.environ).returncode == 0
+    assert subprocess.run(command, cwd=ROOT).returncode == 0
     assert weights(tmp_path, 1)

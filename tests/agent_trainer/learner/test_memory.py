@@ -10,7 +10,8 @@ from agent_trainer.trajectory import Sample
 from tests.models import learner_for, model_pair
 
 def peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 rng = random.Random(0)
 model = model_pair("qwen2", vocab_size=152_000, hidden_size=8, num_hidden_layers=1)[1]

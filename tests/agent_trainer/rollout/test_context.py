@@ -73,7 +73,8 @@ def test_the_template_cannot_drop_thinking_and_a_cut_off_reply_is_closed():
     cut_off = tuple(tokenizer.encode("<think>and th"))
     built = prompts(Chat(tokenizer), ["1", "2", "3"], ["<think>why</think>so", cut_off])
     assert built[2].text.endswith(
-        "<think>why</think>so</s>\n<s>user\n2</s>\n<s>assistant\n<think>and th</s>\n<s>user\n3</s>\n<s>assistant\n"
+        "<think>why</think>so</s>\n<s>user\n2</s>\n<s>assistant\n"
+        "<think>and th</s>\n<s>user\n3</s>\n<s>assistant\n"
     )
     assert built[2].ids[: len(built[1].ids) + len(cut_off)] == built[1].ids + cut_off
 

@@ -1,0 +1,64 @@
+"""Which model `mode=eval` evaluates, and where it writes."""
+
+import logging
+from pathlib import Path
+
+from agent_trainer import identity, origin
+from agent_trainer.errors import UserError
+from agent_trainer.schema import Config
+from agent_trainer.store.checkpoints import find_checkpoint
+from agent_trainer.store.run_folder import RunFolder
+
+_log = logging.getLogger(__name__)
+
+# The settings that shape a prompt, which a model should meet as it did in training.
+_PROMPT_KEYS = ("env.prompt", "rollout.history_turns", "model.template_args", "model.chat_template")
+
+
+def plan_evaluation(config: Config) -> tuple[Config, RunFolder]:
+    """The config with its model settled, and a folder that is never that of a training run."""
+    named = RunFolder(identity.training_folder(config))
+    is_training_run = (named.read_config() or {}).get("mode") == "train"
+    if config.eval.agent == "model":
+        path = _model_path(config, named if is_training_run else None)
+        model = config.model.model_copy(update={"path": path})
+        config = config.model_copy(update={"model": model})
+        _warn_about_model(config)
+    if config.run.dir and not is_training_run:
+        return config, named
+    stem = named.path.name if config.run.dir else config.run.name
+    suffix = identity.digest(identity.evaluation_settings(config))
+    return config, RunFolder(named.path.with_name(f"{stem}-eval-{suffix}"))
+
+
+def refuse_to_overwrite(config: Config, folder: RunFolder) -> None:
+    if (stored := folder.read_config()) and folder.read_metrics():
+        old, new = map(identity.evaluation_settings, (stored, config))
+        if changes := identity.differences(old, new):
+            raise UserError(
+                f"{folder.path} holds another evaluation ({changes}): choose a new run.dir"
+            )
+
+
+def _model_path(config: Config, trained: RunFolder | None) -> str | None:
+    """The newest checkpoint of the run that these settings name, unless they name a model.
+
+    A base model beside `run.dir` is only the training command repeated, so there the run wins.
+    """
+    path = origin.named_model(config.model.path) if config.model.path else None
+    if trained is None or (path and (not config.run.dir or find_checkpoint(Path(path)))):
+        return path
+    latest = find_checkpoint(trained.path)
+    return str(latest.model) if latest else path
+
+
+def _warn_about_model(config: Config) -> None:
+    if not config.model.path:
+        _log.warning(
+            "no run with these settings has a checkpoint, so this is an untrained model: "
+            "set model.path to evaluate another run's"
+        )
+    elif checkpoint := find_checkpoint(Path(config.model.path)):
+        now = identity.training_settings(config)
+        if changes := identity.differences(checkpoint.state.settings, now, _PROMPT_KEYS):
+            _log.warning("this model was trained on other prompts: %s", changes)

@@ -1,0 +1,66 @@
+"""The manual says what the product does."""
+
+import re
+import shlex
+
+import pytest
+
+from agent_trainer import cli
+from agent_trainer.config import declared_keys, load_config
+from analysis import cli as analysis_cli
+from tests.helpers import ROOT, jsonl, train
+
+PAGES = {
+    path: path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+TEXT = "\n".join(PAGES.values())
+
+
+def commands(start):
+    return [shlex.split(rest, comments=True) for rest in re.findall(rf"^{start}(.*)$", TEXT, re.M)]
+
+
+@pytest.mark.parametrize("arguments", commands(r"python main\.py"), ids=" ".join)
+def test_every_documented_command_composes(arguments):
+    assert cli.main([*arguments, "--cfg", "job"]) == 0
+
+
+def test_every_documented_analysis_command_parses():
+    parsed = [
+        analysis_cli._parser().parse_args(arguments) for arguments in commands("python -m analysis")
+    ]
+    assert {options.command for options in parsed} == {"map"}
+
+
+def test_every_key_that_is_named_exists():
+    known = {*dict(declared_keys()), *(f"env.{key}" for key in load_config().env.args)}
+    sections = "|".join(key for key in known if "." not in key)
+    source = "\n".join(path.read_text(encoding="utf-8") for path in ROOT.glob("config/**/*.yaml"))
+    named = set(re.findall(rf"(?<![\w/.])((?:{sections})\.[a-z_]+)\b", TEXT + source))
+    assert len(named) > 30 and not {
+        key for key in named - known if not key.endswith((".py", ".yaml"))
+    }
+
+
+def test_every_link_leads_to_a_file():
+    links = [
+        page.parent / target
+        for page, text in PAGES.items()
+        for target in re.findall(r"\]\(([^)#]+)", text)
+    ]
+    assert links and not [link for link in links if not link.exists()]
+
+
+def test_every_metric_and_field_is_explained(tmp_path):
+    train(
+        tmp_path,
+        "run.steps=1",
+        "run.eval_every=1",
+        "log.token_ids=true",
+        "rollout.max_reply_tokens=2",
+    )
+    names = [*jsonl(tmp_path / "metrics.jsonl")[-1], *jsonl(tmp_path / "traj" / "1.jsonl")[0]]
+    assert not [
+        name for name in names if f"`{name}`" not in TEXT and f"`{name.split('/')[-1]}`" not in TEXT
+    ]
