@@ -10,5 +10,5 @@ warm_start:
 optim:
   name: muon
   lr: 8.0e-4
-  weight_decay: 0.1
+  weight_decay: 0.2
   critic_lr: 1.0e-3
