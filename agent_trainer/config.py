@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from agent_trainer.errors import UserError, nearest, one_line
-from agent_trainer.schema import Config
+from agent_trainer.schema import Config, Text
 
 # A wheel holds the YAML files inside the package; a checkout has them beside it.
 _PACKAGED = Path(__file__).parent / "_config"
@@ -72,7 +72,7 @@ def _normalise(argument: str, groups: Mapping[str, list[str]]) -> str:
     kinds = dict(declared_keys())
     if key not in kinds and not key.startswith(_OPEN_PREFIXES):
         raise UserError(f"unknown key {key}. {nearest(key, [*kinds, *groups, *_env_keys()])}")
-    is_text = kinds.get(key) in (str, str | None) and not re.fullmatch(r"null|'.*'|\".*\"", value)
+    is_text = kinds.get(key) in (str, Text | None) and not re.fullmatch(r"null|'.*'|\".*\"", value)
     return f"++{key}={_quoted(value) if is_text or not _is_one_value(value) else value}"
 
 
@@ -101,6 +101,6 @@ def _explain(problem: Mapping[str, Any]) -> str:
     if problem["type"] == "missing":
         owner = {"algo.critic": "algo=ppo", "model.tiny": "model=tiny"}.get(key.rpartition(".")[0])
         return f"{key} is not set: " + (f"its section comes with {owner}" if owner else "set it")
-    if problem["input"] is None and problem["type"] == "string_type":
+    if problem["input"] in (None, "") and problem["type"].startswith("string_"):
         return f"{key} is not set: give it a value"
     return f"{key}={problem['input']!r} is not valid: it {problem['msg'].removeprefix('Input ')}"

@@ -10,6 +10,7 @@ from agent_trainer.learner.stats import Metrics
 from agent_trainer.metrics import episode_metrics
 from agent_trainer.rollout.agents import AgentFactory, Baseline
 from agent_trainer.rollout.episode import EpisodeRunner, together
+from agent_trainer.schema import EvalConfig
 from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.buffer import describe_failures
 from agent_trainer.sources.problems import Problems
@@ -23,6 +24,10 @@ class Evaluation:
     groups: list[Group]
     metrics: Metrics
 
+    @property
+    def episodes(self) -> list[Episode]:
+        return [episode for group in self.groups for episode in group.episodes]
+
 
 class Evaluator:
     """Every evaluation of a run plays the same problems with the same sampling seeds."""
@@ -32,11 +37,11 @@ class Evaluator:
         runner: EpisodeRunner,
         problems: Problems,
         agent: AgentFactory,
-        episodes: int,
+        config: EvalConfig,
         seed: int,
     ) -> None:
         self._runner, self._problems, self._agent = runner, problems, agent
-        self._count, self._seed = episodes, seed
+        self._config, self._seed = config, seed
         self._chance: Metrics | None = None
 
     async def run(self, step: int) -> Evaluation:
@@ -47,6 +52,8 @@ class Evaluator:
             self._chance = _rate("eval/random_success", played)
         metrics = episode_metrics("eval", episodes) | _rate("eval/success", episodes) | self._chance
         metrics["eval/problems"] = len({e.problem_id for e in episodes if not e.failed})
+        by_model = self._config.agent == "model"
+        metrics["eval/temperature"] = self._config.temperature if by_model else None
         return Evaluation([Group(e.id, self._runner.host.name, (e,)) for e in episodes], metrics)
 
     async def _play(self, agent: AgentFactory, name: str, seed: int) -> list[Episode]:
@@ -54,7 +61,7 @@ class Evaluator:
             self._runner.play(
                 f"{name}-{n}", self._problems.evaluation(n), agent, derive_seed(seed, "eval", n)
             )
-            for n in range(self._count)
+            for n in range(self._config.episodes)
         )
         if failures := describe_failures(episodes):
             if all(episode.failed for episode in episodes):

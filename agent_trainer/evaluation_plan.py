@@ -6,6 +6,7 @@ from pathlib import Path
 from agent_trainer import identity, origin
 from agent_trainer.errors import UserError
 from agent_trainer.schema import Config
+from agent_trainer.sources.problems import Problems
 from agent_trainer.store.checkpoints import find_checkpoint
 from agent_trainer.store.run_folder import RunFolder
 
@@ -15,15 +16,15 @@ _log = logging.getLogger(__name__)
 _PROMPT_KEYS = ("env.prompt", "rollout.history_turns", "model.template_args", "model.chat_template")
 
 
-def plan_evaluation(config: Config) -> tuple[Config, RunFolder]:
+def plan_evaluation(config: Config, problems: Problems) -> tuple[Config, RunFolder]:
     """The config with its model settled, and a folder that is never that of a training run."""
     named = RunFolder(identity.training_folder(config))
     is_training_run = (named.read_config() or {}).get("mode") == "train"
     if config.eval.agent == "model":
-        path = _model_path(config, named if is_training_run else None)
+        path = _model_path(config, named)
         model = config.model.model_copy(update={"path": path})
         config = config.model_copy(update={"model": model})
-        _warn_about_model(config)
+        _warn_about_model(config, problems)
     if config.run.dir and not is_training_run:
         return config, named
     stem = named.path.name if config.run.dir else config.run.name
@@ -33,32 +34,37 @@ def plan_evaluation(config: Config) -> tuple[Config, RunFolder]:
 
 def refuse_to_overwrite(config: Config, folder: RunFolder) -> None:
     if (stored := folder.read_config()) and folder.read_metrics():
-        old, new = map(identity.evaluation_settings, (stored, config))
+        old, new = identity.evaluation_settings(stored), identity.evaluation_settings(config)
         if changes := identity.differences(old, new):
             raise UserError(
                 f"{folder.path} holds another evaluation ({changes}): choose a new run.dir"
             )
 
 
-def _model_path(config: Config, trained: RunFolder | None) -> str | None:
-    """The newest checkpoint of the run that these settings name, unless they name a model.
-
-    A base model beside `run.dir` is only the training command repeated, so there the run wins.
-    """
+def _model_path(config: Config, trained: RunFolder) -> str | None:
+    """`model.path` if there is one, or else the newest checkpoint of these settings' run."""
     path = origin.named_model(config.model.path) if config.model.path else None
-    if trained is None or (path and (not config.run.dir or find_checkpoint(Path(path)))):
-        return path
     latest = find_checkpoint(trained.path)
-    return str(latest.model) if latest else path
+    if latest is None or (path and latest.state.settings["model.path"] != config.model.path):
+        return path
+    if path and not config.run.dir:
+        _log.warning("this is the model before training: for the run, add run.dir=%s", trained.path)
+        return path
+    return str(latest.model)
 
 
-def _warn_about_model(config: Config) -> None:
+def _warn_about_model(config: Config, problems: Problems) -> None:
     if not config.model.path:
         _log.warning(
             "no run with these settings has a checkpoint, so this is an untrained model: "
             "set model.path to evaluate another run's"
         )
     elif checkpoint := find_checkpoint(Path(config.model.path)):
-        now = identity.training_settings(config)
-        if changes := identity.differences(checkpoint.state.settings, now, _PROMPT_KEYS):
+        state, now = checkpoint.state, identity.training_settings(config)
+        if changes := identity.differences(state.settings, now, _PROMPT_KEYS):
             _log.warning("this model was trained on other prompts: %s", changes)
+        if problems.overlaps_training(config.eval.episodes, **state.problems):
+            _log.warning(
+                "this model was trained on some of these problems: only the first %d were held out",
+                state.problems["held_out"],
+            )

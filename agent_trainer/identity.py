@@ -9,7 +9,6 @@ from agent_trainer.seeds import derive_seed
 
 # These may change between one start of a run and the next: they alter rounding at most.
 _FREE = (
-    "mode",
     "run.",
     "model.device",
     "rollout.max_concurrent_episodes",
@@ -25,6 +24,7 @@ _BOUND = ("run.seed", "run.fork_from")
 
 def training_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
     flat = _flatten(config)
+    del flat["mode"]
     return {key: flat[key] for key in sorted(flat) if key in _BOUND or not key.startswith(_FREE)}
 
 

@@ -57,7 +57,7 @@ def _checkpoint_to_resume(config: Config, folder: RunFolder, task: Task) -> Chec
             f"{folder.path} holds a run with other settings ({changes}). "
             "Choose a new run.dir, with run.fork_from if you want to go on from this one"
         )
-    if checkpoints and checkpoints[-1].state.problems_digest != task.problems.digest:
+    if checkpoints and checkpoints[-1].state.problems != task.problems.split:
         raise UserError(
             f"{folder.path} was trained on another list of problems: restore the problem file, "
             "eval.episodes and run.eval_every, or choose a new run.dir"

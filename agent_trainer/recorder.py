@@ -53,8 +53,8 @@ class Recorder:
     async def record_start(self, step: int, buffer: BufferState, worth_saving: bool) -> None:
         """The step before the first update: 0, or the step that a fork starts from."""
         run = self.config.run
-        metrics: Metrics = {"step": step} | (await self._evaluate(step) if run.eval_every else {})
-        self._log(metrics, [])
+        metrics: Metrics = {"step": step}
+        self._log(metrics, await self._evaluate(step, metrics) if run.eval_every else [])
         if step >= run.steps or (worth_saving and run.save_every):
             await self.saver.save(step, buffer, metrics.get("eval/success"))
 
@@ -66,10 +66,10 @@ class Recorder:
         metrics = _step_metrics(record)
         metrics["time/step"] = sum(record.seconds.values()) + time.perf_counter() - started
         _warn(record, metrics)
+        shown = record.episodes if not run.eval_every and self._due(step, 10) else []
         if self._due(step, run.eval_every):
-            metrics |= await self._evaluate(step)
-        shown = record.episodes if self._due(step, run.eval_every or 10) else []
-        self._log(metrics, [episode for episode in shown if not episode.failed])
+            shown = await self._evaluate(step, metrics)
+        self._log(metrics, shown)
         success = metrics.get("eval/success")
         if (
             step == run.steps
@@ -82,13 +82,15 @@ class Recorder:
     def _due(self, step: int, every: int) -> bool:
         return every > 0 and (step % every == 0 or step == self.config.run.steps)
 
-    async def _evaluate(self, step: int) -> Metrics:
+    async def _evaluate(self, step: int, metrics: Metrics) -> list[Episode]:
+        """Adds its results to `metrics`."""
         started = time.perf_counter()
         evaluation = await self.evaluator.run(step)
         # Empty the cache, or the next step would round differently from that of a resumed run.
         await self.worker.call(Worker.publish, step)
         self._write_turns("eval", step, evaluation.groups, TrainingNotes())
-        return evaluation.metrics | {"time/eval": time.perf_counter() - started}
+        metrics |= evaluation.metrics | {"time/eval": time.perf_counter() - started}
+        return evaluation.episodes
 
     def _write_turns(self, kind: str, step: int, groups: list[Group], notes: TrainingNotes) -> None:
         self.folder.write_turns(

@@ -29,38 +29,35 @@ def training_summary(config: Config, folder: RunFolder) -> None:
         results = {f"step {first['step']}" if first["step"] else start: first}
         if last is not first:
             results[f"final (step {last['step']})"] = last
-        success_table(results, config.eval.temperature)
+        _success_table(results, "held-out problems")
     _map_table(folder.path / ("eval" if evaluated else "traj"))
-    say(f"\nThe run is in {shown(folder.path)}. Next, read some episodes:")
-    python = shlex.quote(shown(Path(sys.executable)))
-    command = f"{python} -m analysis" if sys.argv[0].endswith("main.py") else "agent-analysis"
-    step = rows[-1]["step"] if rows else 0
-    source = folder.path if (folder.path / "traj").is_dir() else folder.path / "eval"
-    say(f"  {command} map {shlex.quote(shown(source))} --episode_detail {step} --max_eps 2")
+    say(f"\nThe run is in {shown(folder.path)}.")
+    if step := rows[-1]["step"] if rows else 0:
+        python = shlex.quote(shown(Path(sys.executable)))
+        command = f"{python} -m analysis" if sys.argv[0].endswith("main.py") else "agent-analysis"
+        say("Next, read some episodes:")
+        say(
+            f"  {command} map {shlex.quote(shown(folder.path))} --episode_detail {step} --max_eps 2"
+        )
 
 
-def success_table(results: Mapping[str, Mapping[str, Any]], temperature: float | None) -> None:
+def _success_table(results: Mapping[str, Mapping[str, Any]], problems: str) -> None:
+    def method(row: Mapping[str, Any]) -> str:
+        temperature = row["eval/temperature"]
+        decoding = {None: "", 0: ", greedy"}.get(temperature, f", temperature {temperature}")
+        return f"{row['eval/episodes']} episodes on {row['eval/problems']} {problems}{decoding}"
+
     last = list(results.values())[-1]
-    decoding = (
-        ""
-        if temperature is None
-        else f", temperature {temperature:g}"
-        if temperature
-        else ", greedy"
-    )
-    say(
-        f"\nSuccess in {last['eval/episodes']} episodes on {last['eval/problems']} held-out "
-        f"problems{decoding} [95% interval over problems]"
-    )
+    say(f"\nSuccess in {method(last)} [95% interval]")
     say(f"  {'chance (random agent)':<22} {rate(last, 'eval/random_success')}")
     for name, row in results.items():
         score = "" if row["eval/score"] is None else f"  mean score {row['eval/score']:+.2f}"
-        say(f"  {name:<22} {rate(row, 'eval/success')}{score}")
+        note = "" if method(row) == method(last) else f"  (but in {method(row)})"
+        say(f"  {name:<22} {rate(row, 'eval/success')}{score}{note}")
 
 
 def evaluation_summary(config: Config, folder: RunFolder, metrics: Mapping[str, Any]) -> None:
-    agent = config.eval.agent
-    success_table({agent: metrics}, config.eval.temperature if agent == "model" else None)
+    _success_table({config.eval.agent: metrics}, "problems")
     _map_table(folder.path / "eval")
     say(f"\nThe episodes are in {shown(folder.path / 'eval' / '0.jsonl')}")
 

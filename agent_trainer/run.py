@@ -24,7 +24,7 @@ from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
 from agent_trainer.store.wandb_log import open_wandb
 from agent_trainer.task import Task, open_task
-from agent_trainer.warm_start import check_reply_lengths, warm_start
+from agent_trainer.warm_start import check_teacher, warm_start
 
 _log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ async def _train(config: Config, task: Task) -> Path:
         start = origin.find_start(config, folder, task)
         if start.on_record and start.step >= config.run.steps:
             console.say(f"This run is at step {start.step}. A higher run.steps extends it.")
-            prune(folder, config.run)
+            prune(folder)  # In case it was killed just after its last save.
         else:
             await _train_from(config, task, folder, start)
         reports.training_summary(config, folder)
@@ -66,7 +66,7 @@ async def _train_from(config: Config, task: Task, folder: RunFolder, start: orig
     with place_worker(config) as worker, open_wandb(config.log, folder.path, settings) as wandb:
         await _load(config, worker, path)
         folder.write_config(settings)
-        saver = Saver(config, folder, worker, tokenizer, task.problems.digest)
+        saver = Saver(config, folder, worker, tokenizer, task.problems.split)
         if not start.rl_checkpoint:
             await warm_start(config, task.demonstrations(chat), worker, saver, start.checkpoint)
         state = await _begin_rl(folder, worker, saver, start)
@@ -97,7 +97,7 @@ async def _begin_rl(
 
 
 async def _evaluate(config: Config, task: Task) -> Path:
-    config, folder = plan_evaluation(config)
+    config, folder = plan_evaluation(config, task.problems)
     settings = config.model_dump(mode="json")
     with folder.locked(), open_wandb(config.log, folder.path, settings) as wandb:
         refuse_to_overwrite(config, folder)
@@ -108,7 +108,7 @@ async def _evaluate(config: Config, task: Task) -> Path:
         lines = trajectory_lines(0, evaluation.groups, TrainingNotes(), config.log.token_ids)
         folder.write_turns("eval", 0, lines)
         folder.append_metrics(metrics)
-        wandb.log(metrics, [episode for group in evaluation.groups for episode in group.completed])
+        wandb.log(metrics, evaluation.episodes)
     reports.evaluation_summary(config, folder, metrics)
     return folder.path
 
@@ -133,12 +133,11 @@ async def _check(config: Config, task: Task) -> Path:
     with tempfile.TemporaryDirectory() as scratch:
         path = await origin.initial_model(config, task, Path(scratch), start.checkpoint)
         _, chat = origin.open_chat(config, path)
-    [episode] = (await task.demonstrations(chat).group(0)).episodes
+    [episode] = (await task.demonstrations(chat, "rl").group(0)).episodes
     if episode.failed:
         raise UserError(f"the first episode failed: {episode.error}")
     if config.warm_start.steps:
-        replies = [turn.reply_ids for turn in episode.turns]
-        check_reply_lengths(replies, config.rollout.max_reply_tokens)
+        check_teacher(episode.turns, config.rollout.max_reply_tokens)
     reports.check_summary(config, folder, episode)
     return folder
 

@@ -7,7 +7,7 @@ from agent_trainer.cluster.placement import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.identity import training_settings
 from agent_trainer.model.loading import Tokenizer
-from agent_trainer.schema import Config, RunConfig
+from agent_trainer.schema import Config
 from agent_trainer.sources.buffer import BufferState
 from agent_trainer.store.atomic import link_folder
 from agent_trainer.store.checkpoints import State, best_checkpoint, list_checkpoints, surplus
@@ -21,10 +21,10 @@ class Saver:
         folder: RunFolder,
         worker: WorkerHandle,
         tokenizer: Tokenizer,
-        problems_digest: int,
+        problems: dict[str, int],
     ) -> None:
         self._config, self._folder, self._worker = config, folder, worker
-        self._tokenizer, self._problems_digest = tokenizer, problems_digest
+        self._tokenizer, self._problems = tokenizer, problems
 
     async def save(
         self,
@@ -33,9 +33,15 @@ class Saver:
         eval_success: float | None = None,
         warm_start_step: int | None = None,
     ) -> None:
-        settings = training_settings(self._config)
+        every = self._config.run.keep_every
         state = State(
-            step, warm_start_step, asdict(buffer), self._problems_digest, eval_success, settings
+            step,
+            warm_start_step,
+            asdict(buffer),
+            self._problems,
+            eval_success,
+            training_settings(self._config),
+            permanent=warm_start_step is None and (step == 0 or (every > 0 and step % every == 0)),
         )
         with self._folder.staging.folder(self._folder.path / "checkpoints" / state.name) as draft:
             await self._save_model(draft / "model")
@@ -43,7 +49,7 @@ class Saver:
             if warm_start_step is None:  # So that a checkpoint can be moved and forked alone.
                 link_folder(self._folder.reference, draft / "reference")
             state.write(draft)
-        prune(self._folder, self._config.run)
+        prune(self._folder)
 
     async def set_reference(self, inherited: Path | None) -> None:
         """Keep the model that RL starts from: the present weights, or a checkpoint's reference."""
@@ -65,6 +71,8 @@ class Saver:
         self._tokenizer.save_pretrained(folder)
 
 
-def prune(folder: RunFolder, config: RunConfig) -> None:
-    for checkpoint in surplus(list_checkpoints(folder.path), config.keep_last, config.keep_every):
+def prune(folder: RunFolder) -> None:
+    """By the config that the folder was last trained under."""
+    keep_last = (folder.read_config() or {})["run"]["keep_last"]
+    for checkpoint in surplus(list_checkpoints(folder.path), keep_last):
         folder.staging.remove(checkpoint.folder)

@@ -8,6 +8,7 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 Whole = Annotated[int, Field(ge=0, strict=True)]
 Positive = Annotated[float, Field(gt=0, strict=True)]
 NonNegative = Annotated[float, Field(ge=0, strict=True)]
+Text = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 
@@ -16,15 +17,15 @@ class _Section(BaseModel):
 
 
 class RunConfig(_Section):
-    name: str
-    dir: str | None
+    name: Text
+    dir: Text | None
     seed: Whole
     steps: Whole
     save_every: Whole
     eval_every: Whole
     keep_last: Count
     keep_every: Whole
-    fork_from: str | None
+    fork_from: Text | None
     deterministic: bool
 
 
@@ -41,10 +42,10 @@ class TinyConfig(_Section):
 
 
 class ModelConfig(_Section):
-    path: str | None
+    path: Text | None
     tiny: TinyConfig | None
     device: Literal["auto", "cpu", "cuda"]
-    chat_template: str | None
+    chat_template: Text | None
     template_args: dict[str, Any]
 
     @model_validator(mode="after")
@@ -58,8 +59,8 @@ class EnvConfig(_Section):
     """Any further key is an argument of the environment, and is checked against it."""
 
     model_config = ConfigDict(extra="allow")
-    name: str
-    id: str
+    name: Text
+    id: Text
 
     @property
     def args(self) -> dict[str, Any]:
@@ -173,7 +174,7 @@ class EvalConfig(_Section):
 
 class LogConfig(_Section):
     wandb: Literal["disabled", "offline", "online"]
-    wandb_project: str
+    wandb_project: Text
     token_ids: bool
 
 

@@ -36,7 +36,7 @@ class Task:
         size, seed = self.config.rollout.episodes_per_group, self.config.run.seed
         return EnvironmentSource(self.runner, self.problems, agent, size, seed)
 
-    def demonstrations(self, chat: Chat | None) -> EnvironmentSource:
+    def demonstrations(self, chat: Chat | None, stream: str = "warm start") -> EnvironmentSource:
         """Episodes played without a model: by the teacher, if any. Text alone with no `chat`."""
         methods = self.runner.host.abilities.methods
         can_guess = "legal_actions" in methods
@@ -46,12 +46,10 @@ class Task:
         if chat:
             agent = partial(Transcriber, agent, chat, self.config.rollout)
         seed = self.config.run.seed
-        return EnvironmentSource(self.runner, self.problems, agent, 1, seed, "warm start")
+        return EnvironmentSource(self.runner, self.problems, agent, 1, seed, stream)
 
     def evaluator(self, agent: AgentFactory) -> Evaluator:
-        return Evaluator(
-            self.runner, self.problems, agent, self.config.eval.episodes, self.config.run.seed
-        )
+        return Evaluator(self.runner, self.problems, agent, self.config.eval, self.config.run.seed)
 
     async def texts(self) -> list[str]:
         """Text of this task, from training problems only, to fit a tokenizer to."""

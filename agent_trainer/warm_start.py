@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 from agent_trainer import console
 from agent_trainer.algo.schedules import warm_start_lr_share
@@ -13,7 +14,7 @@ from agent_trainer.schema import Config
 from agent_trainer.scoring import samples_of
 from agent_trainer.sources.buffer import Buffer, BufferState, Source, describe_failures
 from agent_trainer.store.checkpoints import Checkpoint
-from agent_trainer.trajectory import Ids, Sample
+from agent_trainer.trajectory import Sample, Turn
 
 _log = logging.getLogger(__name__)
 _MIN_SECONDS_BETWEEN_SAVES = 60.0
@@ -49,16 +50,21 @@ async def _demonstrations(buffer: Buffer, max_reply_tokens: int) -> list[Sample]
     episodes = [episode for group in await buffer.take() for episode in group.episodes]
     if failures := describe_failures(episodes):
         _log.warning("warm start: %s", failures)
-    samples = [
-        sample for episode in episodes if not episode.failed for sample in samples_of(episode)
-    ]
-    check_reply_lengths([sample.reply_ids for sample in samples], max_reply_tokens)
-    return samples
+    completed = [episode for episode in episodes if not episode.failed]
+    check_teacher([turn for episode in completed for turn in episode.turns], max_reply_tokens)
+    return [sample for episode in completed for sample in samples_of(episode)]
 
 
-def check_reply_lengths(replies: list[Ids], max_reply_tokens: int) -> None:
-    if (longest := max(map(len, replies))) > max_reply_tokens:
-        raise UserError(
-            f"a reply of the teacher takes {longest} tokens, so the model's would be cut off: "
-            f"raise rollout.max_reply_tokens from {max_reply_tokens}"
-        )
+def check_teacher(turns: Sequence[Turn], max_reply_tokens: int) -> None:
+    """Refuse to teach replies that would count as malformed, or be cut off, in RL."""
+    for turn in turns:
+        if turn.action is None:
+            raise UserError(
+                f"teacher() gave a reply with no valid action, {turn.output[-120:]!r}: it must be "
+                "<think>...</think><answer>...</answer>, unless rollout.require_think=false"
+            )
+        if len(turn.reply_ids) > max_reply_tokens:
+            raise UserError(
+                f"a reply of the teacher takes {len(turn.reply_ids)} tokens, so the model's would "
+                f"be cut off: raise rollout.max_reply_tokens from {max_reply_tokens}"
+            )

@@ -41,6 +41,11 @@ class Taught(Bare):
         return observation, reward, terminated, truncated, {"success": terminated and action == "a"}
 
 
+class Curt(Taught):
+    def teacher(self):
+        return "<answer>a</answer>"
+
+
 class Listed(Taught):
     def problems(self):
         return [{"id": f"p{n}"} for n in range(7)]

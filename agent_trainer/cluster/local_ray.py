@@ -81,7 +81,7 @@ class RayWorker:
         import ray
 
         try:
-            return await self._actor.call.remote(method, args, kwargs)
+            return await self._actor.run.remote(method, args, kwargs)
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, UserError | OSError):
                 raise error.cause from error
@@ -94,13 +94,9 @@ class RayWorker:
             ) from error
 
 
-class _Actor:
+class _Actor(Worker):
     def __init__(self, working_folder: Path) -> None:
         os.chdir(working_folder)
-        self._worker = Worker()
-
-    def call(self, method: Callable[..., T], args: Any, kwargs: Any) -> T:
-        return method(self._worker, *args, **kwargs)
 
 
 @contextmanager

@@ -27,7 +27,7 @@ class _Inline:
     async def call(
         self, method: Callable[Concatenate[Worker, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        return method(self._worker, *args, **kwargs)
+        return self._worker.run(method, args, kwargs)
 
 
 @contextmanager

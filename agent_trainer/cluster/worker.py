@@ -1,12 +1,14 @@
 """The learner and the sampler of one process. They share one copy of the weights."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from agent_trainer.errors import UserError
 from agent_trainer.learner.learner import Learner, LearnerSettings
 from agent_trainer.learner.stats import Metrics, UpdateResult
 from agent_trainer.model.loading import choose_device, enable_trees, load_model
@@ -16,8 +18,20 @@ from agent_trainer.sampler.stock import StockEngine
 from agent_trainer.schema import Config
 from agent_trainer.trajectory import Sample
 
+T = TypeVar("T")
+
 
 class Worker:
+    def run(self, method: Callable[..., T], args: Any, kwargs: Any) -> T:
+        """Every call from outside comes through here."""
+        try:
+            return method(self, *args, **kwargs)
+        except torch.OutOfMemoryError as error:
+            raise UserError(
+                "the GPU ran out of memory: lower learner.micro_batch_tokens, sampler.cache_mb or "
+                "sampler.max_batch_replies. The run then resumes"
+            ) from error
+
     def load(self, config: Config, path: str) -> tuple[int, str, str | None]:
         """Returns the parameter count, the device, and why trees cannot be used, if so."""
         device = choose_device(config.model.device)

@@ -94,6 +94,9 @@ class Learner:
                 _step(self._optimizer, settings.optim.lr * share, "grad_norm", tally)
             if self.critic:
                 self._fit_critic(minibatch, weights, settings.optim.critic_lr * share, tally)
+        if minibatches and not objective.frozen:  # No policy update: still check the sampler.
+            with torch.no_grad():
+                objective.losses(next(self._pack(minibatches[0])))
         return UpdateResult(_metrics(tally, settings.optim.lr * share), objective.kl_by_sample)
 
     def save(self, folder: Path) -> None:

@@ -16,7 +16,7 @@ class UpdateResult:
 
 
 class Tally:
-    """Values gathered over micro-batches. A name that got none reads as None, never as 0."""
+    """Values from micro-batches. With none, or one that is not finite, the result is None."""
 
     def __init__(self) -> None:
         self._values: dict[str, list[Tensor]] = defaultdict(list)
@@ -26,11 +26,11 @@ class Tally:
 
     def mean(self, name: str) -> float | None:
         values = self._all(name)
-        return float(values.mean()) if len(values) else None
+        return float(values.mean()) if len(values) and values.isfinite().all() else None
 
     def max(self, name: str) -> float | None:
         values = self._all(name)
-        return float(values.max()) if len(values) else None
+        return float(values.max()) if len(values) and values.isfinite().all() else None
 
     def count(self, name: str) -> int:
         return int(self._all(name).sum())

@@ -13,7 +13,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 import envs  # noqa: F401  (registers ours)
 from agent_trainer.errors import UserError, nearest, one_line
@@ -133,8 +133,8 @@ def _make(config: EnvConfig) -> gymnasium.Env[str, str]:
         if arguments is not None and key not in arguments:
             hint = nearest(f"env.{key}", [f"env.{name}" for name in arguments])
             raise UserError(f"unknown key env.{key}. {hint}")
-    if config.id in gymnasium.registry:
-        return gymnasium.make(config.id, disable_env_checker=True, **config.args)
+    if isinstance(creator, EnvSpec):
+        return gymnasium.make(creator, disable_env_checker=True, **config.args)
     return creator(**config.args)
 
 
@@ -143,20 +143,19 @@ def _find(env_id: str) -> tuple[Any, list[str] | None]:
     """What builds the environment, and the arguments it takes; None if it takes any."""
     source, _, name = env_id.rpartition(":")
     try:
-        if source:
-            module = (
-                _load_file(source) if source.endswith(".py") else importlib.import_module(source)
-            )
-            creator = getattr(module, name)
-        else:
-            entry = gymnasium.spec(env_id).entry_point
-            creator = load_env_creator(entry) if isinstance(entry, str) else entry
+        load = _load_file if source.endswith(".py") else importlib.import_module
+        module = load(source) if source else None
+        # A name that the module lacks may be an id that it registered.
+        creator = entry = getattr(module, name, None) or gymnasium.spec(name)
+        if isinstance(creator, EnvSpec):
+            entry = creator.entry_point
+        builder: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+        parameters = inspect.signature(builder).parameters
     except Exception as error:
         raise UserError(
-            f"cannot load env.id={env_id} ({one_line(error)}): "
-            "give a gymnasium id, package.module:Class or path/to/file.py:Class"
+            f"cannot load env.id={env_id} ({one_line(error)}). It must be a gymnasium id, or a "
+            "module or a .py file followed by :Class or by :id for an id that it registers"
         ) from error
-    parameters = inspect.signature(creator).parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     return creator, None if takes_any else list(parameters)
 
@@ -164,6 +163,7 @@ def _find(env_id: str) -> tuple[Any, list[str] | None]:
 def _load_file(path: str) -> Any:
     """By path, under a name of its own, so that a user's `envs/` cannot clash with ours."""
     name = f"user_env_{derive_seed(str(Path(path).resolve())):x}"
+    sys.path.append(str(Path(path).resolve().parent))  # Last, so its neighbours hide nothing.
     spec: Any = importlib.util.spec_from_file_location(name, path)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -24,6 +24,10 @@ class Problems:
         self._listed, self._seed = listed, seed
         reserved = {_identity(item) for item in (listed or [])[:held_out]}
         self._training = [item for item in listed or [] if _identity(item) not in reserved]
+        self.split = {  # For checkpoints: which list this is, and where it is cut.
+            "digest": derive_seed(*map(_identity, listed or [])),
+            "held_out": held_out if listed else 0,
+        }
         self._order: tuple[tuple[str, int], list[Any]] | None = None
 
     @classmethod
@@ -39,10 +43,10 @@ class Problems:
             raise UserError(f"{host.name} lists no problems: check its data")
         return cls(listed, held_out, seed)
 
-    @property
-    def digest(self) -> int:
-        """Changes when the listed training problems do."""
-        return derive_seed(*map(_identity, self._training))
+    def overlaps_training(self, episodes: int, digest: int, held_out: int) -> bool:
+        """Whether evaluation reaches problems that a run with the given `split` trained on."""
+        same_list = self._listed is not None and digest == self.split["digest"]
+        return same_list and min(episodes, len(self._listed or [])) > held_out
 
     def evaluation(self, index: int) -> Problem:
         if self._listed is None:

@@ -19,9 +19,10 @@ class State:
     step: int  # RL steps done.
     warm_start_step: int | None  # Supervised steps done, if RL has not begun.
     buffer: dict[str, int]
-    problems_digest: int
+    problems: dict[str, int]
     eval_success: float | None
     settings: dict[str, Any]  # Those that affect training, by dotted key.
+    permanent: bool = False  # Settled when it is saved, so that a later command cannot drop it.
 
     @property
     def name(self) -> str:
@@ -87,15 +88,8 @@ def best_checkpoint(checkpoints: list[Checkpoint]) -> Checkpoint | None:
     return max(scored, key=lambda c: c.state.eval_success or 0, default=None)
 
 
-def surplus(checkpoints: list[Checkpoint], keep_last: int, keep_every: int) -> list[Checkpoint]:
-    """All but the newest few, the best, step 0 and every Nth step."""
-    best = best_checkpoint(checkpoints)
-
-    def stays(checkpoint: Checkpoint) -> bool:
-        step = checkpoint.state.step
-        if checkpoint.state.warm_start_step is not None:
-            return False
-        regular = step == 0 or (keep_every > 0 and step % keep_every == 0)
-        return regular or checkpoint is best or checkpoint in checkpoints[-keep_last:]
-
-    return [checkpoint for checkpoint in checkpoints[:-1] if not stays(checkpoint)]
+def surplus(checkpoints: list[Checkpoint], keep_last: int) -> list[Checkpoint]:
+    """All but the newest few, the best and the permanent ones."""
+    recent = [c for c in checkpoints[-keep_last:] if c.state.warm_start_step is None]
+    wanted = [best_checkpoint(checkpoints), *recent]
+    return [c for c in checkpoints[:-1] if not c.state.permanent and c not in wanted]

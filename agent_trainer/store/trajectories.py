@@ -1,6 +1,7 @@
 """Trajectory files: one JSON object a turn. `docs/files.md` describes the fields."""
 
 import json
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,14 +60,18 @@ def _rows(
             "end_reason": episode.end_reason,
             "error": episode.error,
             "weight_version": min(turn.versions) if turn.versions else None,
-            "advantage": notes.advantages.get((episode.id, index)),
-            "kl": notes.kl.get((episode.id, index)),
+            "advantage": _finite(notes.advantages.get((episode.id, index))),
+            "kl": _finite(notes.kl.get((episode.id, index))),
             "info": turn.info,
         }
         if token_ids:
             row["input_ids"], row["output_ids"] = turn.prompt_ids[ids_before:], turn.reply_ids
             row["logprobs"] = turn.logprobs
         yield row
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
 
 
 def _parent(turn: Turn, earlier: Sequence[Turn]) -> tuple[int | None, int, int]:

@@ -24,9 +24,11 @@ class WandbLog:
         import wandb
 
         record = {name: value for name, value in metrics.items() if value is not None}
-        if episodes:
-            ranked = sorted(episodes, key=lambda episode: episode.score)
-            shown = ranked[:: max(1, (len(ranked) - 1) // (_SAMPLE_EPISODES - 1))]  # Worst to best.
+        if ranked := sorted((e for e in episodes if not e.failed), key=lambda e: e.score):
+            ranks = {
+                n * (len(ranked) - 1) // (_SAMPLE_EPISODES - 1) for n in range(_SAMPLE_EPISODES)
+            }
+            shown = [ranked[rank] for rank in sorted(ranks)]
             record["episodes"] = wandb.Table(
                 columns=["episode", "score", "success", "turn", "prompt", "reply", "reward"],
                 data=[

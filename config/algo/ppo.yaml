@@ -3,4 +3,4 @@ advantage: gae
 critic:
   gamma: 1.0  # discount, per reply token
   lam: 1.0  # GAE's lambda, per reply token
-  warmup_steps: 0  # first steps in which only the critic learns
+  warmup_steps: 0  # up to this step only the critic learns

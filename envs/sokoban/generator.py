@@ -42,7 +42,8 @@ def generate(
     low, high = solution_steps
     raise ValueError(
         f"found no {size}x{size} {split} board with {boxes} box(es) whose shortest solution takes "
-        f"{low} to {high} moves: widen solution_steps, or change size or boxes"
+        f"{low} to {high} moves, searching {_MAX_STATES_PER_ROOM:,} positions a room: "
+        "widen solution_steps, or change size or boxes"
     )
 
 

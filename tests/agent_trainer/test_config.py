@@ -38,6 +38,7 @@ def test_a_folder_name_needs_no_quotes(folder):
         ("filter.value=0.5", "set filter.strategy"),
         ("algo.critic.lam=0.9", "algo=ppo"),
         ("eval.agent=random", "add mode=eval"),
+        ("model.path=", "model.path is not set"),
         ("env=custom", "env.id is not set"),
         ("run.seed=${nope}", "nope"),
     ],
@@ -71,7 +72,8 @@ def test_the_default_folder_follows_the_settings_that_affect_training():
     assert folder() == folder(
         "run.steps=999", "cluster=inline", "log.wandb=offline", "run.save_every=3"
     )
-    assert len({folder(), folder("run.seed=1"), folder("algo=ppo"), folder("env.size=6")}) == 4
+    changes = ["run.seed=1", "algo=ppo", "env.size=6", "model.path=a/b", "model.tiny.layers=9"]
+    assert len({folder(), *map(folder, changes)}) == 6
 
 
 def test_own_presets_join_ours(tmp_path, capsys):

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from agent_trainer.errors import UserError
@@ -17,7 +19,7 @@ def test_baselines_stand_beside_chance_with_intervals(tmp_path, capsys, agent, l
     assert low <= metrics["eval/success"] <= high and 0.04 < metrics["eval/random_success"] < 0.13
     assert metrics["eval/success_low"] < metrics["eval/success"] <= metrics["eval/success_high"]
     assert len({row["episode_id"] for row in jsonl(tmp_path / "eval" / "0.jsonl")}) == 256
-    assert f"on {metrics['eval/problems']} held-out problems" in capsys.readouterr().out
+    assert f"on {metrics['eval/problems']} problems" in capsys.readouterr().out
 
 
 def test_a_checkpoint_evaluates_as_it_did_in_training(tmp_path, warm_model):
@@ -72,3 +74,33 @@ def test_an_evaluation_is_not_overwritten_by_another(tmp_path):
 def test_an_agent_that_the_environment_cannot_serve_is_an_error():
     with pytest.raises(UserError, match=r"needs optimal_action\(\)"):
         run(toy_config("Taught", "mode=eval", "eval.agent=optimal"))
+
+
+def test_a_named_model_is_evaluated_as_it_is(tmp_path, warm_model, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    base = f"model.path={warm_model}"
+    trained = run(small_config(base, "run.steps=1"))
+    run(small_config(base, "mode=eval"))
+    printed = capsys.readouterr()
+    assert f"Evaluating {warm_model}" in printed.out and f"run.dir={trained}" in printed.err
+    run(small_config(base, "mode=eval", f"run.dir={trained}"))
+    assert "step_1/model" in capsys.readouterr().out
+    run(small_config(f"model.path={trained / 'reference'}", "mode=eval", f"run.dir={trained}"))
+    assert "/reference" in capsys.readouterr().out
+
+
+def test_evaluating_on_training_problems_is_pointed_out(tmp_path, capsys):
+    settings = [f"run.dir={tmp_path / 'run'}", "rollout.max_reply_tokens=2"]
+    run(toy_config("Listed", *settings, "run.steps=1", "run.eval_every=1", "eval.episodes=2"))
+    for episodes in (2, 3):
+        run(toy_config("Listed", *settings, "mode=eval", f"eval.episodes={episodes}"))
+        assert ("only the first 2 were held out" in capsys.readouterr().err) == (episodes == 3)
+
+
+def test_results_are_labelled_with_the_decoding_that_gave_them(tmp_path, capsys):
+    settings = ["run.eval_every=1", "rollout.max_reply_tokens=2"]
+    train(tmp_path, *settings, "run.steps=1", "eval.temperature=0")
+    train(tmp_path, *settings, "run.steps=1", "eval.temperature=1.5")
+    assert "temperature 1.5" not in capsys.readouterr().out
+    train(tmp_path, *settings, "run.steps=2", "eval.temperature=1.5")
+    assert re.search(r"temperature 1\.5.*before RL.*but in.*greedy", capsys.readouterr().out, re.S)

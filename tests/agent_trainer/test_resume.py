@@ -134,3 +134,13 @@ def test_a_damaged_checkpoint_is_named_and_nothing_is_lost(tmp_path, name):
     with pytest.raises(UserError, match="step_2"):
         train(tmp_path, "run.save_every=1", "run.steps=3")
     assert contents(tmp_path).keys() == before.keys()
+
+
+def test_checkpoints_that_were_to_stay_survive_a_later_command(tmp_path):
+    settings = ["run.save_every=1", "run.keep_last=1", "rollout.max_reply_tokens=2"]
+    train(tmp_path, *settings, "run.steps=3", "run.keep_every=2")
+    train(tmp_path, *settings, "run.steps=5")
+    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == [
+        "step_2",
+        "step_5",
+    ]

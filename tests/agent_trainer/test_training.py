@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 
+from agent_trainer.cluster.worker import Worker
 from agent_trainer.errors import UserError
 from agent_trainer.model.loading import load_tokenizer
 from agent_trainer.run import run
@@ -83,14 +84,14 @@ def test_rl_learns_what_the_teacher_did_not_teach(tmp_path, algo, device):
     settings = [
         "warm_start.steps=30",
         "env.length=2",
-        "run.steps=12",
+        "run.steps=16",
         "optim.lr=3e-3",
-        "rollout.groups_per_step=6",
+        "rollout.groups_per_step=12",
     ]
     settings += [
         f"algo={algo}",
         f"model.device={device}",
-        "run.eval_every=12",
+        "run.eval_every=16",
         "eval.episodes=64",
         "eval.temperature=1.0",
     ]
@@ -152,6 +153,7 @@ def test_without_any_spread_the_update_is_skipped_and_the_user_told(tmp_path, ca
     assert [last[name] for name in ("train/grad_norm", "eval/success", "eval/random_success")] == [
         None
     ] * 3
+    assert last["sampler/logprob_max_diff"] < 1e-3
     printed = capsys.readouterr()
     assert "no group has any spread" in printed.err and "unavailable" in printed.out
 
@@ -216,3 +218,22 @@ def test_check_prints_the_prompts_that_training_uses_and_writes_nothing(tmp_path
     )
     train(tmp_path / "run", "run.steps=1")
     assert f"---\n{jsonl(tmp_path / 'run' / 'traj' / '1.jsonl')[0]['input']}\n" in printed
+
+
+def test_a_teacher_whose_replies_would_be_malformed_is_an_error(tmp_path):
+    for mode in ("check", "train"):
+        with pytest.raises(UserError, match=r"teacher\(\) gave a reply with no valid action"):
+            run(toy_config("Curt", "warm_start.steps=1", f"mode={mode}", f"run.dir={tmp_path}"))
+
+
+def test_divergence_ends_in_a_message_and_readable_files(tmp_path, warm_model):
+    settings = ["optim.lr=1e30", "algo.epochs=4", "algo.kl_coef=0.1", "run.steps=9"]
+    with pytest.raises(UserError, match="diverged"):
+        train(tmp_path, f"model.path={warm_model}", *settings)
+    assert jsonl(tmp_path / "metrics.jsonl")[-1]["train/nonfinite_updates"]
+
+
+@pytest.mark.gpu
+def test_running_out_of_gpu_memory_names_the_keys_to_lower():
+    with pytest.raises(UserError, match="micro_batch_tokens"):
+        Worker().run(lambda _: torch.empty(2**42, device="cuda"), (), {})

@@ -1,4 +1,5 @@
 import multiprocessing
+import sys
 
 import pytest
 
@@ -124,3 +125,13 @@ def test_a_faulty_environment_fails_only_its_own_episode(fault, own_process, end
 def test_an_environment_that_cannot_start_says_why(overrides, message):
     with pytest.raises(UserError, match=message):
         play(load_config(overrides))
+
+
+def test_a_users_file_can_register_an_id_and_import_its_neighbours(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "neighbour.py").write_text("from tests.toy_envs import Bare")
+    (tmp_path / "mine.py").write_text(
+        "import gymnasium, neighbour\n"
+        "gymnasium.register('Mine-v0', neighbour.Bare, max_episode_steps=2)"
+    )
+    assert episode_of("Bare", f"env.id={tmp_path / 'mine.py'}:Mine-v0").end_reason == "truncated"

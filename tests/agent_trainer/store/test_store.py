@@ -50,15 +50,16 @@ def test_any_info_is_written_as_strict_json():
     }
 
 
-def test_pruning_keeps_the_last_the_best_the_start_and_every_nth(tmp_path):
-    states = [State(0, 50, {}, 0, None, {})]
-    states += [State(step, None, {}, 0, 0.9 if step == 3 else 0.1, {}) for step in range(12)]
+def test_pruning_keeps_the_last_the_best_and_the_permanent(tmp_path):
+    states = [State(0, 50, {}, {}, None, {})]
+    states += [
+        State(step, None, {}, {}, 0.9 if step == 3 else 0.1, {}, step % 4 == 0)
+        for step in range(12)
+    ]
     for state in states:
         (folder := tmp_path / "checkpoints" / state.name).mkdir(parents=True)
         state.write(folder)
-    dropped = [
-        c.folder.name for c in surplus(list_checkpoints(tmp_path), keep_last=2, keep_every=4)
-    ]
+    dropped = [c.folder.name for c in surplus(list_checkpoints(tmp_path), keep_last=2)]
     assert dropped == ["warm_50", *(f"step_{step}" for step in (1, 2, 5, 6, 7, 9))]
 
 
