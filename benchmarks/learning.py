@@ -2,6 +2,7 @@
 
     python benchmarks/learning.py [--seeds 0 1 2] [--out runs/learning] [overrides]
 
+Sampled means at the temperature of training.
 Each run is the real command in a process of its own. Run it again to go on after a stop.
 """
 
@@ -12,6 +13,8 @@ import sys
 import time
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 MAIN = Path(__file__).parent.parent / "main.py"
 
@@ -29,7 +32,8 @@ def measure(folder: Path, overrides: list[str]) -> list[str]:
     if fresh:
         timing.write_text(f"{(time.monotonic() - started) / 60:.1f}")
     cells = [timing.read_text() if timing.exists() else "n/a"]
-    for temperature in (1.0, 0.0):
+    config = yaml.safe_load((folder / "train" / "config.yaml").read_bytes())
+    for temperature in (config["rollout"]["temperature"], 0.0):
         rates = []
         for name, model in (("start", folder / "train" / "reference"), ("final", folder / "train")):
             settings = [

@@ -1,20 +1,21 @@
 # @package _global_
-# The same task with the full instructions, on a pretrained model, sized for a CPU.
+# The same task with the full instructions, on a pretrained model. Sized for two CPU cores, where
+# it shows the machinery and is too short to learn the game: raise the counts on a GPU.
 defaults:
   - override /model: smollm2_135m
   - override /env: sokoban
 run:
   name: pomdp_smollm2
-  steps: 5
+  steps: 3
 warm_start:
-  steps: 30
-  episodes_per_step: 2
+  steps: 12
+  episodes_per_step: 1
 rollout:
-  groups_per_step: 2
+  groups_per_step: 1
   episodes_per_group: 4
   max_reply_tokens: 80
   temperature: 0.7
 learner:
   micro_batch_tokens: 2048
 eval:
-  episodes: 16
+  episodes: 8

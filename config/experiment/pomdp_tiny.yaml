@@ -10,7 +10,7 @@ run:
   deterministic: true
 warm_start:
   steps: 800
-  random_action_share: 0.75
+  random_action_share: 0.7
 rollout:
   groups_per_step: 16
   max_reply_tokens: 96

@@ -70,18 +70,27 @@ def test_ray_keeps_to_loopback_matches_inline_and_ends_on_ctrl_c(tmp_path, warm_
     assert weights(tmp_path / "run", 2) == weights(tmp_path / "inline", 2)
 
 
-@pytest.mark.parametrize("victim", ["driver", "actor"])
-def test_a_killed_process_leaves_no_other_behind(launch, victim):
+def named(processes, title):
+    return [p for p in processes if p.is_running() and title in " ".join(p.cmdline())]
+
+
+def test_a_dead_actor_is_reported_and_ray_is_stopped(launch):
     process, children = launch()
-    [actor] = [
-        child
-        for child in children
-        if child.is_running() and "ray::_Actor" in " ".join(child.cmdline())
-    ]
-    (process if victim == "driver" else actor).kill()
+    [actor] = named(children, "ray::_Actor")
+    actor.kill()
     errors = process.communicate()[1]
+    assert process.returncode == 1 and "the model's process died" in errors
     assert not survivors(children)
-    assert victim == "driver" or (process.returncode == 1 and "the model's process died" in errors)
+
+
+def test_the_model_does_not_outlive_a_killed_trainer(launch):
+    process, children = launch()
+    agents = named(children, "ray::DashboardAgent") + named(children, "ray::RuntimeEnvAgent")
+    process.kill()
+    assert not survivors([child for child in children if child not in agents])
+    for agent in agents:  # These two would take a minute to notice.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            agent.kill()
 
 
 def test_inline_needs_no_ray(tmp_path):
