@@ -76,7 +76,9 @@ def _checkpoint_to_fork(config: Config) -> Checkpoint | None:
         )
     state = checkpoint.state
     if changes := differences(
-        state.settings, training_settings(config), ("model.path", "model.tiny", "optim.name")
+        state.settings,
+        training_settings(config),
+        ("model.path", "model.tiny", "model.lora", "optim.name"),
     ):
         raise UserError(f"a fork keeps its model and optimizer, but {changes}: set that back")
     if config.run.steps <= state.step:
@@ -96,8 +98,10 @@ def named_model(path: str) -> str:
 async def initial_model(
     config: Config, task: Task, scratch: Path, checkpoint: Checkpoint | None = None
 ) -> str:
-    if checkpoint:
+    if checkpoint and not config.model.lora.rank:
         return str(checkpoint.model)
+    if checkpoint and checkpoint.state.warm_start_step is None:
+        return str(checkpoint.reference)  # The weights beneath the adapter.
     if config.model.path:
         return named_model(config.model.path)
     assert config.model.tiny is not None

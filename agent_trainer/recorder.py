@@ -11,9 +11,9 @@ from agent_trainer.algo.filters import group_score
 from agent_trainer.cluster.placement import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.evaluation import Evaluator
-from agent_trainer.learner.objective import SAMPLER_TOLERANCE
 from agent_trainer.learner.stats import Metrics, UpdateResult
 from agent_trainer.metrics import episode_metrics, mean
+from agent_trainer.model.precision import LOGPROB_TOLERANCE
 from agent_trainer.saver import Saver
 from agent_trainer.schema import Config
 from agent_trainer.sources.buffer import BufferState, describe_failures
@@ -65,7 +65,7 @@ class Recorder:
         self._write_turns("traj", step, record.groups, notes)
         metrics = _step_metrics(record)
         metrics["time/step"] = sum(record.seconds.values()) + time.perf_counter() - started
-        _warn(record, metrics)
+        _warn(record, metrics, LOGPROB_TOLERANCE[self.config.model.dtype])
         shown = record.episodes if not run.eval_every and self._due(step, 10) else []
         if self._due(step, run.eval_every):
             shown = await self._evaluate(step, metrics)
@@ -116,7 +116,7 @@ def _step_metrics(record: StepRecord) -> Metrics:
     }
 
 
-def _warn(record: StepRecord, metrics: Metrics) -> None:
+def _warn(record: StepRecord, metrics: Metrics, tolerance: float) -> None:
     notes = [describe_failures(record.episodes)]
     if record.no_signal:
         notes.append("no group has any spread in its returns, so the policy update was skipped")
@@ -126,7 +126,7 @@ def _warn(record: StepRecord, metrics: Metrics) -> None:
         notes.append(
             f"{count} episode(s) ended at an observation too long for rollout.max_context_tokens"
         )
-    if (difference := metrics["sampler/logprob_max_diff"] or 0) > 10 * SAMPLER_TOLERANCE:
+    if (difference := metrics["sampler/logprob_max_diff"] or 0) > tolerance:
         notes.append(f"sampler and learner log-probs differ by up to {difference:.2g}")
     for note in filter(None, notes):
         _log.warning("step %d: %s", record.step, note)

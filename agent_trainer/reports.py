@@ -62,7 +62,9 @@ def evaluation_summary(config: Config, folder: RunFolder, metrics: Mapping[str, 
     say(f"\nThe episodes are in {shown(folder.path / 'eval' / '0.jsonl')}")
 
 
-def check_summary(config: Config, folder: Path, episode: Episode) -> None:
+def check_summary(
+    config: Config, folder: Path, episode: Episode, memory: Mapping[str, float]
+) -> None:
     rollout, algo, warm = config.rollout, config.algo, config.warm_start
     episodes = rollout.groups_per_step * rollout.episodes_per_group
     minibatches = math.ceil(episodes / (algo.minibatch_episodes or episodes))
@@ -79,6 +81,8 @@ def check_summary(config: Config, folder: Path, episode: Episode) -> None:
         f"{minibatches * algo.epochs} optimizer step(s), "
         f"in micro-batches of up to {config.learner.micro_batch_tokens} tokens"
     )
+    parts = ", ".join(f"{name} {size / 1e9:.1f}" for name, size in memory.items())
+    say(f"Memory for training: about {sum(memory.values()) / 1e9:.1f} GB ({parts})")
     room = rollout.max_context_tokens - rollout.max_reply_tokens
     for number, turn in enumerate(episode.turns[:2], 1):
         note = "; the reply in it is an example" if number == 2 else ""

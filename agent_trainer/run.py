@@ -13,6 +13,8 @@ from agent_trainer.errors import UserError
 from agent_trainer.evaluation import Evaluation
 from agent_trainer.evaluation_plan import plan_evaluation, refuse_to_overwrite
 from agent_trainer.loop import train
+from agent_trainer.memory import device_bytes, estimate_bytes
+from agent_trainer.model.loading import choose_device, load_model_config
 from agent_trainer.recorder import Recorder
 from agent_trainer.rollout.agents import AgentFactory, Baseline, ModelAgent
 from agent_trainer.rollout.chat import Chat
@@ -133,12 +135,20 @@ async def _check(config: Config, task: Task) -> Path:
     with tempfile.TemporaryDirectory() as scratch:
         path = await origin.initial_model(config, task, Path(scratch), start.checkpoint)
         _, chat = origin.open_chat(config, path)
+        memory = estimate_bytes(config, load_model_config(path))
     [episode] = (await task.demonstrations(chat, "rl").group(0)).episodes
     if episode.failed:
         raise UserError(f"the first episode failed: {episode.error}")
     if config.warm_start.steps:
         check_teacher(episode.turns, config.rollout.max_reply_tokens)
-    reports.check_summary(config, folder, episode)
+    reports.check_summary(config, folder, episode, memory)
+    if sum(memory.values()) > (available := device_bytes(device := choose_device("auto"))):
+        _log.warning(
+            "this machine's %s has only %.0f GB: use a larger one, model.lora.rank, "
+            "learner.recompute_activations=true or a lower learner.micro_batch_tokens",
+            device,
+            available / 1e9,
+        )
     return folder
 
 

@@ -41,10 +41,17 @@ class TinyConfig(_Section):
         return self
 
 
+class LoraConfig(_Section):
+    rank: Whole
+    alpha: Count
+
+
 class ModelConfig(_Section):
     path: Text | None
     tiny: TinyConfig | None
     device: Literal["auto", "cpu", "cuda"]
+    dtype: Literal["float32", "bfloat16"]
+    lora: LoraConfig
     chat_template: Text | None
     template_args: dict[str, Any]
 
@@ -154,6 +161,7 @@ class OptimConfig(_Section):
 class LearnerConfig(_Section):
     packing: Literal["tree", "rows"]
     micro_batch_tokens: Count
+    recompute_activations: bool
 
 
 class SamplerConfig(_Section):

@@ -26,6 +26,10 @@ model:
   path: null  # a hub name, a model folder, a checkpoint or a run folder; replaces the preset's model
   tiny: null  # the shape of a model to build when there is no path; see model/tiny.yaml
   device: auto  # cpu, cuda, or auto for CUDA when torch sees a GPU
+  dtype: float32  # or bfloat16, for the products only: weights and optimizer stay float32
+  lora:
+    rank: 0  # of an adapter on every linear layer but the head; 0 is full fine-tuning
+    alpha: 16  # the adapter's output is scaled by alpha / rank
   chat_template: null  # a Jinja file that replaces the tokenizer's own template
   template_args: {}  # given to the chat template, as in model.template_args.enable_thinking=false
 
@@ -80,6 +84,7 @@ optim:
 learner:
   packing: tree  # tree computes a shared prefix once; rows is the plain reference
   micro_batch_tokens: 4096  # computed tokens in one pass; sets memory use, not the gradient
+  recompute_activations: false  # keep only each layer's input: far less memory, a third more time
 
 eval:
   episodes: 256  # on held-out problems, the same for every run and step

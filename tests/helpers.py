@@ -64,7 +64,7 @@ def contents(folder):
     files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
     files["config.yaml"] = re.sub(rb"  dir: .*", b"", files["config.yaml"])
     files["metrics.jsonl"] = [
-        {name: value for name, value in row.items() if not name.startswith("time/")}
+        {name: value for name, value in row.items() if not name.startswith(("time/", "memory/"))}
         for row in jsonl(folder / "metrics.jsonl")
     ]
     return files

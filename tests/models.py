@@ -80,7 +80,9 @@ def relative_error(actual, expected):
 def learner_for(model, *overrides, temperature=1.0, reference=None):
     config = _cached_config("algo.minibatch_episodes=null", "optim.name=adamw", *overrides)
     budget, as_trees = config.learner.micro_batch_tokens, config.learner.packing == "tree"
-    settings = LearnerSettings(config.algo, config.optim, budget, as_trees, temperature, 10)
+    settings = LearnerSettings(
+        config.algo, config.optim, budget, as_trees, temperature, 10, config.model.dtype
+    )
     learner = Learner(model, settings)
     learner.begin_rl(reference)
     return learner

@@ -6,6 +6,8 @@ import time
 import gymnasium
 import numpy as np
 
+from envs.sokoban import SokobanEnv
+
 
 class Bare(gymnasium.Env):
     """Nothing optional. It ends after `length` steps, and pays 1 for the action `a`."""
@@ -90,3 +92,10 @@ class Faulty(Taught):
         return (
             ("", np.nan, False, False, {}) if self.fault == "reward" else (7, 0, False, False, {})
         )
+
+
+class WordySokoban(SokobanEnv):
+    """Pays by the letter, so that even the replies of random weights differ in reward."""
+
+    def score_reply(self, reply):
+        return 0.01 * len(reply)

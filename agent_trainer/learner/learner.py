@@ -8,19 +8,18 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_model as load_weights
-from safetensors.torch import save_model as save_weights
 from torch import Tensor
 
 from agent_trainer.algo.losses import token_weights
 from agent_trainer.algo.schedules import lr_share
 from agent_trainer.errors import UserError, one_line
-from agent_trainer.learner.networks import Critic, Policy
+from agent_trainer.learner.networks import BasePolicy, Critic, Policy
 from agent_trainer.learner.objective import Key, Objective, per_token
 from agent_trainer.learner.optimizer import Optimizer
 from agent_trainer.learner.packing import MicroBatch, pack
 from agent_trainer.learner.stats import Metrics, Tally, UpdateResult
 from agent_trainer.model.loading import CausalLM, load_model
+from agent_trainer.model.lora import absorb_adapter, has_adapter
 from agent_trainer.schema import AlgoConfig, OptimConfig
 from agent_trainer.trajectory import Sample
 
@@ -33,12 +32,13 @@ class LearnerSettings:
     as_trees: bool
     temperature: float
     max_episode_tokens: int  # The fixed length of the `constant` aggregation.
+    dtype: str
 
 
 class Learner:
     def __init__(self, model: CausalLM, settings: LearnerSettings) -> None:
         self._settings = settings
-        self.policy = Policy(model)
+        self.policy = Policy(model, settings.dtype)
         self.critic: Critic | None = None
         self._reference: Policy | None = None
         self._optimizer = Optimizer(self.policy, settings.optim)
@@ -56,12 +56,15 @@ class Learner:
         """Start a new optimizer, and the critic and the KL reference if they are needed."""
         model, settings = self.policy.model, self._settings
         self._optimizer = Optimizer(self.policy, settings.optim)
-        if settings.algo.kl_coef:
+        absorb_adapter(model)  # So that the adapter off is the warm-started model.
+        if settings.algo.kl_coef and has_adapter(model):
+            self._reference = BasePolicy(model, settings.dtype)
+        elif settings.algo.kl_coef:
             frozen = load_model(reference, model.device).requires_grad_(False)
             frozen.set_attn_implementation(model.config._attn_implementation)
-            self._reference = Policy(frozen)
+            self._reference = Policy(frozen, settings.dtype)
         if settings.algo.critic:
-            self.critic = Critic(model)
+            self.critic = Critic(model, settings.dtype)
             self._critic_optimizer = Optimizer(self.critic, settings.optim)
 
     @torch.no_grad()
@@ -102,16 +105,20 @@ class Learner:
     def save(self, folder: Path) -> None:
         """Everything but the policy's weights, which are saved as a plain model folder."""
         self._optimizer.save(folder / "optimizer.safetensors")
+        if has_adapter(self.policy):
+            self._optimizer.save_weights(folder / "adapter.safetensors")
         if self.critic:
-            save_weights(self.critic, str(folder / "critic.safetensors"))
+            self._critic_optimizer.save_weights(folder / "critic.safetensors")
             self._critic_optimizer.save(folder / "critic_optimizer.safetensors")
 
     def restore(self, folder: Path) -> None:
         try:
             self._optimizer.load(folder / "optimizer.safetensors")
+            if has_adapter(self.policy):
+                self._optimizer.load_weights(folder / "adapter.safetensors")
             # A fork may add a critic, which then starts new.
             if self.critic and (folder / "critic_optimizer.safetensors").exists():
-                load_weights(self.critic, folder / "critic.safetensors")
+                self._critic_optimizer.load_weights(folder / "critic.safetensors")
                 self._critic_optimizer.load(folder / "critic_optimizer.safetensors")
         except (OSError, SafetensorError) as error:
             raise UserError(

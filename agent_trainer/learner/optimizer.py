@@ -13,7 +13,7 @@ from agent_trainer.schema import OptimConfig
 
 class Optimizer:
     def __init__(self, network: nn.Module, config: OptimConfig) -> None:
-        self._parameters = dict(network.named_parameters())
+        self._parameters = {n: p for n, p in network.named_parameters() if p.requires_grad}
         self._max_grad_norm = config.max_grad_norm
         # The matrices inside the numbered layers; not embeddings, heads, norms or biases.
         inner = [
@@ -23,10 +23,8 @@ class Optimizer:
         ]
         rest = [p for p in self._parameters.values() if not any(p is other for other in inner)]
         decay = config.weight_decay
-        self._parts: list[torch.optim.Optimizer] = [
-            _adamw(rest, 0.0),
-            Muon(inner, decay) if config.name == "muon" else _adamw(inner, decay),
-        ]
+        self._parts = [_adamw(rest, 0.0)] if rest else []
+        self._parts.append(Muon(inner, decay) if config.name == "muon" else _adamw(inner, decay))
 
     def step(self, lr: float) -> float | None:
         """Clip and apply the gradient and return its norm; None, and no change, if not finite."""
@@ -38,6 +36,15 @@ class Optimizer:
                 part.step()
             part.zero_grad()
         return float(norm) if finite else None
+
+    def save_weights(self, path: Path) -> None:
+        """Only those that it trains."""
+        save_file({name: p.detach().contiguous() for name, p in self._parameters.items()}, path)
+
+    def load_weights(self, path: Path) -> None:
+        tensors = load_file(path)
+        for name, parameter in self._parameters.items():
+            parameter.data.copy_(tensors[name])
 
     def save(self, path: Path) -> None:
         tensors = {

@@ -49,7 +49,8 @@ def _dispatch(
     if attend is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
     scale = kwargs.get("scaling") or query.shape[-1] ** -0.5
-    return attend(module.layer_idx, query, key, value, scale), None
+    # Under autocast, rotary embeddings leave these two wider than the values.
+    return attend(module.layer_idx, query.to(value.dtype), key.to(value.dtype), value, scale), None
 
 
 AttentionInterface.register(IMPLEMENTATION, _dispatch)

@@ -15,6 +15,7 @@ class DecodeAttention:
 
     The prefix that all rows share is held once and read once a step. The rest of each row is
     right-aligned in a buffer with `room` columns to spare, so all rows write to one column.
+    It is always float32, because attention scores are too large to survive bfloat16.
     """
 
     def __init__(
@@ -53,11 +54,13 @@ class DecodeAttention:
         keys_BHLD[:, :, -1:], values_BHLD[:, :, -1:] = key, value
         shared_keys_HLD, shared_values_HLD = self._shared[layer]
 
-        query_BHGD = query.reshape(rows, heads, -1, query.shape[-1]) * scale
-        own = (query_BHGD @ keys_BHLD.mT).add_(self._mask[:rows, :, :, :length])
-        weights = torch.cat([_times_shared(query_BHGD, shared_keys_HLD.mT), own], -1).softmax(-1)
-        output = weights[..., -length:] @ values_BHLD
-        output += _times_shared(weights[..., :-length], shared_values_HLD)
+        with torch.autocast(query.device.type, enabled=False):
+            query_BHGD = query.float().reshape(rows, heads, -1, query.shape[-1]) * scale
+            own = (query_BHGD @ keys_BHLD.mT).add_(self._mask[:rows, :, :, :length])
+            shared = _times_shared(query_BHGD, shared_keys_HLD.mT)
+            weights = torch.cat([shared, own], -1).softmax(-1)
+            output = weights[..., -length:] @ values_BHLD
+            output += _times_shared(weights[..., :-length], shared_values_HLD)
         return output.reshape(rows, 1, query.shape[1], -1)
 
     def copy_rows(self, sources: list[int], targets: list[int]) -> None:
@@ -71,11 +74,13 @@ class DecodeAttention:
 
     def _gather(self, layer: int) -> None:
         pools, (rows, length) = self._cache.layers[layer], self._own_slots.shape
-        self._shared[layer] = [p[self._shared_slots].transpose(0, 1).contiguous() for p in pools]
+        self._shared[layer] = [
+            p[self._shared_slots].transpose(0, 1).contiguous().float() for p in pools
+        ]
         self._own[layer] = []
         for pool in pools:
             _, heads, width = pool.shape
-            buffer = pool.new_empty(self._max_rows, heads, self._mask.shape[-1], width)
+            buffer = self._mask.new_empty(self._max_rows, heads, self._mask.shape[-1], width)
             gathered = pool.index_select(0, self._own_slots.flatten())
             buffer[:rows, :, :length] = gathered.view(rows, length, heads, width).transpose(1, 2)
             self._own[layer].append(buffer)

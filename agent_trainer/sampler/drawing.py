@@ -35,6 +35,7 @@ class Draft:
 
 def draw(logits_BV: Tensor, drafts: Sequence[Draft], version: int) -> None:
     """Add one token to each draft, by inverting the cumulative distribution."""
+    logits_BV = logits_BV.float()
     temperatures = logits_BV.new_tensor([[draft.request.temperature] for draft in drafts])
     greedy = temperatures == 0
     logprobs_BV = (logits_BV / temperatures.masked_fill(greedy, 1.0)).log_softmax(-1)

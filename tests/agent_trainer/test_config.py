@@ -53,7 +53,9 @@ def test_a_mistake_gets_one_line_and_a_failing_exit(capsys, argument, message):
     "choice", [f"{group}={name}" for group, names in presets().items() for name in names]
 )
 def test_every_preset_composes(choice):
-    assert load_config([choice, *(["env.id=x"] if choice == "env=custom" else [])]).mode == "train"
+    config = load_config([choice, *(["env.id=x"] if choice == "env=custom" else [])])
+    group, name = choice.split("=")
+    assert config.run.name == (name if group == "experiment" else "pomdp_tiny")
 
 
 def test_every_key_is_explained_where_it_is_declared():

@@ -43,7 +43,8 @@ def has(folder, pattern):
         return False
 
 
-def test_a_stop_before_any_write_is_survived(tmp_path, monkeypatch):
+@pytest.mark.parametrize("rank", [0, 2])
+def test_a_stop_before_any_write_is_survived(tmp_path, monkeypatch, rank):
     """Go on from the folder as it stood before each rename, in the warm start too."""
     monkeypatch.setattr(warm_start, "_MIN_SECONDS_BETWEEN_SAVES", -1)
     monkeypatch.setattr(warm_start, "_TIME_PER_SAVING_TIME", -1)
@@ -60,6 +61,7 @@ def test_a_stop_before_any_write_is_survived(tmp_path, monkeypatch):
         "eval.episodes=2",
         "env.length=1",
     ]
+    settings += [f"model.lora.rank={rank}", "algo.kl_coef=0.1"]
     folder, snapshots, numbers = tmp_path / "run", [], itertools.count()
 
     def after_a_snapshot(original):
