@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup run test lint
+.PHONY: setup run test test-slurm lint
 
 setup: .venv/installed
 
@@ -11,6 +11,9 @@ run: setup
 
 test: setup
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+test-slurm: setup
+	tests/slurm/with_slurm.sh $(BIN)/python -m pytest tests/slurm $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

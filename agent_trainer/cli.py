@@ -6,23 +6,33 @@ from collections.abc import Sequence
 
 import yaml
 
+from agent_trainer import pause
 from agent_trainer.config import CONFIG_DIR, load_config, presets
 from agent_trainer.errors import UserError
+from agent_trainer.sweep import load_sweep
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_intermixed_args(argv)
+    pause.listen()
     try:
-        config = load_config(options.overrides, options.config_dir)
-        if options.cfg:
-            print(
-                yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True),
-                end="",
-            )
-            return 0
-        from agent_trainer.run import run  # Imports torch, so mistakes above are reported at once.
+        arguments = options.overrides, options.config_dir
+        for config in load_sweep(*arguments) if options.multirun else [load_config(*arguments)]:
+            if options.cfg:
+                settings = config.model_dump(mode="json")
+                print(
+                    yaml.safe_dump(
+                        settings, sort_keys=False, allow_unicode=True, explicit_start=True
+                    ),
+                    end="",
+                )
+                continue
+            from agent_trainer.run import run  # Imports torch, so mistakes above show at once.
 
-        run(config)
+            run(config)
+    except pause.Paused:
+        print("Saved and paused on SIGUSR1. The same command goes on.", file=sys.stderr)
+        return pause.EXIT_CODE
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -43,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", help="also +key=value and ++key=value"
     )
+    parser.add_argument("-m", "--multirun", action="store_true", help="sweep, as in run.seed=0,1,2")
     parser.add_argument("--cfg", choices=["job"], help="print the resolved config and exit")
     parser.add_argument(
         "--config-dir", help="a folder of your own presets, such as DIR/experiment/NAME.yaml"

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agent_trainer import console
+from agent_trainer import console, pause
 from agent_trainer.algo.filters import group_score
 from agent_trainer.cluster.placement import WorkerHandle
 from agent_trainer.cluster.worker import Worker
@@ -55,8 +55,8 @@ class Recorder:
         run = self.config.run
         metrics: Metrics = {"step": step}
         self._log(metrics, await self._evaluate(step, metrics) if run.eval_every else [])
-        if step >= run.steps or (worth_saving and run.save_every):
-            await self.saver.save(step, buffer, metrics.get("eval/success"))
+        due = worth_saving and run.save_every > 0
+        await self._save(step, buffer, metrics.get("eval/success"), due)
 
     async def record_step(self, record: StepRecord, buffer: BufferState) -> None:
         run, step, started = self.config.run, record.step, time.perf_counter()
@@ -71,13 +71,16 @@ class Recorder:
             shown = await self._evaluate(step, metrics)
         self._log(metrics, shown)
         success = metrics.get("eval/success")
-        if (
-            step == run.steps
-            or self._due(step, run.save_every)
-            or (run.save_every and self.saver.is_best(success))
-        ):
-            await self.saver.save(step, buffer, success)
+        best = run.save_every > 0 and self.saver.is_best(success)
+        await self._save(step, buffer, success, best or self._due(step, run.save_every))
         self.advance_progress()
+
+    async def _save(self, step: int, buffer: BufferState, success: float | None, due: bool) -> None:
+        last, pausing = step >= self.config.run.steps, pause.requested.is_set()
+        if due or last or pausing:
+            await self.saver.save(step, buffer, success)
+        if pausing and not last:
+            raise pause.Paused
 
     def _due(self, step: int, every: int) -> bool:
         return every > 0 and (step % every == 0 or step == self.config.run.steps)

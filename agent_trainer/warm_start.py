@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 
-from agent_trainer import console
+from agent_trainer import console, pause
 from agent_trainer.algo.schedules import warm_start_lr_share
 from agent_trainer.cluster.placement import WorkerHandle
 from agent_trainer.cluster.worker import Worker
@@ -39,10 +39,13 @@ async def warm_start(
                 _log.warning("warm start step %d was skipped: its gradient is not finite", step)
             if step % max(1, steps // 5) == 0:
                 console.say(f"warm start {step}/{steps}  loss {metrics['loss']:.4f}")
-            if config.run.save_every and (now := time.monotonic()) > next_save:
+            now, pausing = time.monotonic(), pause.requested.is_set()
+            if pausing or (config.run.save_every and now > next_save):
                 await saver.save(0, BufferState(), warm_start_step=step)
-                pause = _TIME_PER_SAVING_TIME * (time.monotonic() - now)
-                next_save = now + max(_MIN_SECONDS_BETWEEN_SAVES, pause)
+                wait = _TIME_PER_SAVING_TIME * (time.monotonic() - now)
+                next_save = now + max(_MIN_SECONDS_BETWEEN_SAVES, wait)
+            if pausing:
+                raise pause.Paused
             advance()
 
 

@@ -26,6 +26,13 @@ def test_every_documented_command_composes(arguments):
     assert cli.main([*arguments, "--cfg", "job"]) == 0
 
 
+def test_every_documented_job_composes():
+    scripts = "".join(path.read_text() for path in ROOT.glob("slurm/*"))
+    jobs = re.findall(r"sbatch --.* (slurm/\S+) (.*)", TEXT + scripts)
+    assert len(jobs) >= 4
+    assert all((ROOT / script).is_file() and load_config(rest.split()) for script, rest in jobs)
+
+
 def test_every_documented_analysis_command_parses():
     parsed = [
         analysis_cli._parser().parse_args(arguments) for arguments in commands("python -m analysis")

@@ -7,9 +7,10 @@ import time
 
 import pytest
 
-from agent_trainer import warm_start
+from agent_trainer import cli, pause, warm_start
 from agent_trainer.errors import UserError
 from agent_trainer.run import run
+from agent_trainer.store.checkpoints import list_checkpoints
 from tests.helpers import MAIN, SMALL, contents, differing, jsonl, toy_config, train, weights
 
 EVERYTHING = ["algo=ppo", "algo.kl_coef=0.01", "optim.schedule=cosine", "optim.decay_steps=5"]
@@ -146,3 +147,14 @@ def test_checkpoints_that_were_to_stay_survive_a_later_command(tmp_path):
         "step_2",
         "step_5",
     ]
+
+
+def test_a_schedulers_warning_saves_at_every_kind_of_step_boundary(tmp_path, monkeypatch):
+    settings = [*SMALL, "algo=ppo", "warm_start.steps=2", "run.save_every=0", "run.keep_last=1"]
+    assert cli.main([*settings, f"run.dir={tmp_path / 'alone'}"]) == 0
+    listen, saved = pause.listen, []
+    monkeypatch.setattr(pause, "listen", lambda: (listen(), signal.raise_signal(signal.SIGUSR1)))
+    while cli.main([*settings, f"run.dir={tmp_path / 'paused'}"]) == pause.EXIT_CODE:
+        saved.append(list_checkpoints(tmp_path / "paused")[-1].folder.name)
+    assert saved == ["warm_1", "warm_2", "step_0", "step_1"]
+    assert weights(tmp_path / "alone", 2) == weights(tmp_path / "paused", 2)

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Trains on one node, and requeues itself at the time limit. Submit it from the checkout, with
+# your site's options before the script and overrides after it:
+#   sbatch --gpus=1 --cpus-per-task=8 --mem=64G --time=4:00:00 slurm/train.sbatch experiment=pomdp_3b
+#SBATCH --job-name=agent-trainer
+#SBATCH --nodes=1
+#SBATCH --requeue
+#SBATCH --open-mode=append
+# The warning must come at least a step, an evaluation and a save before the limit.
+#SBATCH --signal=B:USR1@900
+set -u
+
+warned=0
+trap 'warned=1; kill -USR1 "${trainer:-}" 2>/dev/null' USR1
+"${PYTHON:-.venv/bin/python}" main.py "$@" &
+trainer=$!
+
+# A trapped signal ends a wait early.
+while kill -0 "$trainer" 2>/dev/null; do wait "$trainer"; done
+wait "$trainer"
+status=$?
+
+# 75: it saved and paused. 138: the warning came before it was listening.
+if ((warned && (status == 75 || status == 138))); then
+    exec scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

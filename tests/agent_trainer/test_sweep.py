@@ -1,0 +1,31 @@
+from agent_trainer.cli import main
+from agent_trainer.identity import training_folder
+from agent_trainer.sweep import load_sweep
+from tests.helpers import SMALL, weights
+
+
+def test_every_combination_runs_in_a_folder_of_its_own(tmp_path):
+    settings = [
+        *SMALL,
+        "run.steps=1",
+        "rollout.max_reply_tokens=2",
+        f"run.dir={tmp_path / 'données'}",
+    ]
+    assert main(["--multirun", *settings, "++run.seed=range(2)", "algo=grpo,ppo"]) == 0
+    folders = sorted((tmp_path / "données").iterdir())
+    assert [folder.name for folder in folders] == [
+        f"run.seed={s},algo={a}" for s in (0, 1) for a in ("grpo", "ppo")
+    ]
+    assert weights(folders[0], 1) != weights(folders[2], 1)
+
+
+def test_default_folders_differ_even_if_the_swept_key_does_not_affect_training():
+    configs = load_sweep(["env.solution_steps=[1,2],[3,4]", "cluster=ray,inline"])
+    assert [config.env.args["solution_steps"] for config in configs[1:3]] == [[1, 2], [3, 4]]
+    assert len({training_folder(config) for config in configs}) == 4
+
+
+def test_a_mistake_in_the_last_run_stops_the_first(tmp_path, capsys):
+    for sweep in ("run.steps=1,-1", "optim.lr=interval(0,1)"):
+        assert main(["-m", *SMALL, sweep, f"run.dir={tmp_path}"]) == 1
+        assert sweep.split("=")[0] in capsys.readouterr().err and not list(tmp_path.iterdir())

@@ -1,0 +1,77 @@
+"""The batch scripts under a real SLURM. `make test-slurm` starts one and runs these."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.helpers import ROOT, SMALL, jsonl, train, weights
+
+pytestmark = pytest.mark.skipif("PRIVATE_SLURM" not in os.environ, reason="see make test-slurm")
+
+
+def call(*command):
+    return subprocess.check_output(
+        command, cwd=ROOT, env=os.environ | {"PYTHON": sys.executable}, text=True
+    )
+
+
+def submit(log, script, *overrides):
+    return call("sbatch", "--parsable", f"--output={log}", f"slurm/{script}", *overrides).strip()
+
+
+def field(job, name):
+    return re.search(rf"\b{name}=(\S+)", call("scontrol", "show", "job", job))[1]
+
+
+def until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def ending(job):
+    until(lambda: field(job, "JobState") in ("COMPLETED", "FAILED"))
+    return field(job, "JobState"), int(field(job, "Restarts"))
+
+
+def test_a_warned_job_requeues_and_neither_loses_nor_repeats_a_step(tmp_path, warm_model):
+    folder, log = tmp_path / "my run", tmp_path / "log"
+    settings = [f"model.path={warm_model}", "run.steps=30", "run.save_every=0"]
+    job = submit(
+        log,
+        "train.sbatch",
+        *SMALL,
+        *settings,
+        "cluster=ray",
+        "log.wandb=offline",
+        f"run.dir={folder}",
+    )
+    until((folder / "traj" / "2.jsonl").exists)
+    call("scancel", "--batch", "--signal=USR1", job)
+    until(lambda: (field(job, "JobState"), field(job, "Restarts")) == ("PENDING", "1"))
+    call("scontrol", "update", f"JobId={job}", "StartTime=now")  # SLURM would wait two minutes.
+    assert ending(job) == ("COMPLETED", 1)
+
+    assert re.findall(r"^step +(\d+)/30", log.read_text(), re.M) == [str(n) for n in range(1, 31)]
+    assert [row["step"] for row in jsonl(folder / "metrics.jsonl")] == list(range(31))
+    starts = [path.name for path in (folder / "wandb").glob("offline-run-*")]
+    assert len(starts) == 2 and len({name.rpartition("-")[2] for name in starts}) == 1
+    assert weights(folder, 30) == weights(train(tmp_path / "alone", *settings), 30)
+
+
+def test_a_mistake_fails_the_job_and_does_not_requeue(tmp_path):
+    assert ending(submit(tmp_path / "log", "train.sbatch", "run.stpes=1")) == ("FAILED", 0)
+    assert "Did you mean run.steps" in (tmp_path / "log").read_text()
+
+
+def test_the_evaluation_script_passes_its_overrides_on(tmp_path):
+    job = submit(
+        tmp_path / "log", "eval.sbatch", "eval.agent=optimal", f"run.dir={tmp_path / 'out'}"
+    )
+    assert ending(job) == ("COMPLETED", 0)
+    assert jsonl(tmp_path / "out" / "metrics.jsonl")[0]["eval/success"] == 1
