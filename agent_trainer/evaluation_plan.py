@@ -19,7 +19,7 @@ _PROMPT_KEYS = ("env.prompt", "rollout.history_turns", "model.template_args", "m
 def plan_evaluation(config: Config, problems: Problems) -> tuple[Config, RunFolder]:
     """The config with its model settled, and a folder that is never that of a training run."""
     named = RunFolder(identity.training_folder(config))
-    is_training_run = (named.read_config() or {}).get("mode") == "train"
+    is_training_run = named.holds_training()
     if config.eval.agent == "model":
         path = _model_path(config, named)
         model = config.model.model_copy(update={"path": path})

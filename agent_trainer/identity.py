@@ -35,14 +35,9 @@ def evaluation_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def training_folder(config: Config) -> Path:
-    return (
-        chosen_folder(config)
-        or Path("runs", f"{config.run.name}-{digest(training_settings(config))}").resolve()
-    )
-
-
-def chosen_folder(config: Config) -> Path | None:
-    return Path(config.run.dir).expanduser().resolve() if config.run.dir else None
+    if config.run.dir:
+        return Path(config.run.dir).expanduser().resolve()
+    return Path("runs", f"{config.run.name}-{digest(training_settings(config))}").resolve()
 
 
 def digest(settings: Mapping[str, Any]) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import transformers
 
+from agent_trainer.model.loading import layer_matrices
 from agent_trainer.schema import Config
 
 _SCRATCH_BYTES = 2**30  # The head's chunks, the libraries' workspaces and the like.
@@ -16,7 +17,7 @@ def estimate_bytes(config: Config, architecture: Any) -> dict[str, float]:
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(architecture)
     total, rank, algo = model.num_parameters(), config.model.lora.rank, config.algo
-    matrices = [p.shape for n, p in model.named_parameters() if p.ndim == 2 and _in_layer(n)]
+    matrices = [matrix.shape for matrix in layer_matrices(model.named_parameters())]
     trained = rank * sum(map(sum, matrices)) if rank else total
     networks = 2 if algo.critic else 1
     copies = 1 if rank else networks + bool(algo.kl_coef)
@@ -55,7 +56,3 @@ def device_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
-def _in_layer(parameter_name: str) -> bool:
-    return any(part.isdigit() for part in parameter_name.split("."))

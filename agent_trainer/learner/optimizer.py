@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from agent_trainer.learner.muon import Muon
+from agent_trainer.model.loading import layer_matrices
 from agent_trainer.schema import OptimConfig
 
 
@@ -15,12 +16,7 @@ class Optimizer:
     def __init__(self, network: nn.Module, config: OptimConfig) -> None:
         self._parameters = {n: p for n, p in network.named_parameters() if p.requires_grad}
         self._max_grad_norm = config.max_grad_norm
-        # The matrices inside the numbered layers; not embeddings, heads, norms or biases.
-        inner = [
-            parameter
-            for name, parameter in self._parameters.items()
-            if parameter.ndim == 2 and any(part.isdigit() for part in name.split("."))
-        ]
+        inner = layer_matrices(self._parameters.items())
         rest = [p for p in self._parameters.values() if not any(p is other for other in inner)]
         decay = config.weight_decay
         self._parts = [_adamw(rest, 0.0)] if rest else []

@@ -1,12 +1,13 @@
 """Load a causal language model, and find out whether prefix trees can serve it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.model.attention import IMPLEMENTATION, TreeAttention, hidden_states
@@ -58,6 +59,11 @@ def choose_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise UserError("model.device=cuda, but torch sees no GPU here: set model.device=auto")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def layer_matrices(parameters: Iterable[tuple[str, nn.Parameter]]) -> list[nn.Parameter]:
+    """The matrices inside the numbered layers; not embeddings, heads, norms or biases."""
+    return [p for name, p in parameters if p.ndim == 2 and any(map(str.isdigit, name.split(".")))]
 
 
 def head_logits(model: CausalLM, hidden: Tensor) -> Tensor:

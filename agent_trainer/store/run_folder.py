@@ -55,6 +55,9 @@ class RunFolder:
             raise UserError(f"{self.path} has the newer format {version}: upgrade agent-trainer")
         return stored
 
+    def holds_training(self) -> bool:
+        return (self.read_config() or {}).get("mode") == "train"
+
     def write_config(self, config: Mapping[str, Any]) -> None:
         text = yaml.safe_dump(
             {"format_version": FORMAT_VERSION, **config}, sort_keys=False, allow_unicode=True
