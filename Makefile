@@ -1,9 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup run test test-slurm lint
+TRL_RELEASES := 1.20.0 1.10.0 1.0.0
+
+.PHONY: setup setup-gpu run test test-slurm test-vllm lint bench bench-scaling
 
 setup: .venv/installed
+
+# Into the same .venv. flash-attn is optional and compiles for a long time, so it is left out.
+setup-gpu: setup
+	$(BIN)/python -m pip install --disable-pip-version-check -r requirements-gpu.txt
+	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.version.cuda else \
+		"pip chose a CPU-only torch: point it at an index with CUDA builds, remove .venv and try again")'
 
 # Overrides go in ARGS, as in: make run ARGS="run.seed=1"
 run: setup
@@ -14,6 +22,17 @@ test: setup
 
 test-slurm: setup
 	tests/slurm/with_slurm.sh $(BIN)/python -m pytest tests/slurm $(ARGS)
+
+test-vllm: .venv-vllm/installed
+	.venv-vllm/bin/python -c 'import vllm'
+	.venv-vllm/bin/python -m pytest tests/vllm $(ARGS)
+
+# Run nothing beside these. ARGS="--out FOLDER" goes on from what that folder has.
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks.speed --trl $(TRL_RELEASES:%=.venv-bench/trl/%) $(ARGS)
+
+bench-scaling: setup
+	$(BIN)/python -m benchmarks.speed.scaling $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -26,4 +45,17 @@ lint: setup
 		"Python 3.11 or newer is needed: name one, as in make setup PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --disable-pip-version-check -r requirements.txt
+	touch $@
+
+.venv-vllm/installed: requirements.txt tests/vllm/install_stand_in.sh
+	tests/vllm/install_stand_in.sh $(PYTHON) .venv-vllm
+	touch $@
+
+.venv-bench/installed: requirements.txt benchmarks/requirements.txt
+	$(PYTHON) -m venv --clear .venv-bench
+	.venv-bench/bin/pip install --disable-pip-version-check -r benchmarks/requirements.txt
+	for release in $(TRL_RELEASES); do \
+		.venv-bench/bin/pip install --disable-pip-version-check --no-deps \
+			--target .venv-bench/trl/$$release trl==$$release || exit; \
+	done
 	touch $@

@@ -18,6 +18,7 @@ _FREE = (
     "cluster.",
     "eval.",
     "log.",
+    "check.",
 )
 _BOUND = ("run.seed", "run.fork_from")
 

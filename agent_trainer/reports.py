@@ -82,7 +82,7 @@ def check_summary(
         f"in micro-batches of up to {config.learner.micro_batch_tokens} tokens"
     )
     parts = ", ".join(f"{name} {size / 1e9:.1f}" for name, size in memory.items())
-    say(f"Memory for training: about {sum(memory.values()) / 1e9:.1f} GB ({parts})")
+    say(f"Memory for training, on each device: about {sum(memory.values()) / 1e9:.1f} GB ({parts})")
     room = rollout.max_context_tokens - rollout.max_reply_tokens
     for number, turn in enumerate(episode.turns[:2], 1):
         note = "; the reply in it is an example" if number == 2 else ""

@@ -2,22 +2,23 @@
 
 import asyncio
 import logging
-import tempfile
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
 from agent_trainer import console, identity, origin, reports
-from agent_trainer.cluster.placement import WorkerHandle, place_worker
+from agent_trainer.check import check
+from agent_trainer.cluster.placement import WorkerHandle, place_workers
 from agent_trainer.cluster.worker import Worker
-from agent_trainer.errors import UserError
 from agent_trainer.evaluation import Evaluation
 from agent_trainer.evaluation_plan import plan_evaluation, refuse_to_overwrite
 from agent_trainer.loop import train
-from agent_trainer.memory import device_bytes, estimate_bytes
-from agent_trainer.model.loading import choose_device, load_model_config
+from agent_trainer.model.loading import empty_model, load_model_config
 from agent_trainer.recorder import Recorder
 from agent_trainer.rollout.agents import AgentFactory, Baseline, ModelAgent
 from agent_trainer.rollout.chat import Chat
+from agent_trainer.rollout.env_host import Env
 from agent_trainer.sampler.interface import QueuedSampler
 from agent_trainer.saver import Saver, prune
 from agent_trainer.schema import Config
@@ -26,14 +27,14 @@ from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
 from agent_trainer.store.wandb_log import open_wandb
 from agent_trainer.task import Task, open_task
-from agent_trainer.warm_start import check_teacher, warm_start
+from agent_trainer.warm_start import warm_start
 
 _log = logging.getLogger(__name__)
 
 
 def run(config: Config) -> Path:
     """Train, evaluate or check, as `config.mode` says. Returns the run folder."""
-    mode = {"train": _train, "eval": _evaluate, "check": _check}[config.mode]
+    mode = {"train": _train, "eval": _evaluate, "check": check}[config.mode]
 
     async def main() -> Path:
         async with open_task(config) as task:
@@ -65,7 +66,9 @@ async def _train_from(config: Config, task: Task, folder: RunFolder, start: orig
     tokenizer, chat = origin.open_chat(config, path)
     settings = config.model_dump(mode="json")
 
-    with place_worker(config) as worker, open_wandb(config.log, folder.path, settings) as wandb:
+    async with AsyncExitStack() as stack:
+        worker = await stack.enter_async_context(place_workers(config, folder.staging.new_path()))
+        wandb = stack.enter_context(open_wandb(config.log, folder.path, settings))
         await _load(config, worker, path)
         folder.write_config(settings)
         saver = Saver(config, folder, worker, tokenizer, task.problems.split)
@@ -74,7 +77,7 @@ async def _train_from(config: Config, task: Task, folder: RunFolder, start: orig
         state = await _begin_rl(folder, worker, saver, start)
         folder.rewind(start.step if start.on_record else -1)
 
-        agent = partial(_model_agent, config, worker, chat)
+        agent = _model_agents(config, worker, chat)
         source = task.source(agent(config.rollout.temperature))
         buffer = Buffer(source, config.rollout.groups_per_step, state)
         evaluator = task.evaluator(agent(config.eval.temperature))
@@ -122,39 +125,18 @@ async def _play_evaluation(config: Config, task: Task, folder: RunFolder) -> Eva
     if config.model.path:
         console.say(f"Evaluating {reports.shown(Path(path))}")
     _, chat = origin.open_chat(config, path)
-    with place_worker(config) as worker:
+    async with place_workers(config, folder.staging.new_path()) as worker:
         await _load(config, worker, path)
-        agent = _model_agent(config, worker, chat, config.eval.temperature)
+        agent = _model_agents(config, worker, chat)(config.eval.temperature)
         return await task.evaluator(agent).run(0)
 
 
-async def _check(config: Config, task: Task) -> Path:
-    """Everything but loading weights and writing files."""
-    folder = identity.training_folder(config)
-    start = origin.find_start(config, RunFolder(folder), task)
-    with tempfile.TemporaryDirectory() as scratch:
-        path = await origin.initial_model(config, task, Path(scratch), start.checkpoint)
-        _, chat = origin.open_chat(config, path)
-        memory = estimate_bytes(config, load_model_config(path))
-    [episode] = (await task.demonstrations(chat, "rl").group(0)).episodes
-    if episode.failed:
-        raise UserError(f"the first episode failed: {episode.error}")
-    if config.warm_start.steps:
-        check_teacher(episode.turns, config.rollout.max_reply_tokens)
-    reports.check_summary(config, folder, episode, memory)
-    if sum(memory.values()) > (available := device_bytes(device := choose_device("auto"))):
-        _log.warning(
-            "this machine's %s has only %.0f GB: use a larger one, model.lora.rank, "
-            "learner.recompute_activations=true or a lower learner.micro_batch_tokens",
-            device,
-            available / 1e9,
-        )
-    return folder
-
-
 async def _load(config: Config, worker: WorkerHandle, path: str) -> None:
-    parameters, device, no_trees = await worker.call(Worker.load, config, path)
-    console.say(f"Model: {parameters / 1e6:,.2f}M parameters on {device}")
+    parameters = empty_model(load_model_config(path)).num_parameters()
+    device, no_trees = await worker.call(Worker.load, config, path)
+    count = config.cluster.learners
+    where = device if count == 1 else f"{count} x {device}"
+    console.say(f"Model: {parameters / 1e6:,.2f}M parameters on {where}")
     if no_trees:
         _log.warning(
             "this model runs on plain rows and shares no prefixes, which is slower: %s", no_trees
@@ -164,10 +146,17 @@ async def _load(config: Config, worker: WorkerHandle, path: str) -> None:
             "model.path keeps the learning rates of model=tiny, which are too high for a model of "
             "this size: start from experiment=pomdp_smollm2, or set optim.lr and warm_start.lr"
         )
+    if config.run.deterministic and config.sampler.backend == "vllm":
+        _log.warning("vLLM batches by timing, so run.deterministic cannot make this run repeatable")
 
 
-def _model_agent(
-    config: Config, worker: WorkerHandle, chat: Chat, temperature: float
-) -> AgentFactory:
-    sampler = QueuedSampler(lambda requests: worker.call(Worker.advance, requests))
-    return partial(ModelAgent, sampler, chat, config.rollout, temperature)
+def _model_agents(config: Config, worker: WorkerHandle, chat: Chat) -> Callable[..., AgentFactory]:
+    """By temperature. An episode keeps to one engine, where its keys and values are."""
+    engines = range(0, config.cluster.learners, config.sampler.tensor_parallel)
+    samplers = [QueuedSampler(partial(worker.advance, index)) for index in engines]
+
+    def agent(temperature: float, env: Env, system_prompt: str, seed: int) -> ModelAgent:
+        sampler = samplers[seed % len(samplers)]
+        return ModelAgent(sampler, chat, config.rollout, temperature, env, system_prompt, seed)
+
+    return partial(partial, agent)

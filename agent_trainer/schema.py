@@ -1,5 +1,6 @@
 """Types and bounds of the config. `config/` gives each key its default and its explanation."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -8,6 +9,7 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 Whole = Annotated[int, Field(ge=0, strict=True)]
 Positive = Annotated[float, Field(gt=0, strict=True)]
 NonNegative = Annotated[float, Field(ge=0, strict=True)]
+Penalty = Annotated[float, Field(le=0, strict=True)]
 Text = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 
@@ -90,7 +92,8 @@ class RolloutConfig(_Section):
     max_context_tokens: Count
     temperature: Positive
     require_think: bool
-    format_penalty: Annotated[float, Field(le=0, strict=True)]
+    format_penalty: Penalty
+    short_think_penalty: Penalty
     max_concurrent_episodes: Count
     env_timeout_seconds: Positive
 
@@ -165,13 +168,39 @@ class LearnerConfig(_Section):
 
 
 class SamplerConfig(_Section):
+    backend: Literal["native", "vllm"]
     max_batch_replies: Count
     cache_mb: Positive
+    tensor_parallel: Count
+
+    @model_validator(mode="after")
+    def _only_vllm_spans_devices(self) -> Self:
+        if self.tensor_parallel > 1 and self.backend != "vllm":
+            raise ValueError("sampler.tensor_parallel needs vLLM: add sampler=vllm")
+        return self
 
 
 class ClusterConfig(_Section):
     backend: Literal["ray", "inline"]
     threads: Count | None
+    learners: Count
+    address: Text | None
+    interface: Text | None
+    rendezvous_port: Annotated[int, Field(ge=1, le=65535, strict=True)] | None
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.backend == "inline" and (self.learners > 1 or self.address):
+            raise ValueError("cluster.learners and cluster.address need Ray: set cluster=ray")
+        port = re.fullmatch(r"(?:[\w.-]+|\[[\w:]+\]):(\d+)", self.address or "")
+        if self.address and not (port and int(port[1]) < 2**16):
+            raise ValueError("cluster.address must be the Ray head's host:port, as in node1:6379")
+        return self
+
+
+class CheckConfig(_Section):
+    device_gb: Positive | None
+    fetch_model: bool
 
 
 class EvalConfig(_Section):
@@ -201,6 +230,21 @@ class Config(_Section):
     cluster: ClusterConfig
     eval: EvalConfig
     log: LogConfig
+    check: CheckConfig
+
+    @property
+    def sampler_has_copy(self) -> bool:
+        """Whether the sampler has weights of its own, which the learner must send it."""
+        return self.sampler.backend == "vllm" or self.cluster.learners > 1
+
+    @model_validator(mode="after")
+    def _engines_fill_the_devices(self) -> Self:
+        if self.cluster.learners % self.sampler.tensor_parallel:
+            raise ValueError(
+                "vLLM runs on the learners' devices: set cluster.learners to a multiple of "
+                f"sampler.tensor_parallel={self.sampler.tensor_parallel}"
+            )
+        return self
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:

@@ -49,6 +49,7 @@ rollout:
   temperature: 1.0  # of training rollouts; no top-k or top-p is ever applied
   require_think: true  # whether a reply with no <think> block is malformed
   format_penalty: -0.5  # reward for a malformed reply or an invalid action
+  short_think_penalty: 0.0  # reward for a valid reply that thinks for under 10 characters
   max_concurrent_episodes: 256  # also bounds the processes of an environment that asks for them
   env_timeout_seconds: 60  # one call into the environment; past it the episode fails
 
@@ -84,7 +85,7 @@ optim:
 learner:
   packing: tree  # tree computes a shared prefix once; rows is the plain reference
   micro_batch_tokens: 4096  # computed tokens in one pass; sets memory use, not the gradient
-  recompute_activations: false  # keep only each layer's input: far less memory, a third more time
+  recompute_activations: false  # keep only each layer's input: far less memory, a third more arithmetic
 
 eval:
   episodes: 256  # on held-out problems, the same for every run and step
@@ -95,3 +96,7 @@ log:
   wandb: disabled  # disabled, offline or online
   wandb_project: agent-trainer  # the project that wandb files the run under
   token_ids: false  # whether trajectory files also hold token ids and log-probs
+
+check:
+  device_gb: null  # mode=check compares its estimate with this much memory; null is this machine's
+  fetch_model: false  # mode=check also downloads the weights, for compute nodes that are offline

@@ -1,13 +1,15 @@
-"""One way to call the worker, in this process or in a Ray actor."""
+"""One way to call the workers, in this process or in Ray actors."""
 
 import importlib.util
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.errors import UserError
 from agent_trainer.model.loading import choose_device
+from agent_trainer.sampler.interface import Completion, Request
 from agent_trainer.schema import Config
 
 P = ParamSpec("P")
@@ -17,27 +19,49 @@ T = TypeVar("T")
 class WorkerHandle(Protocol):
     async def call(
         self, method: Callable[Concatenate[Worker, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T: ...
+    ) -> T:
+        """On every worker. They all return the same."""
+
+    async def advance(self, index: int, requests: dict[int, Request]) -> dict[int, Completion]:
+        """On one worker's engine."""
 
 
 class _Inline:
-    def __init__(self) -> None:
-        self._worker = Worker()
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
 
     async def call(
         self, method: Callable[Concatenate[Worker, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         return self._worker.run(method, args, kwargs)
 
+    async def advance(self, index: int, requests: dict[int, Request]) -> dict[int, Completion]:
+        return await self.call(Worker.advance, requests)
 
-@contextmanager
-def place_worker(config: Config) -> Iterator[WorkerHandle]:
-    if config.cluster.backend == "inline":
-        yield _Inline()
-        return
-    if importlib.util.find_spec("ray") is None:
+
+def check_installed(config: Config) -> None:
+    if config.cluster.backend == "ray" and importlib.util.find_spec("ray") is None:
         raise UserError("Ray is not installed: install ray, or run with cluster=inline")
-    from agent_trainer.cluster.local_ray import RayWorker, local_ray
+    if config.sampler.backend == "vllm" and importlib.util.find_spec("vllm") is None:
+        raise UserError(
+            "vLLM is not installed: run make setup-gpu or install the extra named vllm, "
+            "or choose sampler=native"
+        )
 
-    with local_ray():
-        yield RayWorker(use_gpu=choose_device(config.model.device).type == "cuda")
+
+@asynccontextmanager
+async def place_workers(config: Config, meeting_file: Path) -> AsyncIterator[WorkerHandle]:
+    """Several learners find each other through `meeting_file`, a new path that all can reach."""
+    check_installed(config)
+    if config.cluster.backend == "inline":
+        with closing(Worker(choose_device(config.model.device).type)) as worker:
+            yield _Inline(worker)
+        return
+    from agent_trainer.cluster.actors import RayWorkers
+    from agent_trainer.cluster.ray_session import open_ray
+
+    with open_ray(config.cluster):
+        workers = RayWorkers(config)
+        await workers.start(meeting_file)
+        yield workers
+        await workers.call(Worker.close)  # After a failure, their engines end with them.

@@ -1,6 +1,7 @@
-"""The learner and the sampler of one process. They share one copy of the weights."""
+"""One device's learner and sampler, which take turns on it."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,16 +9,19 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from agent_trainer.cluster.agreement import check_agreement
 from agent_trainer.errors import UserError
 from agent_trainer.learner.learner import Learner, LearnerSettings
 from agent_trainer.learner.networks import recompute_activations
 from agent_trainer.learner.stats import Metrics, UpdateResult
-from agent_trainer.model.loading import choose_device, enable_trees, load_model
+from agent_trainer.model.allocator import reuse_freed_memory
+from agent_trainer.model.loading import CausalLM, enable_trees, load_model, save_model
 from agent_trainer.model.lora import add_adapter, plain_weights
-from agent_trainer.model.precision import computing_in
-from agent_trainer.sampler.interface import Completion, Request
-from agent_trainer.sampler.native import NativeEngine
-from agent_trainer.sampler.stock import StockEngine
+from agent_trainer.model.precision import round_weights
+from agent_trainer.model.sharding import ALONE
+from agent_trainer.sampler.interface import Completion, Engine, Request
+from agent_trainer.sampler.local import LocalEngine
+from agent_trainer.sampler.vllm_engine import VllmEngine
 from agent_trainer.schema import Config
 from agent_trainer.trajectory import Sample
 
@@ -25,6 +29,14 @@ T = TypeVar("T")
 
 
 class Worker:
+    """With several, `advance` goes to one and every other call to all."""
+
+    def __init__(self, device: str) -> None:
+        self._device, self._ranks = torch.device(device), ALONE
+        self._engine: Engine | None = None  # None where a neighbour's vLLM spans this device.
+        self._version: int | None = None
+        self._no_trees: str | None = None
+
     def run(self, method: Callable[..., T], args: Any, kwargs: Any) -> T:
         """Every call from outside comes through here."""
         try:
@@ -36,67 +48,109 @@ class Worker:
                 "The run then resumes"
             ) from error
 
-    def load(self, config: Config, path: str) -> tuple[int, str, str | None]:
-        """Returns the parameter count, the device, and why trees cannot be used, if so."""
-        device = choose_device(config.model.device)
+    def load(self, config: Config, path: str) -> tuple[str, str | None]:
+        """Returns the device, and why trees cannot be used, if so."""
+        self._config = config
         if config.cluster.threads:
             torch.set_num_threads(config.cluster.threads)
-        if device.type == "cuda" and config.run.deterministic:
+        if self._device.type == "cpu":
+            reuse_freed_memory()
+        elif config.run.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True)
-        self._model, rollout = load_model(path, device), config.rollout
-        no_trees = enable_trees(self._model, rollout.max_context_tokens)
-        parameters, self._dtype = self._model.num_parameters(), config.model.dtype
-        if config.mode == "train" and config.model.lora.rank:
-            add_adapter(self._model, config.model.lora, config.run.seed)
-        if config.learner.recompute_activations:
-            recompute_activations(self._model)
-        self._engine = (StockEngine if no_trees else NativeEngine)(self._model, config.sampler)
-        settings = LearnerSettings(
-            config.algo,
-            config.optim,
-            config.learner.micro_batch_tokens,
-            as_trees=config.learner.packing == "tree" and not no_trees,
-            temperature=rollout.temperature,
-            max_episode_tokens=rollout.max_turns * rollout.max_reply_tokens,
-            dtype=self._dtype,
-        )
-        self._learner = Learner(self._model, settings)
-        self._version = 0
-        return parameters, str(device), no_trees
+        shared = None
+        if config.mode == "train":
+            self._model = self._load_learner(path)
+            shared = None if config.sampler_has_copy else self._model
+        self._free_memory()
+        self._engine = self._start_engine(path, shared)
+        return str(self._device), self._no_trees
 
     def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:
-        with computing_in(self._dtype, self._model.device):
-            return self._engine.advance(requests)
+        assert self._engine is not None
+        return self._engine.advance(requests)
 
     def publish(self, version: int) -> None:
         """Sample from the present weights from now on, with an empty cache."""
-        self._version = version
-        self._engine.reset(version)
+        sends = self._config.sampler_has_copy and version != self._version
+        first, self._version = self._version is None, version
+        weights = plain_weights(self._model) if sends else None
+        if sends:
+            self._free_memory()
+        if self._engine:
+            self._engine.publish(version, weights)
+        elif weights:
+            deque(weights, 0)  # Its shards are still needed.
+        if sends and first:
+            check_agreement(self._config, self._engine, self._learner, self._ranks)
+            self.publish(version)
 
     def imitate(self, samples: Sequence[Sample], lr: float) -> Metrics:
-        return self._learner.imitate(samples, lr)
+        return self._take_turn().imitate(samples, lr)
 
     def begin_rl(self, reference: Path) -> None:
-        self._learner.begin_rl(reference)
+        self._take_turn().begin_rl(reference)
 
     def values(self, samples: Sequence[Sample]) -> dict[tuple[str, int], np.ndarray]:
-        return self._learner.values(samples)
+        return self._take_turn().values(samples)
 
     def update(self, samples: Sequence[Sample], step: int, train_policy: bool) -> UpdateResult:
-        self._engine.reset(self._version)  # The cache is about to be stale: free its memory.
-        result = self._learner.update(samples, step, train_policy)
-        on_gpu = self._model.device.type == "cuda"
-        result.metrics["memory/gpu_peak_gb"] = (
-            torch.cuda.max_memory_allocated() / 1e9 if on_gpu else None
-        )
+        result = self._take_turn().update(samples, step, train_policy)
+        peak = torch.cuda.max_memory_allocated() / 1e9 if self._device.type == "cuda" else 0
+        result.metrics["memory/gpu_peak_gb"] = max(self._ranks.gather(peak)) or None
         return result
 
     def save_model(self, folder: Path) -> None:
-        self._model.save_pretrained(folder, state_dict=plain_weights(self._model))
+        save_model(self._model, folder, writes=self._ranks.index == 0)
 
     def save_learner(self, folder: Path) -> None:
         self._learner.save(folder)
 
     def restore_learner(self, folder: Path) -> None:
         self._learner.restore(folder)
+
+    def close(self) -> None:
+        if self._engine:
+            self._engine.close()
+
+    def _take_turn(self) -> Learner:
+        if self._engine:
+            self._engine.sleep()
+        return self._learner
+
+    def _free_memory(self) -> None:
+        """On every device, before an engine that may span several takes it."""
+        torch.cuda.empty_cache()
+        self._ranks.gather(None)
+
+    def _load_learner(self, path: str) -> CausalLM:
+        config, model = self._config, load_model(path, self._device)
+        self._no_trees = enable_trees(model, config.rollout.max_context_tokens)
+        if config.model.lora.rank:
+            add_adapter(model, config.model.lora, config.run.seed)
+        if config.learner.recompute_activations:
+            recompute_activations(model)
+        settings = LearnerSettings(
+            config.algo,
+            config.optim,
+            config.learner.micro_batch_tokens,
+            as_trees=config.learner.packing == "tree" and not self._no_trees,
+            temperature=config.rollout.temperature,
+            max_episode_tokens=config.rollout.max_turns * config.rollout.max_reply_tokens,
+            dtype=config.model.dtype,
+        )
+        self._learner = Learner(model, settings, self._ranks)
+        return model
+
+    def _start_engine(self, path: str, model: CausalLM | None) -> Engine | None:
+        config, index = self._config, self._ranks.index
+        if config.sampler.backend == "vllm":
+            span = config.sampler.tensor_parallel
+            gpus = self._ranks.gather(os.environ.get("CUDA_VISIBLE_DEVICES", ""))[index:][:span]
+            visible = ",".join(gpus) if span > 1 and self._device.type == "cuda" else None
+            return None if index % span else VllmEngine(config, path, self._device, visible)
+        if model is None:
+            model = load_model(path, self._device)
+            self._no_trees = enable_trees(model, config.rollout.max_context_tokens)
+            round_weights(model, config.model.dtype)
+        return LocalEngine(model, config.sampler, config.model.dtype, trees=not self._no_trees)

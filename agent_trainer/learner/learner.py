@@ -1,7 +1,7 @@
 """The weights in training: supervised steps, RL steps, saving and restoring."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,13 +13,14 @@ from torch import Tensor
 from agent_trainer.algo.losses import token_weights
 from agent_trainer.algo.schedules import lr_share
 from agent_trainer.errors import UserError, one_line
-from agent_trainer.learner.networks import BasePolicy, Critic, Policy
+from agent_trainer.learner.networks import Critic, Policy, Scorer, without_adapter
 from agent_trainer.learner.objective import Key, Objective, per_token
 from agent_trainer.learner.optimizer import Optimizer
 from agent_trainer.learner.packing import MicroBatch, pack
 from agent_trainer.learner.stats import Metrics, Tally, UpdateResult
 from agent_trainer.model.loading import CausalLM, load_model
 from agent_trainer.model.lora import absorb_adapter, has_adapter
+from agent_trainer.model.sharding import ALONE, Ranks, skeleton
 from agent_trainer.schema import AlgoConfig, OptimConfig
 from agent_trainer.trajectory import Sample
 
@@ -36,11 +37,14 @@ class LearnerSettings:
 
 
 class Learner:
-    def __init__(self, model: CausalLM, settings: LearnerSettings) -> None:
-        self._settings = settings
-        self.policy = Policy(model, settings.dtype)
+    """With several ranks, each gets all the samples, takes its share, and returns the same."""
+
+    def __init__(self, model: CausalLM, settings: LearnerSettings, ranks: Ranks = ALONE) -> None:
+        self._settings, self._ranks = settings, ranks
+        self._skeleton = skeleton(model.base_model) if ranks.mesh and settings.algo.critic else None
+        self.policy = ranks.shard(Policy(model, settings.dtype), settings.dtype)
         self.critic: Critic | None = None
-        self._reference: Policy | None = None
+        self._reference: Scorer | None = None
         self._optimizer = Optimizer(self.policy, settings.optim)
 
     def imitate(self, samples: Sequence[Sample], lr: float) -> Metrics:
@@ -50,38 +54,42 @@ class Learner:
             part = -self.policy(batch, temperature=1.0)[0].sum() / tokens
             part.backward()
             loss += part.item()
-        return {"loss": loss, "grad_norm": self._optimizer.step(lr)}
+        return {"loss": sum(self._ranks.gather(loss)), "grad_norm": self._optimizer.step(lr)}
 
     def begin_rl(self, reference: Path) -> None:
         """Start a new optimizer, and the critic and the KL reference if they are needed."""
-        model, settings = self.policy.model, self._settings
+        model, settings, ranks = self.policy.model, self._settings, self._ranks
         self._optimizer = Optimizer(self.policy, settings.optim)
         absorb_adapter(model)  # So that the adapter off is the warm-started model.
         if settings.algo.kl_coef and has_adapter(model):
-            self._reference = BasePolicy(model, settings.dtype)
+            self._reference = without_adapter(self.policy)
         elif settings.algo.kl_coef:
-            frozen = load_model(reference, model.device).requires_grad_(False)
-            frozen.set_attn_implementation(model.config._attn_implementation)
-            self._reference = Policy(frozen, settings.dtype)
+            # Sharding moves it to the device a layer at a time.
+            frozen = load_model(reference, torch.device("cpu") if ranks.mesh else model.device)
+            frozen.requires_grad_(False).set_attn_implementation(model.config._attn_implementation)
+            self._reference = ranks.shard(Policy(frozen, settings.dtype), settings.dtype)
         if settings.algo.critic:
-            self.critic = Critic(model, settings.dtype)
+            self.critic = ranks.shard(Critic(model, settings.dtype, self._skeleton), settings.dtype)
+            if self._skeleton:
+                weights = {name: t.clone() for name, t in model.base_model.state_dict().items()}
+                self._skeleton.load_state_dict(weights, assign=True)
             self._critic_optimizer = Optimizer(self.critic, settings.optim)
 
-    @torch.no_grad()
     def values(self, samples: Sequence[Sample]) -> dict[Key, np.ndarray]:
         assert self.critic is not None
-        values: dict[Key, np.ndarray] = {}
-        for batch in self._pack(samples):
-            values |= batch.by_sample(self.critic(batch))
-        return values
+        return self._by_sample(samples, self.critic)
+
+    def logprobs(self, samples: Sequence[Sample]) -> dict[Key, np.ndarray]:
+        temperature = self._settings.temperature
+        return self._by_sample(samples, lambda batch: self.policy(batch, temperature)[0])
 
     def update(
         self, samples: Sequence[Sample], step: int, train_policy: bool = True
     ) -> UpdateResult:
         """One RL step: every mini-batch, for every epoch."""
-        settings, tally = self._settings, Tally()
+        settings, ranks, tally = self._settings, self._ranks, Tally()
         objective = Objective(
-            self.policy, self._reference, settings.algo, settings.temperature, tally
+            self.policy, self._reference, settings.algo, settings.temperature, tally, ranks
         )
         minibatches = _minibatches(samples, settings.algo.minibatch_episodes)
         share = lr_share(step, settings.optim)
@@ -94,33 +102,34 @@ class Learner:
                         _count_tokens(batch, tally)
                 if not objective.frozen:
                     objective.freeze_old_logprobs(samples, self._pack)
-                _step(self._optimizer, settings.optim.lr * share, "grad_norm", tally)
+                self._step(self._optimizer, settings.optim.lr * share, "grad_norm", tally)
             if self.critic:
                 self._fit_critic(minibatch, weights, settings.optim.critic_lr * share, tally)
         if minibatches and not objective.frozen:  # No policy update: still check the sampler.
             with torch.no_grad():
                 objective.losses(next(self._pack(minibatches[0])))
-        return UpdateResult(_metrics(tally, settings.optim.lr * share), objective.kl_by_sample)
+        metrics = _metrics(tally.across(ranks), settings.optim.lr * share)
+        return UpdateResult(metrics, ranks.merge(objective.kl_by_sample))
 
     def save(self, folder: Path) -> None:
         """Everything but the policy's weights, which are saved as a plain model folder."""
-        self._optimizer.save(folder / "optimizer.safetensors")
+        self._optimizer.save(folder / "optimizer")
         if has_adapter(self.policy):
-            self._optimizer.save_weights(folder / "adapter.safetensors")
+            self._optimizer.save_weights(folder / "adapter")
         if self.critic:
-            self._critic_optimizer.save_weights(folder / "critic.safetensors")
-            self._critic_optimizer.save(folder / "critic_optimizer.safetensors")
+            self._critic_optimizer.save_weights(folder / "critic")
+            self._critic_optimizer.save(folder / "critic_optimizer")
 
     def restore(self, folder: Path) -> None:
         try:
-            self._optimizer.load(folder / "optimizer.safetensors")
+            self._optimizer.load(folder / "optimizer")
             if has_adapter(self.policy):
-                self._optimizer.load_weights(folder / "adapter.safetensors")
+                self._optimizer.load_weights(folder / "adapter")
             # A fork may add a critic, which then starts new.
-            if self.critic and (folder / "critic_optimizer.safetensors").exists():
-                self._critic_optimizer.load_weights(folder / "critic.safetensors")
-                self._critic_optimizer.load(folder / "critic_optimizer.safetensors")
-        except (OSError, SafetensorError) as error:
+            if self.critic and (folder / "critic_optimizer").exists():
+                self._critic_optimizer.load_weights(folder / "critic")
+                self._critic_optimizer.load(folder / "critic_optimizer")
+        except (OSError, SafetensorError, ValueError) as error:
             raise UserError(
                 f"the checkpoint {folder} is damaged ({one_line(error)}): "
                 "move it away to go on from the one before"
@@ -135,7 +144,7 @@ class Learner:
             losses = 0.5 * (self.critic(batch) - targets) ** 2
             (losses * _weights_T(batch, weights)).sum().backward()
             tally.add("critic_loss", losses)
-        _step(self._critic_optimizer, lr, "critic_grad_norm", tally)
+        self._step(self._critic_optimizer, lr, "critic_grad_norm", tally)
 
     def _weights(self, samples: Sequence[Sample]) -> dict[Key, float]:
         settings = self._settings
@@ -144,9 +153,22 @@ class Learner:
 
     def _pack(self, samples: Sequence[Sample]) -> Iterator[MicroBatch]:
         settings = self._settings
-        return pack(
-            samples, settings.micro_batch_tokens, settings.as_trees, self.policy.model.device
-        )
+        device = self.policy.model.device
+        return pack(samples, settings.micro_batch_tokens, settings.as_trees, device, self._ranks)
+
+    @torch.no_grad()
+    def _by_sample(
+        self, samples: Sequence[Sample], network: Callable[[MicroBatch], Tensor]
+    ) -> dict[Key, np.ndarray]:
+        found: dict[Key, np.ndarray] = {}
+        for batch in self._pack(samples):
+            found |= batch.by_sample(network(batch))
+        return self._ranks.merge(found)
+
+    def _step(self, optimizer: Optimizer, lr: float, name: str, tally: Tally) -> None:
+        norm = optimizer.step(lr)
+        if self._ranks.index == 0:  # It is the same on all, and counts once.
+            tally.add(*(("nonfinite", 1) if norm is None else (name, norm)))
 
 
 def _minibatches(samples: Sequence[Sample], size: int | None) -> list[list[Sample]]:
@@ -163,17 +185,9 @@ def _weights_T(batch: MicroBatch, weights: dict[Key, float]) -> Tensor:
     return per_token(batch, [np.full(len(s.reply_ids), weights[s.key]) for s in batch.samples])
 
 
-def _step(optimizer: Optimizer, lr: float, name: str, tally: Tally) -> None:
-    norm = optimizer.step(lr)
-    if norm is None:
-        tally.add("nonfinite", 1)
-    else:
-        tally.add(name, norm)
-
-
 def _count_tokens(batch: MicroBatch, tally: Tally) -> None:
     tally.add("total", sum(len(s.prompt_ids) + len(s.reply_ids) - 1 for s in batch.samples))
-    tally.add("unique", batch.ids_BN.numel())
+    tally.add("unique", batch.ids_BN.numel() if batch.samples else 0)
 
 
 def _metrics(tally: Tally, lr: float) -> Metrics:

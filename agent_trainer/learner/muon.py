@@ -1,7 +1,7 @@
 """Muon (Jordan et al., 2024): momentum, orthogonalised.
 
 torch's own Muon always iterates in bfloat16, which most laptop CPUs only emulate, and takes one
-matrix at a time. This one stays in float32 and takes all matrices of a shape at once.
+matrix at a time. This one stays in float32 and takes many matrices of a shape at once.
 """
 
 from collections import defaultdict
@@ -10,7 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from agent_trainer.model.sharding import sharded_like, whole
+
 _MOMENTUM = 0.9
+_ELEMENTS_AT_ONCE = 2**26
 _ADAM_LIKE_RMS = 0.2  # Scales the update so that one learning rate suits Muon and AdamW.
 
 
@@ -26,10 +29,15 @@ class Muon(torch.optim.Optimizer):
             if matrix.grad is not None:
                 by_shape[matrix.shape].append(matrix)
         for shape, matrices in by_shape.items():
-            updates = _orthogonalise(torch.stack([self._direction(m) for m in matrices]))
-            for matrix, update in zip(matrices, updates, strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                matrix.sub_(update, alpha=group["lr"] * _ADAM_LIKE_RMS * max(shape) ** 0.5)
+            size = max(1, _ELEMENTS_AT_ONCE // shape.numel())
+            for start in range(0, len(matrices), size):
+                self._update(matrices[start : start + size], group["lr"], group["weight_decay"])
+
+    def _update(self, matrices: list[Tensor], lr: float, decay: float) -> None:
+        updates = _orthogonalise(torch.stack([whole(self._direction(m)) for m in matrices]))
+        for matrix, update in zip(matrices, updates, strict=True):
+            rate = lr * _ADAM_LIKE_RMS * max(matrix.shape) ** 0.5
+            matrix.mul_(1 - lr * decay).sub_(sharded_like(update, matrix), alpha=rate)
 
     def _direction(self, matrix: Any) -> Tensor:
         state = self.state[matrix]

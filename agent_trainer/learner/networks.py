@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -16,6 +17,8 @@ from agent_trainer.model.lora import adapter_off
 from agent_trainer.model.precision import computing_in
 
 _LOGITS_PER_CHUNK = 2**24  # 64 MB in float32.
+
+Scorer = Callable[[MicroBatch, float], tuple[Tensor, Tensor]]  # As `Policy.forward`.
 
 
 class Policy(nn.Module):
@@ -46,21 +49,26 @@ class Policy(nn.Module):
         return logprobs.gather(-1, targets[:, None])[:, 0], -(source.exp() * source).sum(-1)
 
 
-class BasePolicy(Policy):
-    """The same weights with the adapter off: a KL reference that takes no memory."""
+def without_adapter(policy: Policy) -> Scorer:
+    """A KL reference that takes no memory."""
 
-    def forward(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        with adapter_off(self.model):
-            return super().forward(*args, **kwargs)
+    def score(batch: MicroBatch, temperature: float) -> tuple[Tensor, Tensor]:
+        with adapter_off(policy.model):
+            return policy(batch, temperature)
+
+    return score
 
 
 class Critic(nn.Module):
-    """A copy of the policy's backbone, frozen weights aside, and a scalar head that starts at 0."""
+    """A backbone like the policy's, and a scalar head that starts at 0."""
 
-    def __init__(self, model: CausalLM, dtype: str = "float32") -> None:
+    def __init__(
+        self, model: CausalLM, dtype: str = "float32", backbone: nn.Module | None = None
+    ) -> None:
+        """Unless it is given, the backbone is a copy that shares the frozen weights."""
         super().__init__()
         shared = {id(p): p for p in model.parameters() if not p.requires_grad}
-        self.backbone, self._dtype = copy.deepcopy(model.base_model, shared), dtype
+        self.backbone, self._dtype = backbone or copy.deepcopy(model.base_model, shared), dtype
         self.head = nn.Linear(model.get_output_embeddings().in_features, 1, device=model.device)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
@@ -69,7 +77,8 @@ class Critic(nn.Module):
         """The value of the state before each reply token."""
         with computing_in(self._dtype, batch.ids_BN.device):
             hidden = batch.hidden_UD(self.backbone)
-        return self.head(hidden.float())[:, 0].index_select(0, batch.pair_T)
+        values_U1 = functional.linear(*(t.float() for t in (hidden, *self.head.parameters())))
+        return values_U1[:, 0].index_select(0, batch.pair_T)
 
 
 def recompute_activations(model: CausalLM) -> None:

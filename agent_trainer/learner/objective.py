@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from agent_trainer.algo.losses import clipped_surrogate, k3
-from agent_trainer.learner.networks import Policy
+from agent_trainer.learner.networks import Policy, Scorer
 from agent_trainer.learner.packing import MicroBatch
 from agent_trainer.learner.stats import Tally
+from agent_trainer.model.sharding import Ranks
 from agent_trainer.schema import AlgoConfig
 from agent_trainer.trajectory import Sample
 
@@ -20,7 +21,8 @@ SAMPLER_TOLERANCE = 1e-3  # In float32, sampler and learner log-probs differ by 
 
 
 def per_token(batch: MicroBatch, by_sample: Sequence[Any]) -> Tensor:
-    return torch.tensor(np.concatenate(by_sample), dtype=torch.float32, device=batch.ids_BN.device)
+    values = np.concatenate([[], *by_sample])
+    return torch.tensor(values, dtype=torch.float32, device=batch.ids_BN.device)
 
 
 class Objective:
@@ -29,13 +31,14 @@ class Objective:
     def __init__(
         self,
         policy: Policy,
-        reference: Policy | None,
+        reference: Scorer | None,
         algo: AlgoConfig,
         temperature: float,
         tally: Tally,
+        ranks: Ranks,
     ) -> None:
         self._policy, self._reference, self._algo = policy, reference, algo
-        self._temperature, self._tally = temperature, tally
+        self._temperature, self._tally, self._ranks = temperature, tally, ranks
         self._old: dict[Key, Any] = {}
         self._from_reference: dict[Key, np.ndarray] = {}
         self.kl_by_sample: dict[Key, float] = {}
@@ -76,13 +79,14 @@ class Objective:
         The first mini-batch is its own old policy. If the sampler agreed with the learner there,
         its log-probs serve for the other fresh samples. Only what is left needs a pass.
         """
+        self._old = self._ranks.merge(self._old)
         missing = [sample for sample in self.needed(samples) if sample.key not in self._old]
-        difference = self._tally.max("sampler_diff")
+        difference = self._tally.across(self._ranks).max("sampler_diff")
         if difference is not None and difference < SAMPLER_TOLERANCE:
             self._old |= {s.key: s.fresh_logprobs for s in missing if s.fresh_logprobs}
         for batch in pack([sample for sample in missing if sample.key not in self._old]):
             self._record_old(batch, self._policy(batch, self._temperature)[0])
-        self.frozen = True
+        self._old, self.frozen = self._ranks.merge(self._old), True
 
     def _record_old(self, batch: MicroBatch, logprobs: Tensor) -> None:
         self._old |= batch.by_sample(logprobs)
@@ -96,6 +100,6 @@ class Objective:
     def _reference_logprobs(self, batch: MicroBatch) -> Tensor | None:
         if self._reference is None:
             return None
-        if any(sample.key not in self._from_reference for sample in batch.samples):
+        if any(self._ranks.gather(any(s.key not in self._from_reference for s in batch.samples))):
             self._from_reference |= batch.by_sample(self._reference(batch, self._temperature)[0])
         return per_token(batch, [self._from_reference[sample.key] for sample in batch.samples])

@@ -1,15 +1,18 @@
-"""A guarded optimizer step, and optimizer state as safetensors."""
+"""A guarded optimizer step, and saving its state."""
 
 from collections import defaultdict
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
 from torch import nn
 
+from agent_trainer.learner import shards
 from agent_trainer.learner.muon import Muon
 from agent_trainer.model.loading import layer_matrices
+from agent_trainer.model.sharding import whole
 from agent_trainer.schema import OptimConfig
+
+_COUNT = "tensor_count"
 
 
 class Optimizer:
@@ -24,7 +27,7 @@ class Optimizer:
 
     def step(self, lr: float) -> float | None:
         """Clip and apply the gradient and return its norm; None, and no change, if not finite."""
-        norm = nn.utils.clip_grad_norm_(self._parameters.values(), self._max_grad_norm)
+        norm = whole(nn.utils.clip_grad_norm_(self._parameters.values(), self._max_grad_norm))
         finite = bool(norm.isfinite())
         for part in self._parts:
             part.param_groups[0]["lr"] = lr
@@ -33,30 +36,35 @@ class Optimizer:
             part.zero_grad()
         return float(norm) if finite else None
 
-    def save_weights(self, path: Path) -> None:
+    def save_weights(self, folder: Path) -> None:
         """Only those that it trains."""
-        save_file({name: p.detach().contiguous() for name, p in self._parameters.items()}, path)
+        shards.save({name: p.detach() for name, p in self._parameters.items()}, folder)
 
-    def load_weights(self, path: Path) -> None:
-        tensors = load_file(path)
-        for name, parameter in self._parameters.items():
-            parameter.data.copy_(tensors[name])
+    def load_weights(self, folder: Path) -> None:
+        shards.load({name: p.detach() for name, p in self._parameters.items()}, folder)
 
-    def save(self, path: Path) -> None:
+    def save(self, folder: Path) -> None:
         tensors = {
             f"{name}:{kind}": tensor
             for name, parameter in self._parameters.items()
             for part in self._parts
             for kind, tensor in part.state.get(parameter, {}).items()
         }
-        save_file(tensors, path)
+        # With this, there is a file even before the first step, so a lost one is noticed.
+        shards.save(tensors | {_COUNT: torch.tensor(float(len(tensors)))}, folder)
 
-    def load(self, path: Path) -> None:
+    def load(self, folder: Path) -> None:
         states: dict[nn.Parameter, dict[str, torch.Tensor]] = defaultdict(dict)
-        for key, tensor in load_file(path).items():
-            name, kind = key.split(":")
-            parameter = self._parameters[name]
-            states[parameter][kind] = tensor.to(parameter.device, copy=True)
+        tensors = {_COUNT: torch.zeros(())}
+        for key, shape in sorted(shards.shapes(folder).items()):
+            if key != _COUNT:
+                name, kind = key.split(":")
+                parameter = self._parameters[name]
+                empty = torch.zeros_like(parameter) if shape else torch.zeros(())
+                states[parameter][kind] = tensors[key] = empty.to(parameter.device)
+        shards.load(tensors, folder)
+        if tensors[_COUNT] != len(tensors) - 1:
+            raise ValueError(f"a shard of {folder.name} is missing")
         for part in self._parts:
             part.state.update({p: states[p] for p in part.param_groups[0]["params"] if p in states})
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from agent_trainer.model.attention import TreeAttention, hidden_states
+from agent_trainer.model.sharding import ALONE, Ranks
 from agent_trainer.model.tree import Ints, Tree, build_tree, split_into_trees
 from agent_trainer.trajectory import Ids, Sample
 
@@ -32,19 +33,31 @@ class MicroBatch:
 
     def by_sample(self, values_T: Tensor) -> dict[tuple[str, int], np.ndarray]:
         ends = np.cumsum([len(sample.reply_ids) for sample in self.samples])
-        parts = np.split(values_T.detach().cpu().numpy(), ends[:-1])
+        parts = np.split(values_T.detach().cpu().numpy(), ends.astype(int))[:-1]
         return {sample.key: part for sample, part in zip(self.samples, parts, strict=True)}
 
 
 def pack(
-    samples: Sequence[Sample], budget: int, as_trees: bool, device: torch.device
+    samples: Sequence[Sample],
+    budget: int,
+    as_trees: bool,
+    device: torch.device,
+    ranks: Ranks = ALONE,
 ) -> Iterator[MicroBatch]:
-    """Micro-batches of at most `budget` computed tokens. A longer sample goes alone."""
+    """This learner's micro-batches of at most `budget` computed tokens; a longer sample goes alone.
+
+    All learners get the same number, so the last may be one with no samples.
+    """
     samples = [sample for sample in samples if sample.reply_ids]
     # Nothing is predicted from a sample's last token, so it is not fed in.
     inputs = [sample.prompt_ids + sample.reply_ids[:-1] for sample in samples]
-    for indices in (split_into_trees if as_trees else _split_into_rows)(inputs, budget):
-        sequences = [inputs[index] for index in indices]
+    if as_trees:
+        parts = split_into_trees(inputs, budget, ranks.count)
+    else:
+        parts = _split_into_rows(inputs, budget)
+    parts += [[]] * (-len(parts) % ranks.count)
+    for indices in parts[ranks.index :: ranks.count]:
+        sequences = [inputs[index] for index in indices] or [(0,)]
         if as_trees:
             tree = build_tree(sequences)
             ids, paths = tree.ids[None], tree.paths
@@ -59,10 +72,13 @@ def _micro_batch(
     def tensor(array: Ints) -> Tensor:
         return torch.from_numpy(array).to(device)
 
-    predicting = [path[len(s.prompt_ids) - 1 :] for s, path in zip(samples, paths, strict=True)]
-    targets = np.concatenate([sample.reply_ids for sample in samples])
-    base = targets.max() + 1
-    pairs, pair_of = np.unique(np.concatenate(predicting) * base + targets, return_inverse=True)
+    if samples:
+        predicting = [path[len(s.prompt_ids) - 1 :] for s, path in zip(samples, paths, strict=True)]
+        targets = np.concatenate([sample.reply_ids for sample in samples])
+        base = targets.max() + 1
+        pairs, pair_of = np.unique(np.concatenate(predicting) * base + targets, return_inverse=True)
+    else:  # One pair that no token uses: every layer runs, and every gradient is zero.
+        base, pairs, pair_of = 1, np.zeros(1, np.int64), np.zeros(0, np.int64)
     return MicroBatch(
         samples,
         tensor(ids),

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from agent_trainer.model.sharding import Ranks
+
 Metrics = dict[str, float | None]
 
 
@@ -23,6 +25,14 @@ class Tally:
 
     def add(self, name: str, values: Tensor | float) -> None:
         self._values[name].append(torch.as_tensor(values).detach().cpu().double().flatten())
+
+    def across(self, ranks: Ranks) -> "Tally":
+        """With the other learners' values too."""
+        total = Tally()
+        for part in ranks.gather({name: self._all(name) for name in self._values}):
+            for name, values in part.items():
+                total.add(name, values)
+        return total
 
     def mean(self, name: str) -> float | None:
         values = self._all(name)

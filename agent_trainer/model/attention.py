@@ -4,6 +4,7 @@ Shapes: B rows, N tokens, H heads, D head width, S segments, Q queries, K keys.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from agent_trainer.model import flash
 from agent_trainer.model.tree import Ints, Tree
 
 IMPLEMENTATION = "agent_trainer"
@@ -73,14 +75,8 @@ class TreeAttention:
         queries: Ints | None = None,
         slots: Ints | None = None,
     ) -> None:
-        queries = np.arange(len(tree.ids)) if queries is None else queries
-        # Longer segments gather ancestors less often; shorter ones mask out less work.
-        length = int(np.clip(tree.positions[queries].mean() // 48 * 16, 48, 1024))
-        segments = [_Segment(tree, queries[i : i + length]) for i in range(0, len(queries), length)]
-        stacks = [_stack(batch) for batch in _similar_runs(segments)]
-        keys = np.concatenate([nodes.ravel() for nodes, _ in stacks])
-        self._keys = torch.from_numpy(keys if slots is None else slots[keys]).to(device)
-        self._masks = [torch.from_numpy(mask).to(device) for _, mask in stacks]
+        self._tree, self._device, self._slots = tree, device, slots
+        self._queries = np.arange(len(tree.ids)) if queries is None else queries
 
     def __call__(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
@@ -88,17 +84,37 @@ class TreeAttention:
         return self.over(query, key[0].transpose(0, 1), value[0].transpose(0, 1), scale)
 
     def over(self, query_BHND: Tensor, key_NHD: Tensor, value_NHD: Tensor, scale: float) -> Tensor:
+        query_NHD = query_BHND[0].transpose(0, 1)
+        if (kernel := flash.kernel_for(query_NHD)) and self._runs.compact:
+            return self._runs.attend(kernel, query_NHD, key_NHD, value_NHD, scale)[None]
         # One gather and one split for all segments: a slice each would cost a full-size gradient.
-        query_counts = [mask.shape[0] * mask.shape[2] for mask in self._masks]
-        key_counts = [mask.shape[0] * mask.shape[3] for mask in self._masks]
+        keys, masks = self._segments
+        key_counts = [mask.shape[0] * mask.shape[3] for mask in masks]
         parts = zip(
-            self._masks,
-            query_BHND[0].transpose(0, 1).split(query_counts),
-            key_NHD.index_select(0, self._keys).split(key_counts),
-            value_NHD.index_select(0, self._keys).split(key_counts),
+            masks,
+            query_NHD.split([mask.shape[0] * mask.shape[2] for mask in masks]),
+            key_NHD.index_select(0, keys).split(key_counts),
+            value_NHD.index_select(0, keys).split(key_counts),
             strict=True,
         )
         return torch.cat([_attend(mask, flat, scale) for mask, *flat in parts])[None]
+
+    @cached_property
+    def _runs(self) -> flash.Runs:
+        return flash.Runs(self._tree, self._queries, self._slots, self._device)
+
+    @cached_property
+    def _segments(self) -> tuple[Tensor, list[Tensor]]:
+        """Where to gather all segments' keys, and a mask for each stack of segments."""
+        tree, queries = self._tree, self._queries
+        # Longer segments gather ancestors less often; shorter ones mask out less work.
+        length = int(np.clip(tree.positions[queries].mean() // 48 * 16, 48, 1024))
+        segments = [_Segment(tree, queries[i : i + length]) for i in range(0, len(queries), length)]
+        stacks = [_stack(batch) for batch in _similar_runs(segments)]
+        keys = np.concatenate([nodes.ravel() for nodes, _ in stacks])
+        keys = keys if self._slots is None else self._slots[keys]
+        masks = [torch.from_numpy(mask).to(self._device) for _, mask in stacks]
+        return torch.from_numpy(keys).to(self._device), masks
 
 
 def _attend(mask_S1QK: Tensor, flat: list[Tensor], scale: float) -> Tensor:

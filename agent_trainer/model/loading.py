@@ -6,11 +6,14 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.model.attention import IMPLEMENTATION, TreeAttention, hidden_states
+from agent_trainer.model.lora import plain_weights
+from agent_trainer.model.products import use_onednn
 from agent_trainer.model.tree import build_tree
 
 transformers.logging.disable_progress_bar()
@@ -40,6 +43,34 @@ def load_model_config(path: str | Path) -> Any:
     return _from_pretrained(transformers.AutoConfig, path).get_text_config()
 
 
+def fetch_weights(name: str) -> str:
+    """Into the hub's cache, with all that loading needs. Returns the folder."""
+    wanted = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
+    try:
+        folder = snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*")
+    except Exception as error:  # Each release of the hub's client has its own kinds.
+        raise UserError(
+            f"cannot download {name}: run this where the hub can be reached. "
+            f"{one_line(error)[:250]}"
+        ) from error
+    if not any(Path(folder).glob("*.safetensors")):
+        raise UserError(f"{name} has no safetensors weights: get them with `hf download {name}`")
+    return folder
+
+
+def empty_model(architecture: Any) -> CausalLM:
+    """Shapes with no storage."""
+    with torch.device("meta"):
+        return transformers.AutoModelForCausalLM.from_config(architecture)
+
+
+def kv_values_per_token(architecture: Any) -> int:
+    heads = architecture.num_attention_heads
+    width = getattr(architecture, "head_dim", None) or architecture.hidden_size // heads
+    key_heads = getattr(architecture, "num_key_value_heads", None) or heads
+    return 2 * architecture.num_hidden_layers * key_heads * width
+
+
 def load_end_ids(path: str | Path) -> list[int]:
     """The tokens that the model's publisher names as ending a reply."""
     try:
@@ -51,8 +82,23 @@ def load_end_ids(path: str | Path) -> list[int]:
 
 def load_model(path: str | Path, device: torch.device) -> CausalLM:
     """In float32 and in evaluation mode for good: dropout would part learner from sampler."""
-    model = _from_pretrained(transformers.AutoModelForCausalLM, path, dtype=torch.float32)
-    return model.to(device).eval()
+    # Straight to a GPU, or each learner of a node would first need the whole model in host memory.
+    placement = None if device.type == "cpu" else device
+    model = _from_pretrained(
+        transformers.AutoModelForCausalLM, path, dtype=torch.float32, device_map=placement
+    )
+    use_onednn(model)
+    return model.eval()
+
+
+def save_model(model: CausalLM, folder: Path, writes: bool) -> None:
+    """As a stock model. All learners help to gather it, and one `writes`."""
+    tied = dict(model.named_parameters(remove_duplicate=False)).keys() - dict(
+        model.named_parameters()
+    )
+    weights = {name: t.cpu() for name, t in plain_weights(model) if writes and name not in tied}
+    if writes:
+        model.save_pretrained(folder, state_dict=weights)
 
 
 def choose_device(name: str) -> torch.device:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from agent_trainer.model.sharding import sharded_like, whole
 from agent_trainer.schema import LoraConfig
 
 _NAME = "default"
@@ -34,9 +35,11 @@ def has_adapter(model: nn.Module) -> bool:
 
 @contextmanager
 def adapter_off(model: nn.Module) -> Iterator[None]:
-    layers = _layers(model).values()
+    layers, trained = _layers(model).values(), [p for p in model.parameters() if p.requires_grad]
     for layer in layers:
         layer.enable_adapters(False)
+    for parameter in trained:  # peft froze them, and FSDP2 would remember that.
+        parameter.requires_grad_(True)
     try:
         yield
     finally:
@@ -48,18 +51,26 @@ def adapter_off(model: nn.Module) -> Iterator[None]:
 def absorb_adapter(model: nn.Module) -> None:
     """Move what the adapter has learnt into the frozen weights. The model's outputs stay."""
     for layer in _layers(model).values():
-        layer.base_layer.weight += layer.get_delta_weight(_NAME)
+        layer.base_layer.weight.add_(sharded_like(_delta(layer), layer.base_layer.weight))
         layer.lora_B[_NAME].weight.zero_()
 
 
 @torch.no_grad()
-def plain_weights(model: nn.Module) -> dict[str, Tensor]:
-    """The state of a stock model that computes the same, with any adapter merged in."""
-    state = model.state_dict()
-    for name, layer in _layers(model).items():
-        merged = layer.base_layer.weight + layer.get_delta_weight(_NAME)
-        state[f"{name}.base_layer.weight"] = merged.cpu()
-    return {k.replace(".base_layer.", "."): v for k, v in state.items() if ".lora_" not in k}
+def plain_weights(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    """The state of a stock model that computes the same: shards gathered, any adapter merged.
+
+    One tensor at a time, so that a second whole model never exists.
+    """
+    adapted = {f"{name}.base_layer.weight": layer for name, layer in _layers(model).items()}
+    for name, tensor in model.state_dict().items():
+        if ".lora_" not in name:
+            plain = whole(tensor) + _delta(adapted[name]) if name in adapted else whole(tensor)
+            yield name.replace(".base_layer.", "."), plain
+
+
+def _delta(layer: Any) -> Tensor:
+    delta = whole(layer.lora_B[_NAME].weight) @ whole(layer.lora_A[_NAME].weight)
+    return (delta.T if layer.fan_in_fan_out else delta) * layer.scaling[_NAME]
 
 
 def _layers(model: nn.Module) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Token sequences packed as a prefix tree, so that a shared prefix is stored once."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -40,15 +41,27 @@ def build_tree(sequences: Sequence[Ids]) -> Tree:
     return Tree(np.concatenate(ids), np.concatenate(positions), ends[:size], paths)
 
 
-def split_into_trees(sequences: Sequence[Ids], budget: int) -> list[list[int]]:
-    """Indices of sequences, in sets of at most `budget` nodes; a longer sequence goes alone."""
+def split_into_trees(sequences: Sequence[Ids], budget: int, multiple: int = 1) -> list[list[int]]:
+    """Indices of sequences, in sets of at most `budget` nodes; a longer sequence goes alone.
+
+    For `multiple` learners, who take a tree each at a time, the budget is lowered as far as it
+    goes without adding a round. That evens out the trees, so no learner waits long for another.
+    """
+    order = [(index, len(tokens), shared) for index, tokens, shared in _in_order(sequences)]
+    if multiple > 1:
+        most = -(-len(_fill(order, budget)) // multiple) * multiple
+        budget = bisect_left(range(budget), True, key=lambda b: len(_fill(order, b)) <= most)
+    return _fill(order, budget)
+
+
+def _fill(order: list[tuple[int, int, int]], budget: int) -> list[list[int]]:
     trees: list[list[int]] = []
     size = 0
-    for index, tokens, shared in _in_order(sequences):
-        added = len(tokens) - shared
+    for index, length, shared in order:
+        added = length - shared
         if not trees or (added and size + added > budget):
             trees.append([])
-            size, added = 0, len(tokens)
+            size, added = 0, length
         trees[-1].append(index)
         size += added
     return trees

@@ -10,7 +10,7 @@ from agent_trainer.rollout.context import ContextFullError
 from agent_trainer.rollout.env_adapter import EnvAdapter, Step
 from agent_trainer.rollout.env_host import Env, EnvError, EnvHost, EnvTimeoutError
 from agent_trainer.rollout.pacing import Pacer
-from agent_trainer.rollout.reply import parse_action
+from agent_trainer.rollout.reply import parse_action, thinks_too_little
 from agent_trainer.schema import RolloutConfig
 from agent_trainer.trajectory import EndReason, Episode, Turn
 
@@ -89,6 +89,8 @@ class EpisodeRunner:
             rewards |= {name: rewards.get(name, 0.0) + part for name, part in step.rewards.items()}
         if action is None or step.info.get("invalid_action"):
             action, rewards["format"] = None, rewards.get("format", 0) + self._config.format_penalty
+        elif self._config.short_think_penalty and thinks_too_little(turn.output):
+            rewards["short_think"] = self._config.short_think_penalty
         return replace(turn, action=action, reward_breakdown=rewards), step
 
 

@@ -3,6 +3,7 @@
 DEFAULT_SYSTEM_PROMPT = (
     "Think inside <think> and </think>, then give your action inside <answer> and </answer>."
 )
+_MIN_THINK_CHARACTERS = 10
 
 
 def parse_action(reply: str, require_think: bool, prompt: str = "") -> str | None:
@@ -16,6 +17,12 @@ def parse_action(reply: str, require_think: bool, prompt: str = "") -> str | Non
         return None
     action, closed, _ = rest.partition("<answer>")[2].partition("</answer>")
     return (action.strip() or None) if closed else None
+
+
+def thinks_too_little(reply: str) -> bool:
+    """For a reply that has a valid action. One with no think block has thought nothing."""
+    thinking = reply.rpartition("</think>")[0]
+    return len(thinking.replace("<think>", "", 1).strip()) < _MIN_THINK_CHARACTERS
 
 
 def with_action(reply: str, action: str) -> str:

@@ -2,11 +2,13 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from agent_trainer.trajectory import FinishReason, Ids
+
+Weights = Iterator[tuple[str, Any]]  # Whole tensors, by their names in a stock model.
 
 
 @dataclass(frozen=True, order=True)
@@ -30,11 +32,23 @@ class Sampler(Protocol):
     async def generate(self, request: Request) -> Completion: ...
 
 
-class QueuedSampler:
-    """Feeds an engine, wherever it runs, with all requests that are waiting in one call.
+class Engine(Protocol):
+    """What a worker asks of the model that samples on its device."""
 
-    `advance` takes new requests by ticket, works for a short while, and returns what finished.
-    """
+    def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:
+        """Take new requests by ticket, work for a short while, and return what finished."""
+
+    def sleep(self) -> None:
+        """Leave the device's memory to the learner until the next `publish`."""
+
+    def publish(self, version: int, weights: Weights | None) -> None:
+        """Empty the cache, and take new weights if there are any."""
+
+    def close(self) -> None: ...
+
+
+class QueuedSampler:
+    """Feeds an engine, wherever it runs, with all requests that are waiting in one call."""
 
     def __init__(
         self, advance: Callable[[dict[int, Request]], Awaitable[dict[int, Completion]]]

@@ -1,3 +1,7 @@
-# The model runs in an actor of a private Ray instance on this machine.
+# The model runs in Ray actors, one for each device.
 backend: ray  # ray or inline; choose it through cluster=
-threads: null  # torch's CPU threads; null is one for each core
+learners: 1  # devices; more than one shard the model by FSDP2, and each of them also samples
+threads: null  # torch's CPU threads in each learner; null shares out the cores
+address: null  # host:port of a Ray cluster to join; null starts a private Ray on this machine
+interface: null  # that the learners talk over, such as ib0; null is loopback, or on a cluster torch's choice
+rendezvous_port: null  # where the learners meet, on the first one's node; null is a file in the run folder

@@ -16,6 +16,7 @@ rollout:
   groups_per_step: 8
   episodes_per_group: 32
   max_turns: 30
+  short_think_penalty: -0.3
 filter:
   strategy: top_p
   value: 0.4

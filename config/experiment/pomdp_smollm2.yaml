@@ -16,6 +16,6 @@ rollout:
   max_reply_tokens: 80
   temperature: 0.7
 learner:
-  micro_batch_tokens: 2048
+  recompute_activations: true
 eval:
   episodes: 8

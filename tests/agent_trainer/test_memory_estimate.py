@@ -29,11 +29,10 @@ def test_the_estimate_counts_each_copy_of_the_weights():
     assert gigabytes("model.lora.rank=0") == pytest.approx((2 * 12.34, 2 * 12.34), abs=0.02)
 
 
-def test_check_warns_when_the_run_will_not_fit(monkeypatch, capsys):
+def test_check_warns_when_the_run_will_not_fit(capsys):
     running.run(small_config("mode=check"))
     assert not capsys.readouterr().err
-    monkeypatch.setattr(running, "device_bytes", lambda _: 10**9)
-    running.run(small_config("mode=check"))
+    running.run(small_config("mode=check", "check.device_gb=1"))
     assert "has only 1 GB" in capsys.readouterr().err
 
 

@@ -27,7 +27,7 @@ def test_a_run_killed_again_and_again_ends_the_same(tmp_path, warm_model):
     train(tmp_path / "alone", *settings)
     killed = tmp_path / "killed"
     # While a checkpoint is half written, and when a step is on record but not yet saved.
-    for sign in (".staging/*/optimizer.safetensors", "traj/5.jsonl"):
+    for sign in (".staging/*/optimizer/*", "traj/5.jsonl"):
         process = subprocess.Popen([*MAIN, *SMALL, *settings, f"run.dir={killed}"])
         while process.poll() is None and not has(killed, sign):
             time.sleep(0.001)
@@ -129,7 +129,9 @@ def test_a_finished_run_is_left_as_it_is(tmp_path, capsys):
         train(tmp_path, "run.seed=1")
 
 
-@pytest.mark.parametrize("name", ["optimizer.safetensors", "model/model.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["optimizer/shard-00001-model-00001-of-00001.safetensors", "model/model.safetensors"]
+)
 def test_a_damaged_checkpoint_is_named_and_nothing_is_lost(tmp_path, name):
     train(tmp_path, "run.save_every=1")
     (tmp_path / "checkpoints" / "step_2" / name).write_bytes(b"torn")

@@ -236,4 +236,4 @@ def test_divergence_ends_in_a_message_and_readable_files(tmp_path, warm_model):
 @pytest.mark.gpu
 def test_running_out_of_gpu_memory_names_the_keys_to_lower():
     with pytest.raises(UserError, match="micro_batch_tokens"):
-        Worker().run(lambda _: torch.empty(2**42, device="cuda"), (), {})
+        Worker("cuda").run(lambda _: torch.empty(2**42, device="cuda"), (), {})

@@ -8,9 +8,10 @@ import pytest
 import torch
 import transformers
 
-from agent_trainer.learner.networks import BasePolicy, Critic, Policy, recompute_activations
+from agent_trainer.learner.networks import Critic, Policy, recompute_activations, without_adapter
 from agent_trainer.learner.packing import pack
-from agent_trainer.model.lora import absorb_adapter, add_adapter, plain_weights
+from agent_trainer.model.loading import save_model
+from agent_trainer.model.lora import absorb_adapter, add_adapter
 from agent_trainer.model.precision import LOGPROB_TOLERANCE
 from agent_trainer.schema import LoraConfig
 from tests.helpers import jsonl, train, weights
@@ -47,7 +48,9 @@ def test_an_adapter_on_trees_is_stock_peft_on_rows(architecture, device):
     stock, ours = adapted(architecture, device)
     [batch] = pack(SAMPLES, 999, True, device)
     with torch.no_grad():
-        assert relative_error(BasePolicy(ours)(batch, 1.0)[0], rows(stock, batch)) < 1e-5
+        assert (
+            relative_error(without_adapter(Policy(ours))(batch, 1.0)[0], rows(stock, batch)) < 1e-5
+        )
     wrapped = peft.get_peft_model(
         stock, peft.LoraConfig(r=2, lora_alpha=6, target_modules="all-linear")
     )
@@ -64,7 +67,7 @@ def test_a_merged_adapter_is_a_stock_model_with_the_same_outputs(tmp_path, archi
     stock, ours = adapted(architecture, device, tie_word_embeddings=True)
     [batch] = pack(SAMPLES, 999, True, device)
     expected = Policy(ours)(batch, 1.0)[0]
-    ours.save_pretrained(tmp_path, state_dict=plain_weights(ours))
+    save_model(ours, tmp_path, writes=True)
     merged = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(device)
     assert (
         relative_error(rows(merged, batch), expected)
@@ -73,7 +76,7 @@ def test_a_merged_adapter_is_a_stock_model_with_the_same_outputs(tmp_path, archi
         < relative_error(rows(stock, batch), expected)
     )
     absorb_adapter(ours)
-    assert relative_error(BasePolicy(ours)(batch, 1.0)[0], expected) < 1e-5
+    assert relative_error(without_adapter(Policy(ours))(batch, 1.0)[0], expected) < 1e-5
 
 
 def test_with_lora_the_reference_and_the_critic_share_the_frozen_weights():

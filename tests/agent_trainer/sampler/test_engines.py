@@ -2,6 +2,7 @@ import asyncio
 import math
 import random
 from collections import Counter
+from functools import partial
 
 import pytest
 import torch
@@ -24,7 +25,8 @@ from tests.models import (
     stock_model,
 )
 
-ROOMY = SamplerConfig(max_batch_replies=4096, cache_mb=64)
+limits = partial(SamplerConfig, backend="native", tensor_parallel=1)
+ROOMY = limits(max_batch_replies=4096, cache_mb=64)
 
 
 def complete(engine, requests):
@@ -60,7 +62,7 @@ def test_logprobs_are_stock_whatever_the_arrivals_batch_and_cache(
         Request(prompt, rng.randint(1, 20), rng.choice([0, 0.3, 0.7, 1.5]), n, (2,))
         for n, prompt in enumerate(rng.choices(prompts, k=16))
     ]
-    engine = NativeEngine(ours, SamplerConfig(max_batch_replies=batch, cache_mb=cache_mb))
+    engine = NativeEngine(ours, limits(max_batch_replies=batch, cache_mb=cache_mb))
     unsent, done = list(enumerate(requests)), {}
     while len(done) < len(requests):
         done |= engine.advance(dict(unsent.pop() for _ in range(rng.randint(0, len(unsent)))))
@@ -122,9 +124,7 @@ def test_shared_prefixes_and_earlier_turns_are_computed_once():
 
 
 def test_the_cache_keeps_to_its_limit():
-    engine = NativeEngine(
-        cached_pair("llama")[1], SamplerConfig(max_batch_replies=4, cache_mb=0.05)
-    )
+    engine = NativeEngine(cached_pair("llama")[1], limits(max_batch_replies=4, cache_mb=0.05))
     rng = random.Random(0)
     for n in range(40):
         complete(engine, [Request(tuple(rng.choices(range(20), k=50)), 2, 1.0, n, ())])

@@ -1,0 +1,56 @@
+"""`mode=check`: everything but loading weights and writing the run folder."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+from agent_trainer import console, identity, origin, reports
+from agent_trainer.cluster.placement import check_installed
+from agent_trainer.errors import UserError
+from agent_trainer.memory import device_bytes, estimate_bytes
+from agent_trainer.model.loading import choose_device, fetch_weights, load_model_config
+from agent_trainer.schema import Config
+from agent_trainer.store.run_folder import RunFolder
+from agent_trainer.task import Task
+from agent_trainer.warm_start import check_teacher
+
+_log = logging.getLogger(__name__)
+
+
+async def check(config: Config, task: Task) -> Path:
+    check_installed(config)
+    folder = identity.training_folder(config)
+    start = origin.find_start(config, RunFolder(folder), task)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = await origin.initial_model(config, task, Path(scratch), start.checkpoint)
+        _, chat = origin.open_chat(config, path)
+        architecture = load_model_config(path)
+        if config.check.fetch_model and not Path(path).is_dir():
+            console.say(f"The model is in {fetch_weights(path)}. Jobs can set HF_HUB_OFFLINE=1.")
+    [episode] = (await task.demonstrations(chat, "rl").group(0)).episodes
+    if episode.failed:
+        raise UserError(f"the first episode failed: {episode.error}")
+    if config.warm_start.steps:
+        check_teacher(episode.turns, config.rollout.max_reply_tokens)
+    memory = estimate_bytes(config, architecture)
+    reports.check_summary(config, folder, episode, memory)
+    _warn_if_too_large(config, sum(memory.values()))
+    return folder
+
+
+def _warn_if_too_large(config: Config, needed: float) -> None:
+    if config.check.device_gb:
+        owner, available = "a device", config.check.device_gb * 1e9
+    else:
+        device = choose_device("auto")
+        owner, available = f"this machine's {device}", device_bytes(device)
+        if device.type == "cpu" and config.cluster.address is None:
+            needed *= config.cluster.learners  # They share this machine's memory.
+    if needed > available:
+        _log.warning(
+            "%s has only %.0f GB: use more GPUs (cluster.learners), model.lora.rank, "
+            "learner.recompute_activations=true or a lower learner.micro_batch_tokens. "
+            "If the job runs elsewhere, give that device's memory as check.device_gb",
+            owner,
+            available / 1e9,
+        )

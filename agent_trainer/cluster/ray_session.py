@@ -1,0 +1,112 @@
+"""A private Ray instance on this machine, or a connection to the user's cluster.
+
+`ray` is imported inside functions, because it reads its settings when it is first imported.
+"""
+
+import ipaddress
+import logging
+import os
+import secrets
+import shutil
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import Any
+
+from agent_trainer.environment_variables import LOOPBACK_INTERFACE, variables
+from agent_trainer.errors import UserError, one_line
+from agent_trainer.schema import ClusterConfig
+
+_OBJECT_STORE_BYTES = 2**28  # Only token ids pass through it.
+_CONNECT_SECONDS = 20
+_PASSED_ON = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "VLLM_LOGGING_LEVEL")
+
+
+class WorkerDiedError(UserError):
+    """A private instance's logs are kept after this one."""
+
+
+@contextmanager
+def open_ray(config: ClusterConfig) -> Iterator[None]:
+    """On the way out, a private instance is stopped. A joined cluster only loses our actors."""
+    on_loopback = config.address is None or _reach(config.address)
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if on_loopback:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Despite its name: use 127.0.0.1.
+    if config.address is None:
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        os.environ["RAY_AUTH_MODE"] = "token"
+    import ray
+
+    # Socket paths under this folder must stay below about 100 bytes.
+    short = len(tempfile.gettempdir()) <= 20
+    folder = Path(tempfile.mkdtemp(prefix="ray", dir=None if short else "/tmp"))
+    options = {
+        "runtime_env": {"env_vars": _actor_variables(config, on_loopback)},
+        "logging_level": logging.ERROR,
+    }
+    try:
+        with chdir(folder):  # Ray would put the user's working folder on its workers' import path.
+            if config.address is None:
+                _start_private(folder, config.learners, options)
+            else:
+                _join(config.address, options)
+        yield
+    finally:
+        ray.shutdown()
+        if config.address or not isinstance(sys.exception(), WorkerDiedError):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _start_private(folder: Path, actors: int, options: dict[str, Any]) -> None:
+    import ray
+
+    # Even with usage stats off, Ray asks cloud metadata addresses where it is running, unless
+    # it finds this file in the home folder.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    with variables({"HOME": str(folder)}):
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            num_cpus=actors,  # Ray starts an idle Python for each CPU that it is told of.
+            object_store_memory=_OBJECT_STORE_BYTES,
+            _temp_dir=str(folder),
+            **options,
+        )
+
+
+def _join(address: str, options: dict[str, Any]) -> None:
+    import ray
+
+    try:
+        ray.init(address, **options)
+    except (ray.exceptions.RayError, OSError, RuntimeError, ValueError) as error:
+        raise UserError(
+            f"cannot join the Ray cluster at {address}: run on one of its nodes, with its versions "
+            f"of Ray and Python and its token in RAY_AUTH_TOKEN. {one_line(error)[:300]}"
+        ) from error
+
+
+def _reach(address: str) -> bool:
+    """Whether the address is a loopback one. Ray itself would retry a dead one for minutes."""
+    host, _, port = address.rpartition(":")
+    try:
+        with socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS) as peer:
+            return ipaddress.ip_address(peer.getpeername()[0]).is_loopback
+    except OSError as error:
+        raise UserError(
+            f"nothing answers at cluster.address={address} ({error}): give the host and port of "
+            "a running Ray head, or null to start Ray on this machine"
+        ) from error
+
+
+def _actor_variables(config: ClusterConfig, on_loopback: bool) -> dict[str, str]:
+    values = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    if interface := config.interface or (LOOPBACK_INTERFACE if on_loopback else None):
+        values |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
+    path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    return values | {"HOME": str(Path.home()), "PYTHONPATH": path}

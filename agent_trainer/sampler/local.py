@@ -1,0 +1,35 @@
+"""`sampler=native`: a transformers model in this process, the learner's own or a copy of it."""
+
+import torch
+
+from agent_trainer.model.loading import CausalLM
+from agent_trainer.model.precision import computing_in
+from agent_trainer.sampler.interface import Completion, Request, Weights
+from agent_trainer.sampler.native import NativeEngine
+from agent_trainer.sampler.stock import StockEngine
+from agent_trainer.schema import SamplerConfig
+
+
+class LocalEngine:
+    def __init__(self, model: CausalLM, config: SamplerConfig, dtype: str, trees: bool) -> None:
+        self._model, self._dtype, self._version = model, dtype, 0
+        self._engine = (NativeEngine if trees else StockEngine)(model, config)
+
+    def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:
+        with computing_in(self._dtype, self._model.device):
+            return self._engine.advance(requests)
+
+    def sleep(self) -> None:
+        self._engine.reset(self._version)
+
+    @torch.no_grad()
+    def publish(self, version: int, weights: Weights | None) -> None:
+        if weights is not None:
+            state = self._model.state_dict()
+            for name, tensor in weights:
+                state[name].copy_(tensor)
+        self._version = version
+        self._engine.reset(version)
+
+    def close(self) -> None:
+        """It holds nothing but memory."""

@@ -1,0 +1,1 @@
+"""What one training step costs, against TRL and against plain rows."""

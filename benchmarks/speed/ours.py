@@ -1,0 +1,87 @@
+"""A step of agent-trainer: its own loop, sampler and learner, on the workload's tokens."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from agent_trainer.cluster.placement import WorkerHandle, place_workers
+from agent_trainer.cluster.worker import Worker
+from agent_trainer.config import load_config
+from agent_trainer.loop import train
+from agent_trainer.recorder import StepRecord
+from agent_trainer.rollout.episode import together
+from agent_trainer.sampler.interface import QueuedSampler, Request
+from agent_trainer.seeds import derive_seed
+from agent_trainer.sources.buffer import Buffer, BufferState
+from agent_trainer.trajectory import Episode, Group, Turn
+from benchmarks.speed.workload import LEARNING_RATE, Workload
+
+
+def step(workload: Workload, overrides: Sequence[str] = (), onednn: bool = True) -> dict[str, Any]:
+    """Also returns what it sampled in the warm-up and in the step, for the baselines to repeat."""
+    torch.backends.mkldnn.enabled = onednn  # type: ignore[assignment]
+    records = asyncio.run(_train(workload, overrides))
+    metrics = records[-1].update.metrics
+    return {
+        **records[-1].seconds,
+        "grad_norm": metrics["train/grad_norm"],
+        "logprob_max_diff": metrics["sampler/logprob_max_diff"],
+        "computed_tokens": metrics["tokens/unique"],
+        "replies": [[[t.reply_ids for t in e.turns] for e in r.episodes] for r in records],
+    }
+
+
+async def _train(workload: Workload, overrides: Sequence[str]) -> list[StepRecord]:
+    config = load_config(
+        [
+            "experiment=pomdp_smollm2",
+            "cluster=inline",
+            "run.steps=2",
+            "rollout.temperature=1.0",
+            f"rollout.max_context_tokens={2**16}",
+            f"optim.lr={LEARNING_RATE}",
+            *overrides,
+        ]
+    )
+    recorder: Any = _Recorder()
+    async with place_workers(config, Path()) as worker:
+        await worker.call(Worker.load, config, workload.model)
+        buffer = Buffer(_Source(workload, worker), workload.groups, BufferState())
+        await train(config, buffer, worker, recorder, 0)
+    return recorder.records
+
+
+class _Recorder:
+    def __init__(self) -> None:
+        self.records: list[StepRecord] = []
+
+    async def record_step(self, record: StepRecord, buffer: BufferState) -> None:
+        self.records.append(record)
+
+
+class _Source:
+    def __init__(self, workload: Workload, worker: WorkerHandle) -> None:
+        self._workload = workload
+        self._sampler = QueuedSampler(lambda requests: worker.call(Worker.advance, requests))
+
+    async def group(self, index: int) -> Group:
+        timed, group = divmod(index, self._workload.groups)
+        work = self._workload if timed else self._workload.warm_up
+        episodes = range(group * work.group_size, (group + 1) * work.group_size)
+        played = await together(self._play(work, episode) for episode in episodes)
+        return Group(str(index), "benchmark", tuple(played))
+
+    async def _play(self, work: Workload, episode: int) -> Episode:
+        turns: list[Turn] = []
+        for turn in range(work.turns):
+            prompt = work.prompt(episode, [past.reply_ids for past in turns])
+            request = Request(prompt, work.reply_tokens, 1.0, derive_seed(episode, turn), ())
+            reply = await self._sampler.generate(request)
+            reward = {"env": work.reward(episode) * (turn == work.turns - 1)}
+            turns.append(
+                Turn("", "", prompt, reply.ids, reply.logprobs, reply.versions, None, None, reward)
+            )
+        return Episode(str(episode), "", tuple(turns), "max_turns")
