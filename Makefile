@@ -18,7 +18,7 @@ run: setup
 	$(BIN)/python main.py $(ARGS)
 
 test: setup
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 test-slurm: setup
 	tests/slurm/with_slurm.sh $(BIN)/python -m pytest tests/slurm $(ARGS)

@@ -51,8 +51,12 @@ def toy(name):
     return ["env=custom", f"env.id={ROOT / 'tests' / 'toy_envs.py'}:{name}"]
 
 
+def toy_settings(name):
+    return [*(s for s in SMALL if not s.startswith("env.")), *toy(name)]
+
+
 def toy_config(name, *overrides):
-    return load_config([*(s for s in SMALL if not s.startswith("env.")), *toy(name), *overrides])
+    return load_config([*toy_settings(name), *overrides])
 
 
 def jsonl(path):

@@ -2,6 +2,7 @@
 
 import os
 import time
+import zlib
 
 import gymnasium
 import numpy as np
@@ -99,3 +100,10 @@ class WordySokoban(SokobanEnv):
 
     def score_reply(self, reply):
         return 0.01 * len(reply)
+
+
+class Lottery(Bare):
+    """Any two replies differ in reward, so any model gets a gradient."""
+
+    def score_reply(self, reply):
+        return zlib.crc32(reply.encode()) / 2**32

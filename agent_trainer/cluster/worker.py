@@ -50,7 +50,7 @@ class Worker:
 
     def load(self, config: Config, path: str) -> tuple[str, str | None]:
         """Returns the device, and why trees cannot be used, if so."""
-        self._config = config
+        self._config, self._version = config, None
         if config.cluster.threads:
             torch.set_num_threads(config.cluster.threads)
         if self._device.type == "cpu":

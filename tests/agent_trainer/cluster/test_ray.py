@@ -1,16 +1,15 @@
 """Real Ray, started by the product's own guard, from the command line."""
 
 import contextlib
-import ipaddress
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 
 from tests.helpers import MAIN, ROOT, SMALL, train, weights
+from tests.processes import addresses, is_loopback, named, survivors, wait_for_file
 
 
 @pytest.fixture
@@ -31,9 +30,7 @@ def launch(tmp_path, warm_model):
         ]
         process = psutil.Popen([*MAIN, *settings], cwd=tmp_path, stderr=subprocess.PIPE, text=True)
         started.append(process)
-        while not (tmp_path / "run" / "traj" / "3.jsonl").exists():
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.05)
+        wait_for_file(tmp_path / "run" / "traj" / "3.jsonl", process)
         return process, process.children(recursive=True)
 
     yield start
@@ -42,36 +39,16 @@ def launch(tmp_path, warm_model):
             process.kill()
 
 
-def survivors(processes):
-    def alive(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.status() != psutil.STATUS_ZOMBIE
-
-    deadline = time.monotonic() + 90
-    while any(map(alive, processes)) and time.monotonic() < deadline:
-        time.sleep(0.2)
-    return list(filter(alive, processes))
-
-
-def is_loopback(address):
-    return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
-
-
 def test_ray_keeps_to_loopback_matches_inline_and_ends_on_ctrl_c(tmp_path, warm_model, launch):
     process, children = launch("run.save_every=2", "run.keep_every=2")
-    sockets = [s for p in (process, *children) if p.is_running() for s in p.net_connections()]
-    addresses = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
-    assert addresses and all(map(is_loopback, addresses)), addresses
+    used = addresses([process, *children])
+    assert used and all(map(is_loopback, used)), used
     process.send_signal(signal.SIGINT)
     errors = process.communicate()[1]
     assert process.returncode == 130 and "Traceback" not in errors
     assert not survivors(children)
     train(tmp_path / "inline", f"model.path={warm_model}")
     assert weights(tmp_path / "run", 2) == weights(tmp_path / "inline", 2)
-
-
-def named(processes, title):
-    return [p for p in processes if p.is_running() and title in " ".join(p.cmdline())]
 
 
 def test_a_dead_actor_is_reported_and_ray_is_stopped(launch):

@@ -1,0 +1,172 @@
+"""Two FSDP2 learners in real Ray actors, against one learner in this process."""
+
+import asyncio
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from agent_trainer.cluster.placement import place_workers
+from agent_trainer.cluster.worker import Worker
+from agent_trainer.errors import UserError
+from tests import probes
+from tests.helpers import small_config
+from tests.models import conversations, relative_error, stock_model
+
+pytestmark = pytest.mark.xdist_group("two learners")
+
+TWO = ["cluster=ray", "cluster.learners=2"]
+# Episodes of one to six turns, so the learners' shares and their numbers of trees differ.
+SAMPLES = conversations(random.Random(3), history=1, episodes=7, max_turns=6)
+CASES = {
+    "plain": [],
+    "many micro-batches": ["learner.micro_batch_tokens=70", "algo.aggregation=sequence_mean"],
+    "rows": ["learner.packing=rows", "learner.micro_batch_tokens=200"],
+    "reference": ["algo.kl_coef=0.1", "algo.minibatch_episodes=2", "algo.epochs=2"],
+    "critic": ["algo=ppo", "algo.entropy_coef=0.01", "learner.recompute_activations=true"],
+    "lora": ["model.lora.rank=3", "algo.kl_coef=0.1", "learner.recompute_activations=true"],
+    "lora and critic": ["model.lora.rank=1", "algo=ppo", "learner.micro_batch_tokens=150"],
+}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    # An odd vocabulary does not divide between the learners.
+    stock_model("llama", vocab_size=25, tie_word_embeddings=True).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def two(tmp_path_factory):
+    placed = place_workers(small_config(*TWO), tmp_path_factory.mktemp("meeting") / "file")
+    with asyncio.Runner() as runner:
+        workers = runner.run(placed.__aenter__())
+        yield lambda *call: runner.run(workers.call(*call))
+        runner.run(placed.gen.aclose())  # As after an error: the actors are not asked to close.
+
+
+@pytest.fixture
+def one():
+    worker = Worker("cpu")
+    return lambda method, *args: method(worker, *args)
+
+
+def start(call, model, *overrides):
+    settings = ["algo.minibatch_episodes=null", "optim.lr=1e-3", "rollout.temperature=0.7"]
+    call(Worker.load, small_config(*settings, *overrides), str(model))
+
+
+def three_steps(call, model, samples, *overrides):
+    """One supervised step and two of RL: their gradients, what else they gave, and the weights."""
+    start(call, model, *overrides)
+    imitated, gradients = call(probes.recorded, Worker.imitate, samples, 1e-3)
+    call(Worker.begin_rl, model)
+    for step in (1, 2):
+        result, more = call(probes.recorded, Worker.update, samples, step, True)
+        gradients += more
+    figures = {k: v for k, v in (imitated | result.metrics | result.kl).items() if v is not None}
+    del figures["tokens/unique"]  # Each learner computes the system prompt.
+    if "algo=ppo" in overrides:
+        figures |= {(k, "value"): v.sum() for k, v in call(Worker.values, samples).items()}
+    return gradients, figures, call(probes.learner_weights)
+
+
+def assert_same(actual, expected, tolerance=1e-4):
+    for ours, theirs in zip(actual[0], expected[0], strict=True):
+        assert relative_error(ours, theirs) < tolerance
+    assert actual[1] == pytest.approx(expected[1], rel=10 * tolerance, abs=tolerance / 10)
+    assert relative_error(actual[2], expected[2]) < tolerance
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+@pytest.mark.parametrize("case", CASES)
+def test_two_learners_give_the_gradient_of_one(one, two, model, case, optimizer):
+    settings = [*CASES[case], f"optim.name={optimizer}"]
+    expected = three_steps(one, model, SAMPLES, *settings)
+    assert_same(three_steps(two, model, SAMPLES, *settings, *TWO), expected)
+    first, second = two(probes.shard_sizes)
+    assert 0.8 < second / first <= 1
+
+
+def test_one_row_over_two_learners(one, two, model):
+    settings = ["algo=ppo", "algo.kl_coef=0.1", "algo.epochs=2"]
+    expected = three_steps(one, model, SAMPLES[:1], *settings)
+    assert_same(three_steps(two, model, SAMPLES[:1], *settings, *TWO), expected)
+
+
+def test_two_tokens_and_six_on_separate_learners_are_weighed_by_token(one, two, model):
+    short = replace(SAMPLES[0], reply_ids=(1, 2), advantages=(1.0,) * 2)
+    long = replace(SAMPLES[-1], reply_ids=(3,) * 6, advantages=(0.5,) * 6)
+    expected = three_steps(one, model, [short, long])
+    assert_same(three_steps(two, model, [short, long], *TWO), expected)
+
+
+@pytest.mark.parametrize("case", ["reference", "lora and critic"])
+def test_bfloat16_stays_near_one_learner_in_float32(one, two, model, case):
+    expected = three_steps(one, model, SAMPLES, *CASES[case])[0]
+    actual = three_steps(two, model, SAMPLES, *CASES[case], "model.dtype=bfloat16", *TWO)[0]
+    assert all(1e-4 < error < 0.2 for error in map(relative_error, actual[:3], expected))
+
+
+def test_the_comparison_notices_averaged_gradients(one, two, model):
+    start(one, model)
+    start(two, model, *TWO)
+    two(probes.average_gradients)
+    [[actual], [expected]] = (
+        call(probes.recorded, Worker.update, SAMPLES, 1, True)[1] for call in (two, one)
+    )
+    assert relative_error(actual, expected) == pytest.approx(0.5, abs=1e-3)
+
+
+@pytest.mark.parametrize("case", ["critic", "lora and critic"])
+def test_a_checkpoint_moves_between_one_learner_and_two(tmp_path, one, two, model, case):
+    settings = [*CASES[case], "optim.name=adamw"]
+    for (writer, its), (reader, theirs) in (((two, TWO), (one, [])), ((one, []), (two, TWO))):
+        folder = tmp_path / str(len(its))
+        start(writer, model, *settings, *its)
+        writer(Worker.begin_rl, model)
+        writer(Worker.update, SAMPLES, 1, True)
+        writer(Worker.save_model, folder / "model")
+        writer(Worker.save_learner, folder)
+        assert len(list(Path(folder, "optimizer").iterdir())) == (2 if its else 1)
+        start(reader, model if "lora" in case else folder / "model", *settings, *theirs)
+        reader(Worker.begin_rl, model)
+        reader(Worker.restore_learner, folder)
+        ends = []
+        for call in (writer, reader):
+            before = call(probes.learner_weights)
+            call(Worker.update, SAMPLES[::2], 2, True)
+            values = call(Worker.values, SAMPLES)
+            ends.append((call(probes.learner_weights) - before, values[SAMPLES[0].key]))
+        assert relative_error(ends[0][0], ends[1][0]) < 1e-3
+        assert ends[0][1] == pytest.approx(ends[1][1], rel=1e-3)
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+@pytest.mark.parametrize("part", ["optimizer", "critic"])
+def test_a_lost_shard_is_reported(tmp_path, one, two, model, part, lost):
+    for call, settings in ((two, TWO), (one, [])):
+        start(call, model, "algo=ppo", *settings)
+        call(Worker.begin_rl, model)
+    two(Worker.update, SAMPLES, 1, True)
+    two(Worker.save_learner, tmp_path)
+    sorted((tmp_path / part).iterdir())[lost].unlink()
+    with pytest.raises(UserError, match="is damaged"):
+        one(Worker.restore_learner, tmp_path)
+
+
+def test_a_sampler_that_disagrees_stops_the_run_at_the_first_sync(two, model):
+    start(two, model, *TWO)
+    two(Worker.publish, 0)
+    start(two, model, *TWO)
+    two(probes.spoil_the_second_sampler)
+    with pytest.raises(UserError, match="differ from the learner's"):
+        two(Worker.publish, 0)
+
+
+def test_one_learners_error_is_reported_while_the_other_waits(two):
+    """Last, since it leaves the first learner waiting."""
+    with pytest.raises(UserError, match="ran out of memory"):
+        two(probes.fail_on_the_second)
