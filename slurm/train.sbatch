@@ -22,6 +22,7 @@ status=$?
 
 # 75: it saved and paused. 138: the warning came before it was listening.
 if ((warned && (status == 75 || status == 138))); then
-    exec scontrol requeue "$SLURM_JOB_ID"
+    scontrol requeue "$SLURM_JOB_ID"
+    exit
 fi
 exit "$status"

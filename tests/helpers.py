@@ -99,5 +99,12 @@ def group(name, *rewards_by_episode):
     return Group(name, "task", tuple(episodes))
 
 
+def complete(engine, requests):
+    done = engine.advance(dict(enumerate(requests)))
+    while len(done) < len(requests):
+        done |= engine.advance({})
+    return [done[index] for index in range(len(requests))]
+
+
 def wait(coroutine):
     return asyncio.run(coroutine)

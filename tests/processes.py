@@ -26,7 +26,9 @@ def survivors(processes):
 
 def addresses(processes):
     """Both ends of all their sockets."""
-    sockets = [s for process in processes if process.is_running() for s in process.net_connections()]
+    sockets = [
+        s for process in processes if process.is_running() for s in process.net_connections()
+    ]
     return {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
 
 

@@ -11,12 +11,11 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from agent_trainer.learner import head
 from agent_trainer.learner.packing import MicroBatch
-from agent_trainer.model.loading import CausalLM, head_logits
+from agent_trainer.model.loading import CausalLM
 from agent_trainer.model.lora import adapter_off
 from agent_trainer.model.precision import computing_in
-
-_LOGITS_PER_CHUNK = 2**24  # 64 MB in float32.
 
 Scorer = Callable[[MicroBatch, float], tuple[Tensor, Tensor]]  # As `Policy.forward`.
 
@@ -26,27 +25,14 @@ class Policy(nn.Module):
         super().__init__()
         self.model, self._dtype = model, dtype
 
-    def forward(
-        self, batch: MicroBatch, temperature: float, train_entropy: bool = False
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, batch: MicroBatch, temperature: float) -> tuple[Tensor, Tensor]:
         """The log-prob of each reply token, and the entropy where it was drawn."""
-        rows = max(1, _LOGITS_PER_CHUNK // self.model.get_output_embeddings().weight.shape[0])
-        options = (temperature, train_entropy)
         with computing_in(self._dtype, batch.ids_BN.device):
-            hidden = batch.hidden_UD(self.model.base_model)
-            *others, last = zip(hidden.split(rows), batch.targets_U.split(rows), strict=True)
-            # Logits are computed again in the backward pass, but for the chunk it starts with.
-            scores = [_recomputed(self._score, *chunk, *options) for chunk in others]
-            scores.append(self._score(*last, *options))
-        logprobs_U, entropy_U = (torch.cat(parts) for parts in zip(*scores, strict=True))
+            hidden_UD = batch.hidden_UD(self.model.base_model)
+        logprobs_U, entropy_U = head.score(
+            self.model, hidden_UD, batch.targets_U, temperature, self._dtype
+        )
         return logprobs_U.index_select(0, batch.pair_T), entropy_U.index_select(0, batch.pair_T)
-
-    def _score(
-        self, hidden: Tensor, targets: Tensor, temperature: float, train_entropy: bool
-    ) -> tuple[Tensor, Tensor]:
-        logprobs = (head_logits(self.model, hidden).float() / temperature).log_softmax(-1)
-        source = logprobs if train_entropy else logprobs.detach()
-        return logprobs.gather(-1, targets[:, None])[:, 0], -(source.exp() * source).sum(-1)
 
 
 def without_adapter(policy: Policy) -> Scorer:

@@ -53,7 +53,7 @@ class Objective:
         algo = self._algo
         # The reference goes first, so that its pass does not add to the policy's peak memory.
         reference = self._reference_logprobs(batch)
-        logprobs, entropy = self._policy(batch, self._temperature, algo.entropy_coef > 0)
+        logprobs, entropy = self._policy(batch, self._temperature)
         if not self.frozen:
             self._record_old(batch, logprobs)
         old = per_token(batch, [self._old[sample.key] for sample in batch.samples])

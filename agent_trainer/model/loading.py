@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.model.attention import IMPLEMENTATION, TreeAttention, hidden_states
 from agent_trainer.model.lora import plain_weights
-from agent_trainer.model.products import use_onednn
+from agent_trainer.model.products import linear, use_onednn
 from agent_trainer.model.tree import build_tree
 
 transformers.logging.disable_progress_bar()
@@ -113,9 +113,12 @@ def layer_matrices(parameters: Iterable[tuple[str, nn.Parameter]]) -> list[nn.Pa
 
 
 def head_logits(model: CausalLM, hidden: Tensor) -> Tensor:
-    """The output head alone, with the scaling and capping that some architectures add to it."""
+    return adjust_logits(model, linear(hidden, *model.get_output_embeddings().parameters()))
+
+
+def adjust_logits(model: CausalLM, logits: Tensor) -> Tensor:
+    """The scaling and capping that some architectures add to their output head."""
     config = model.config.get_text_config()
-    logits = model.get_output_embeddings()(hidden)
     scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
     if scale != 1:
         logits = logits * scale

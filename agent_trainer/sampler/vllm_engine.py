@@ -96,6 +96,7 @@ class VllmEngine:
 
     async def _generate(self, name: str, request: Request) -> Completion:
         from vllm import SamplingParams
+        from vllm.inputs import tokens_input
         from vllm.sampling_params import RequestOutputKind
 
         options = SamplingParams(
@@ -108,7 +109,7 @@ class VllmEngine:
             detokenize=False,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
-        prompt = {"prompt_token_ids": list(request.prompt_ids)}
+        prompt = tokens_input(list(request.prompt_ids))
         [result] = [output async for output in self._llm.generate(prompt, options, name)]
         [reply] = result.outputs
         if reply.finish_reason not in ("stop", "length"):

@@ -40,11 +40,16 @@ def test_a_folder_name_needs_no_quotes(folder):
         ("eval.agent=random", "add mode=eval"),
         ("model.path=", "model.path is not set"),
         ("env=custom", "env.id is not set"),
+        ("sampler.tensor_parallel=2", "add sampler=vllm"),
+        ("sampler=vllm sampler.tensor_parallel=2", "set cluster.learners to a multiple"),
+        ("cluster=inline cluster.learners=2", "set cluster=ray"),
+        ("cluster.address=auto", "host:port"),
+        ("cluster.address=node:99999", "host:port"),
         ("run.seed=${nope}", "nope"),
     ],
 )
 def test_a_mistake_gets_one_line_and_a_failing_exit(capsys, argument, message):
-    assert main([argument]) == 1
+    assert main(argument.split()) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert message in line
 

@@ -1,4 +1,6 @@
+import os
 import shutil
+import subprocess
 
 import pytest
 import torch
@@ -7,7 +9,7 @@ import transformers
 from agent_trainer import run as running
 from agent_trainer.memory import estimate_bytes
 from agent_trainer.model.loading import load_tokenizer
-from tests.helpers import ROOT, jsonl, load_config, small_config
+from tests.helpers import MAIN, ROOT, jsonl, load_config, small_config
 
 SHAPE_3B = transformers.Qwen2Config(
     vocab_size=151_936,
@@ -27,6 +29,30 @@ def test_the_estimate_counts_each_copy_of_the_weights():
 
     assert gigabytes() == pytest.approx((12.34, 0.12), abs=0.01)  # 3.09B weights, 15M trained.
     assert gigabytes("model.lora.rank=0") == pytest.approx((2 * 12.34, 2 * 12.34), abs=0.02)
+    sharded = gigabytes("model.lora.rank=0", "cluster.learners=8")
+    assert sharded == pytest.approx((2 * 12.34 / 8, 2 * 12.34 / 8), abs=0.01)
+
+
+def test_the_estimate_counts_the_samplers_own_copy():
+    def parts(*overrides):
+        settings = ["experiment=pomdp_3b", "cluster.learners=2", "learner.micro_batch_tokens=1"]
+        return estimate_bytes(load_config([*settings, *overrides]), SHAPE_3B)
+
+    assert parts()["sampler's weights"] == pytest.approx(6.17e9, rel=0.01)
+    spread = parts("sampler=vllm", "sampler.tensor_parallel=2")
+    assert spread["sampling"] == pytest.approx(6.17e9 / 2 + 2**33, rel=0.01)
+
+
+@pytest.mark.usefixtures("smollm2_tokenizer")
+def test_a_fetched_model_loads_offline(tmp_path, request):
+    request.addfinalizer(lambda: shutil.rmtree(tmp_path))
+    variables = os.environ | {"HF_HUB_CACHE": str(tmp_path / "cache")}
+    command = [*MAIN, "experiment=pomdp_smollm2", "cluster=inline", f"run.dir={tmp_path / 'run'}"]
+    subprocess.run([*command, "mode=check", "check.fetch_model=true"], env=variables, check=True)
+    assert [path.name for path in tmp_path.rglob("*.safetensors")] == ["model.safetensors"]
+    brief = ["eval.episodes=1", "rollout.max_turns=1", "rollout.max_reply_tokens=1"]
+    subprocess.run([*command, "mode=eval", *brief], env=variables | {"HF_HUB_OFFLINE": "1"})
+    assert jsonl(tmp_path / "run" / "eval" / "0.jsonl")
 
 
 def test_check_warns_when_the_run_will_not_fit(capsys):

@@ -19,8 +19,9 @@ def call(*command):
     )
 
 
-def submit(log, script, *overrides):
-    return call("sbatch", "--parsable", f"--output={log}", f"slurm/{script}", *overrides).strip()
+def submit(log, script, *overrides, nodes=1):
+    options = ["--parsable", f"--output={log}", f"--nodes={nodes}"]
+    return call("sbatch", *options, f"slurm/{script}", *overrides).strip()
 
 
 def field(job, name):
@@ -39,17 +40,21 @@ def ending(job):
     return field(job, "JobState"), int(field(job, "Restarts"))
 
 
-def test_a_warned_job_requeues_and_neither_loses_nor_repeats_a_step(tmp_path, warm_model):
+@pytest.mark.parametrize(("script", "nodes"), [("train.sbatch", 1), ("multinode.sbatch", 2)])
+def test_a_warned_job_requeues_and_neither_loses_nor_repeats_a_step(
+    tmp_path, warm_model, script, nodes
+):
     folder, log = tmp_path / "my run", tmp_path / "log"
     settings = [f"model.path={warm_model}", "run.steps=30", "run.save_every=0"]
     job = submit(
         log,
-        "train.sbatch",
+        script,
         *SMALL,
         *settings,
         "cluster=ray",
         "log.wandb=offline",
         f"run.dir={folder}",
+        nodes=nodes,
     )
     until((folder / "traj" / "2.jsonl").exists)
     call("scancel", "--batch", "--signal=USR1", job)
@@ -61,11 +66,14 @@ def test_a_warned_job_requeues_and_neither_loses_nor_repeats_a_step(tmp_path, wa
     assert [row["step"] for row in jsonl(folder / "metrics.jsonl")] == list(range(31))
     starts = [path.name for path in (folder / "wandb").glob("offline-run-*")]
     assert len(starts) == 2 and len({name.rpartition("-")[2] for name in starts}) == 1
-    assert weights(folder, 30) == weights(train(tmp_path / "alone", *settings), 30)
+    assert len(list((folder / "checkpoints" / "step_30" / "optimizer").iterdir())) == nodes
+    alone = train(tmp_path / "alone", *settings, "cluster=ray", f"cluster.learners={nodes}")
+    assert weights(folder, 30) == weights(alone, 30)
 
 
-def test_a_mistake_fails_the_job_and_does_not_requeue(tmp_path):
-    assert ending(submit(tmp_path / "log", "train.sbatch", "run.stpes=1")) == ("FAILED", 0)
+@pytest.mark.parametrize("script", ["train.sbatch", "multinode.sbatch"])
+def test_a_mistake_fails_the_job_and_does_not_requeue(tmp_path, script):
+    assert ending(submit(tmp_path / "log", script, "run.stpes=1")) == ("FAILED", 0)
     assert "Did you mean run.steps" in (tmp_path / "log").read_text()
 
 

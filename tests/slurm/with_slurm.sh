@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs a command beside a real one-node SLURM, in a network namespace that has only loopback.
+# Runs a command beside a real SLURM, in a network namespace that has only loopback. Both of its
+# nodes are this machine.
 # Needs root, and Debian's slurmctld, slurmd, slurm-client and iproute2.
 set -euo pipefail
 
@@ -24,17 +25,20 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 StateSaveLocation=$folder/state
-SlurmdSpoolDir=$folder/spool
+SlurmdSpoolDir=$folder/spool-%n
 SlurmctldPidFile=$folder/slurmctld.pid
-SlurmdPidFile=$folder/slurmd.pid
-NodeName=$(hostname -s) NodeAddr=127.0.0.1 CPUs=1
+SlurmdPidFile=$folder/slurmd-%n.pid
+NodeName=one NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=17001 CPUs=1
+NodeName=two NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=17002 CPUs=1
 PartitionName=all Nodes=ALL Default=YES State=UP
 CONF
 slurmctld -D >"$folder/slurmctld.log" 2>&1 &
-controller=$!
-slurmd -D >"$folder/slurmd.log" 2>&1 &
-node=$!
-trap 'kill $controller $node; wait; rm -rf "$folder"' EXIT
+daemons=$!
+for node in one two; do
+    slurmd -D -N $node >"$folder/slurmd-$node.log" 2>&1 &
+    daemons+=" $!"
+done
+trap 'kill $daemons; wait; rm -rf "$folder"' EXIT
 
 for _ in {1..60}; do
     if [[ $(sinfo --noheader --format=%T 2>/dev/null) == idle ]]; then

@@ -17,7 +17,16 @@ from agent_trainer.run import run
 from agent_trainer.sampler import vllm_engine
 from agent_trainer.sampler.interface import Request
 from agent_trainer.sampler.vllm_engine import VllmEngine
-from tests.helpers import MAIN, SMOLLM2, jsonl, small_config, toy_config, toy_settings, weights
+from tests.helpers import (
+    MAIN,
+    SMOLLM2,
+    complete,
+    jsonl,
+    small_config,
+    toy_config,
+    toy_settings,
+    weights,
+)
 from tests.models import stock_logprobs, stock_model
 from tests.processes import addresses, is_loopback, survivors, wait_for_file
 from tests.scripted import byte_tokenizer
@@ -40,7 +49,7 @@ SHORT = [
 def small(tmp_path_factory):
     """Heads as wide as vLLM's kernels want, and generation settings that must be ignored."""
     folder = tmp_path_factory.mktemp("small")
-    shape = {"hidden_size": 128, "head_dim": 64, "initializer_range": 0.08}
+    shape = {"hidden_size": 256, "head_dim": 64, "initializer_range": 0.08}
     model = stock_model("qwen2", vocab_size=264, **shape)
     model.generation_config.update(do_sample=True, top_k=2, repetition_penalty=5.0)
     for part in (model, byte_tokenizer()):
@@ -86,17 +95,12 @@ def test_two_learners_feed_two_engines_or_one_across_both(tmp_path, small, span)
     assert max(gaps(tmp_path, f"model.path={small}", "algo=ppo", *settings)) < 1e-3
 
 
-def complete(worker, requests):
-    done = worker.advance(dict(enumerate(requests)))
-    while len(done) < len(requests):
-        done |= worker.advance({})
-    return [done[index] for index in range(len(requests))]
-
-
 def test_replies_limits_and_the_cache_across_a_sync_in_many_chunks(small, monkeypatch):
     monkeypatch.setattr(vllm_engine, "_CHUNK_BYTES", 50_000)
     prompt = tuple(range(200)) + tuple(range(48))  # Longer than a block of vLLM's cache.
-    requests = [Request(prompt, 8, t, seed, tuple(range(30))) for t in (0, 1.5) for seed in range(9)]
+    requests = [
+        Request(prompt, 8, t, seed, tuple(range(30))) for t in (0, 1.5) for seed in range(9)
+    ]
     with closing(Worker("cpu")) as worker:
         worker.load(small_config(*VLLM, *SHORT, "sampler.cache_mb=0.001"), str(small))
         stock = load_model(small, torch.device("cpu"))
@@ -111,7 +115,7 @@ def test_replies_limits_and_the_cache_across_a_sync_in_many_chunks(small, monkey
                 assert reply.finish_reason == "stop" or len(reply.ids) == 8
             assert {reply.finish_reason for reply in replies} == {"stop", "length"}
             assert len({reply.ids[0] for reply in replies}) > 3  # The model's top_k is 2.
-            stock = stock_model("qwen2", vocab_size=264, hidden_size=128, head_dim=64)
+            stock = stock_model("qwen2", vocab_size=264, hidden_size=256, head_dim=64)
             worker._model.load_state_dict(stock.state_dict())
 
 
@@ -157,4 +161,6 @@ def test_vllm_keeps_to_loopback_ends_with_a_killed_trainer_and_resumes(tmp_path,
     last = len(jsonl(tmp_path / "metrics.jsonl")) + 1
     subprocess.run([*command, f"run.steps={last}"], check=True)
     assert weights(tmp_path, last)
-    assert max(row["sampler/logprob_max_diff"] for row in jsonl(tmp_path / "metrics.jsonl")[1:]) < 1e-3
+    assert (
+        max(row["sampler/logprob_max_diff"] for row in jsonl(tmp_path / "metrics.jsonl")[1:]) < 1e-3
+    )

@@ -28,14 +28,24 @@ def test_each_distinct_prefix_is_one_node_that_sees_its_ancestors(rows):
             assert [k for k in range(node + 1) if node < tree.ends[k]] == list(path[: depth + 1])
 
 
-@given(sequences, st.integers(1, 30))
-def test_a_split_keeps_every_sequence_and_the_budget(rows, budget):
-    parts = split_into_trees(rows, budget)
+@given(sequences, st.integers(1, 30), st.integers(1, 4))
+def test_a_split_keeps_every_sequence_and_the_budget(rows, budget, learners):
+    parts = split_into_trees(rows, budget, learners)
+    assert len(parts) < len(split_into_trees(rows, budget)) + learners
     assert sorted(index for part in parts for index in part) == list(range(len(rows)))
     for part in parts:
         assert len(prefixes([rows[index] for index in part])) <= max(
             budget, *(len(rows[i]) for i in part)
         )
+
+
+@pytest.mark.parametrize("budget", [700, 10**6])
+def test_learners_get_equal_unique_tokens_and_not_equal_rows(budget):
+    rng = random.Random(0)
+    alike = [(0,) * 200 + (n,) for n in range(90)]
+    rows = alike + [tuple(rng.choices(range(1, 99), k=rng.randint(10, 50))) for _ in range(60)]
+    trees = [prefixes([rows[i] for i in part]) for part in split_into_trees(rows, budget, 4)]
+    assert len(trees) == 4 and max(map(len, trees)) < 1.1 * sum(map(len, trees)) / 4
 
 
 def test_attention_work_grows_with_the_branches_and_not_their_square(monkeypatch):

@@ -40,6 +40,16 @@ def test_the_learner_gets_exactly_what_the_sampler_saw_and_gave(history):
     assert len({request.seed for request in requests}) == 3
 
 
+def test_a_valid_reply_that_thinks_too_little_costs_its_own_penalty():
+    replies = [GOOD.replace("hm", thought) for thought in (" 123456789\n", "0123456789")]
+    episode = episode_of("Bare", "rollout.short_think_penalty=-0.3", replies=[*replies, "a"])
+    assert [turn.reward_breakdown for turn in episode.turns] == [
+        {"env": 1, "short_think": -0.3},
+        {"env": 1},
+        {"format": -0.5},
+    ]
+
+
 def test_a_malformed_reply_costs_the_penalty_and_does_not_move():
     episode = episode_of("Bare", replies=["a", GOOD])
     assert [turn.reward_breakdown for turn in episode.turns] == [

@@ -14,7 +14,7 @@ from agent_trainer.sampler.interface import QueuedSampler, Request
 from agent_trainer.sampler.native import NativeEngine
 from agent_trainer.sampler.stock import StockEngine
 from agent_trainer.schema import SamplerConfig
-from tests.helpers import wait
+from tests.helpers import complete, wait
 from tests.models import (
     TREE_ARCHITECTURES,
     cached_pair,
@@ -27,13 +27,6 @@ from tests.models import (
 
 limits = partial(SamplerConfig, backend="native", tensor_parallel=1)
 ROOMY = limits(max_batch_replies=4096, cache_mb=64)
-
-
-def complete(engine, requests):
-    done = engine.advance(dict(enumerate(requests)))
-    while len(done) < len(requests):
-        done |= engine.advance({})
-    return [done[index] for index in range(len(requests))]
 
 
 def assert_stock_logprobs(stock, request, reply):

@@ -1,0 +1,86 @@
+"""Log-probs and entropies from hidden states, a block of the vocabulary at a time.
+
+Logits are never whole, and the backward pass computes each block again. Blocks of the vocabulary
+suit better than blocks of tokens, each of which would make a whole gradient of the head.
+
+Shapes: U tokens, D hidden width, V vocabulary, W a block's share of it, B blocks.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from agent_trainer.model.loading import CausalLM, adjust_logits
+from agent_trainer.model.precision import computing_in
+from agent_trainer.model.products import linear
+
+_LOGITS_PER_BLOCK = {"cpu": 2**21, "cuda": 2**25}  # To fit a cache, or to need few kernel calls.
+
+
+def score(
+    model: CausalLM, hidden_UD: Tensor, targets_U: Tensor, temperature: float, dtype: str
+) -> tuple[Tensor, Tensor]:
+    def logits(hidden: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        with computing_in(dtype, hidden.device):
+            return adjust_logits(model, linear(hidden, weight, bias)).float() / temperature
+
+    return _Score.apply(logits, targets_U, hidden_UD, *model.get_output_embeddings().parameters())
+
+
+class _Score(torch.autograd.Function):
+    """`head` is the weight, and the bias if there is one."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, logits: Callable[..., Tensor], targets_U: Tensor, hidden_UD: Tensor, *head: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        chosen_U, parts = hidden_UD.new_zeros(len(targets_U), dtype=torch.float32), []
+        for block, inside_U, columns_U1 in _blocks(targets_U, len(head[0])):
+            logits_UW = logits(hidden_UD, *(tensor.detach()[block] for tensor in head))
+            chosen_U += logits_UW.gather(1, columns_U1)[:, 0] * inside_U
+            peak_U = logits_UW.amax(1)
+            odds_UW = logits_UW.sub_(peak_U[:, None]).exp()
+            total_U = odds_UW.sum(1)
+            parts.append((peak_U, total_U, odds_UW.mul_(logits_UW).sum(1) / total_U))
+        peak_BU, total_BU, mean_below_peak_BU = map(torch.stack, zip(*parts, strict=True))
+        normaliser_U = (peak_BU + total_BU.log()).logsumexp(0)
+        peak_BU -= normaliser_U
+        entropy_U = -(peak_BU.exp() * total_BU * (peak_BU + mean_below_peak_BU)).sum(0)
+        ctx.logits = logits
+        ctx.save_for_backward(targets_U, normaliser_U, entropy_U, hidden_UD, *head)
+        return chosen_U - normaliser_U, entropy_U
+
+    @staticmethod
+    def backward(ctx: Any, by_logprob_U: Tensor, by_entropy_U: Tensor) -> tuple[Tensor | None, ...]:
+        targets_U, normaliser_U, entropy_U, hidden_UD, *head = ctx.saved_tensors
+        trained = ctx.needs_input_grad[3]
+        hidden_UD = hidden_UD.detach().requires_grad_()
+        by_hidden_UD = torch.zeros_like(hidden_UD, dtype=torch.float32)
+        by_head = [torch.empty_like(tensor) if trained else None for tensor in head]
+        offset_U1 = -(by_logprob_U + by_entropy_U * entropy_U)[:, None]
+        for block, inside_U, columns_U1 in _blocks(targets_U, len(head[0])):
+            pieces = [tensor.detach()[block].requires_grad_(trained) for tensor in head]
+            with torch.enable_grad():
+                logits_UW = ctx.logits(hidden_UD, *pieces)
+            logprobs_UW = logits_UW - normaliser_U[:, None]
+            by_logit_UW = offset_U1.addcmul(logprobs_UW, by_entropy_U[:, None], value=-1)
+            by_logit_UW.mul_(logprobs_UW.exp_())
+            by_logit_UW.scatter_add_(1, columns_U1, (by_logprob_U * inside_U)[:, None])
+            wanted = [hidden_UD, *pieces] if trained else [hidden_UD]
+            first, *rest = torch.autograd.grad(logits_UW, wanted, by_logit_UW)
+            by_hidden_UD += first
+            for gradient, piece in zip(by_head, rest, strict=False):
+                assert gradient is not None
+                gradient[block] = piece
+        return None, None, by_hidden_UD, *by_head
+
+
+def _blocks(targets_U: Tensor, vocabulary: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Each block, which targets lie in it, and their columns there."""
+    width = max(256, _LOGITS_PER_BLOCK[targets_U.device.type] // len(targets_U))
+    for start in range(0, vocabulary, width):
+        end = min(start + width, vocabulary)
+        clamped_U = targets_U.clamp(start, end - 1)
+        yield slice(start, end), clamped_U == targets_U, (clamped_U - start)[:, None]

@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Brings Ray up on all the job's nodes, then does what train.sbatch does, with a learner a GPU:
+#   sbatch --nodes=2 --gpus-per-node=4 --cpus-per-task=32 --mem=0 --time=4:00:00 slurm/multinode.sbatch experiment=pomdp_7b
+# From the environment, all optional: INTERFACE (such as ib0), RAY_PORT, RAY_AUTH_TOKEN, PYTHON.
+#SBATCH --job-name=agent-trainer
+#SBATCH --ntasks-per-node=1
+#SBATCH --requeue
+#SBATCH --open-mode=append
+# The warning must come at least a step, an evaluation and a save before the limit.
+#SBATCH --signal=B:USR1@900
+set -u
+
+if [[ -n ${INTERFACE:-} ]]; then
+    host=$(ip -4 -brief address show dev "$INTERFACE" | awk -F '[ /]+' '{print $3}')
+else
+    name=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
+    host=$(getent ahostsv4 "$name" | awk '{print $1; exit}')
+fi
+: "${host:?this node has no IPv4 address there: set INTERFACE to one that all nodes share}"
+export HEAD_NODE=$SLURMD_NODENAME HEAD=$host:${RAY_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
+export RAY_AUTH_TOKEN=${RAY_AUTH_TOKEN:-$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')}
+export RAY_FOLDER=/tmp/ray-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
+
+log=$(mktemp)
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit bash -c '
+    [[ $SLURMD_NODENAME == "$HEAD_NODE" ]] && role=head || role=worker
+    exec slurm/ray_node.sh $role "$HEAD" "$RAY_FOLDER" \
+        --num-cpus="${SLURM_GPUS_ON_NODE:-$SLURM_CPUS_ON_NODE}"' >"$log" 2>&1 &
+nodes=$!
+trap 'kill $nodes 2>/dev/null; rm -f "$log"' EXIT
+until (($(grep -c 'Ray runtime started' "$log") >= SLURM_JOB_NUM_NODES)); do
+    if ((SECONDS > 600)) || ! kill -0 $nodes 2>/dev/null; then
+        cat "$log" && echo "Ray did not start on every node: see above" >&2 && exit 1
+    fi
+    sleep 1
+done
+
+source slurm/train.sbatch "cluster.address=$HEAD" "cluster.interface=${INTERFACE:-null}" \
+    "cluster.learners=$((SLURM_JOB_NUM_NODES * ${SLURM_GPUS_ON_NODE:-1}))" "$@"

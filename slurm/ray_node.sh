@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Runs one Ray node until it gets SIGTERM, with no call to cloud metadata addresses:
+#   RAY_AUTH_TOKEN=... slurm/ray_node.sh head|worker HOST:PORT FOLDER [options of ray start]
+# HOST:PORT is the head's. FOLDER takes sockets and logs: keep it short and on a local disk.
+set -euo pipefail
+role=$1 host=${2%:*} port=${2##*:} folder=$3
+shift 3
+: "${RAY_AUTH_TOKEN:?must be one secret for all nodes and the trainer}"
+export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 PYTHONUNBUFFERED=1
+if [[ $host == 127.* ]]; then export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0; fi # Loopback only.
+
+# Even with usage stats off, Ray asks where it is running unless its home folder has this file.
+(umask 077 && mkdir -p "$folder")
+echo '{}' >"$folder/ray_bootstrap_config.yaml"
+
+if [[ $role == head ]]; then
+    options=(--head --node-ip-address="$host" --port="$port" --temp-dir="$folder")
+    options+=(--include-dashboard=false)
+else
+    options=(--address="$host:$port")
+    until (: <"/dev/tcp/$host/$port") 2>/dev/null; do
+        ((SECONDS < 600)) || { echo "no Ray head answers at $host:$port" >&2 && exit 1; }
+        sleep 1
+    done
+fi
+# Free ports, since other jobs may share the node.
+options+=(--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
+HOME=$folder exec "${PYTHON:-.venv/bin/python}" -P -m ray.scripts.scripts start --block \
+    "${options[@]}" "$@"
