@@ -7,7 +7,7 @@ role=$1 host=${2%:*} port=${2##*:} folder=$3
 shift 3
 : "${RAY_AUTH_TOKEN:?must be one secret for all nodes and the trainer}"
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 PYTHONUNBUFFERED=1
-if [[ $host == 127.* ]]; then export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0; fi # Loopback only.
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
 
 # Even with usage stats off, Ray asks where it is running unless its home folder has this file.
 (umask 077 && mkdir -p "$folder")

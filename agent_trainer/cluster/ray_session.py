@@ -3,7 +3,6 @@
 `ray` is imported inside functions, because it reads its settings when it is first imported.
 """
 
-import ipaddress
 import logging
 import os
 import secrets
@@ -13,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from agent_trainer.schema import ClusterConfig
 
 _OBJECT_STORE_BYTES = 2**28  # Only token ids pass through it.
 _CONNECT_SECONDS = 20
+_PRIVATE_TOKEN = secrets.token_hex(32)  # Ray keeps the first one that a process gives it.
 _PASSED_ON = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "VLLM_LOGGING_LEVEL")
 
 
@@ -32,21 +33,33 @@ class WorkerDiedError(UserError):
 @contextmanager
 def open_ray(config: ClusterConfig) -> Iterator[None]:
     """On the way out, a private instance is stopped. A joined cluster only loses our actors."""
-    on_loopback = config.address is None or _reach(config.address)
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if on_loopback:
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Despite its name: use 127.0.0.1.
+    head = _reach(config.address) if config.address else "127.0.0.1"
+    with variables(_ray_variables(config, head)), _session(config, head):
+        yield
+
+
+def _ray_variables(config: ClusterConfig, head: str) -> dict[str, str]:
+    values = {"RAY_USAGE_STATS_ENABLED": "0"}
+    if head == "127.0.0.1":
+        values["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Despite its name: use 127.0.0.1.
     if config.address is None:
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
-        os.environ["RAY_AUTH_MODE"] = "token"
+        values["RAY_AUTH_TOKEN"] = os.environ.get("RAY_AUTH_TOKEN", _PRIVATE_TOKEN)
+    if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & {*values, *os.environ}:
+        values["RAY_AUTH_MODE"] = "token"
+    return values
+
+
+@contextmanager
+def _session(config: ClusterConfig, head: str) -> Iterator[None]:
     import ray
 
+    if head == "127.0.0.1":  # Ray has read the variable already if vLLM, say, imported it first.
+        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
     # Socket paths under this folder must stay below about 100 bytes.
     short = len(tempfile.gettempdir()) <= 20
     folder = Path(tempfile.mkdtemp(prefix="ray", dir=None if short else "/tmp"))
     options = {
-        "runtime_env": {"env_vars": _actor_variables(config, on_loopback)},
+        "runtime_env": {"env_vars": _actor_variables(config, ip_address(head).is_loopback)},
         "logging_level": logging.ERROR,
     }
     try:
@@ -91,12 +104,12 @@ def _join(address: str, options: dict[str, Any]) -> None:
         ) from error
 
 
-def _reach(address: str) -> bool:
-    """Whether the address is a loopback one. Ray itself would retry a dead one for minutes."""
+def _reach(address: str) -> str:
+    """The head's IP address. Ray itself would retry a dead one for minutes."""
     host, _, port = address.rpartition(":")
     try:
         with socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS) as peer:
-            return ipaddress.ip_address(peer.getpeername()[0]).is_loopback
+            return peer.getpeername()[0]
     except OSError as error:
         raise UserError(
             f"nothing answers at cluster.address={address} ({error}): give the host and port of "

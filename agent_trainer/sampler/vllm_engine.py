@@ -78,7 +78,8 @@ class VllmEngine:
         self._version, self._asleep = version, False
 
     def close(self) -> None:
-        self._llm.shutdown()
+        self._wait(_stop(self._llm))
+        self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _send(self, weights: Weights) -> None:
         """Through one file at a time, which all tensor-parallel workers map."""
@@ -141,6 +142,7 @@ def engine_arguments(config: Config, path: str, device: torch.device) -> dict[st
         "generation_config": "vllm",  # Not the model's own top-k, top-p and penalties.
         "logprobs_mode": "processed_logprobs",
         "enable_prefix_caching": True,
+        "enable_chunked_prefill": on_gpu,  # On a CPU it crashes on requests that have a seed.
         "tensor_parallel_size": sampler.tensor_parallel,
         "distributed_executor_backend": "mp" if sampler.tensor_parallel > 1 else "uni",
         "max_model_len": context,
@@ -173,6 +175,13 @@ async def _start(arguments: dict[str, Any]) -> Any:
     from vllm.v1.engine.async_llm import AsyncLLM
 
     return AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
+
+
+async def _stop(llm: Any) -> None:
+    if llm.output_handler:  # Or it would report the shutdown as a crash.
+        llm.output_handler.cancel()
+        await asyncio.wait([llm.output_handler])
+    llm.shutdown()
 
 
 async def _explained(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -1,4 +1,4 @@
-"""`make bench-scaling`: our step at ten times the turns and ten times the episodes."""
+"""`make bench-scaling`: ten times the turns, ten times the episodes, and a large head."""
 
 import argparse
 from dataclasses import replace
@@ -8,8 +8,18 @@ from pathlib import Path
 import torch
 import transformers
 
+from agent_trainer.learner import head
+from agent_trainer.model.loading import choose_device, empty_model
 from benchmarks.speed.arithmetic import Need
-from benchmarks.speed.trial import Trial, add_options, measure, medians, print_table
+from benchmarks.speed.trial import (
+    Result,
+    Trial,
+    add_options,
+    measure,
+    medians,
+    peak_bytes,
+    print_table,
+)
 from benchmarks.speed.workload import Workload
 
 
@@ -26,6 +36,23 @@ def main() -> None:
             "10 x episodes": replace(first, groups=10 * first.groups),
         }
         _report(title, works, options.out / title.lower().replace(" ", "_"), options.repeats)
+    result = measure(options.out / "head.json", "scaling.large_vocabulary", base)
+    print(
+        f"Log-probs and gradients of 4 x 4,096 tokens, with the head of Qwen2.5-3B: "
+        f"{result['extra_gb']:.2f} GB beyond its weights, its inputs and their gradients"
+    )
+
+
+def large_vocabulary(_: Workload) -> Result:
+    device = choose_device("auto")
+    shape = transformers.Qwen2Config(vocab_size=151_936, hidden_size=2048, num_hidden_layers=0)
+    model = empty_model(shape)
+    model.lm_head = torch.nn.Linear(shape.hidden_size, shape.vocab_size, False, device)
+    hidden = torch.randn(4 * 4096, shape.hidden_size, device=device, requires_grad=True)
+    targets = torch.randint(shape.vocab_size, (len(hidden),), device=device)
+    before = peak_bytes()
+    torch.stack(head.score(model, hidden, targets, 1.0, "float32")).sum().backward()
+    return {"extra_gb": (peak_bytes() - before - hidden.nbytes - model.lm_head.weight.nbytes) / 1e9}
 
 
 def _report(title: str, works: dict[str, Workload], folder: Path, repeats: int) -> None:

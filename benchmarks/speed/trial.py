@@ -14,6 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from agent_trainer.model import allocator
 from benchmarks.speed.workload import Workload
 
@@ -82,9 +84,15 @@ def measure(
     return json.loads(file.read_text())
 
 
-def _main(file: Path) -> None:
-    import torch
+def peak_bytes() -> int:
+    """Of this process: on the GPU if there is one, or else all that was ever resident."""
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated()
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
+
+def _main(file: Path) -> None:
     function, fields, arguments = json.load(sys.stdin)
     if "replies" in arguments:
         steps = arguments["replies"]
@@ -92,11 +100,7 @@ def _main(file: Path) -> None:
     module, name = function.split(".")
     call = getattr(importlib.import_module(f"benchmarks.speed.{module}"), name)
     result = call(Workload(**fields), **arguments)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak *= 1 if sys.platform == "darwin" else 1024
-    if torch.cuda.is_available():
-        peak = torch.cuda.max_memory_allocated()
-    file.write_text(json.dumps(result | {"peak_gb": peak / 1e9}))
+    file.write_text(json.dumps(result | {"peak_gb": peak_bytes() / 1e9}))
 
 
 if __name__ == "__main__":

@@ -56,7 +56,8 @@ def test_a_warned_job_requeues_and_neither_loses_nor_repeats_a_step(
         f"run.dir={folder}",
         nodes=nodes,
     )
-    until((folder / "traj" / "2.jsonl").exists)
+    until(lambda: (folder / "traj" / "2.jsonl").exists() or field(job, "JobState") == "FAILED")
+    assert field(job, "JobState") == "RUNNING", log.read_text()
     call("scancel", "--batch", "--signal=USR1", job)
     until(lambda: (field(job, "JobState"), field(job, "Restarts")) == ("PENDING", "1"))
     call("scontrol", "update", f"JobId={job}", "StartTime=now")  # SLURM would wait two minutes.

@@ -11,7 +11,7 @@ if [[ -z ${IN_NAMESPACE:-} ]]; then
     IN_NAMESPACE=1 exec unshare --net "$0" "$@"
 fi
 ip link set lo up
-ip address add 127.0.0.2/8 dev lo # Without a second address, SLURM's look-ups fail.
+ip address add 127.0.0.2/8 dev lo # Without a second address, SLURM's look-ups fail, and Ray takes one node.
 
 folder=$(mktemp -d)
 export SLURM_CONF=$folder/slurm.conf
@@ -28,8 +28,8 @@ StateSaveLocation=$folder/state
 SlurmdSpoolDir=$folder/spool-%n
 SlurmctldPidFile=$folder/slurmctld.pid
 SlurmdPidFile=$folder/slurmd-%n.pid
-NodeName=one NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=17001 CPUs=1
-NodeName=two NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=17002 CPUs=1
+NodeName=one NodeHostname=$(hostname -s) NodeAddr=127.0.0.2 Port=17001 CPUs=1
+NodeName=two NodeHostname=$(hostname -s) NodeAddr=127.0.0.2 Port=17002 CPUs=1
 PartitionName=all Nodes=ALL Default=YES State=UP
 CONF
 slurmctld -D >"$folder/slurmctld.log" 2>&1 &

@@ -159,7 +159,7 @@ def test_vllm_keeps_to_loopback_ends_with_a_killed_trainer_and_resumes(tmp_path,
         trainer.kill()
     assert not survivors(children)
     last = len(jsonl(tmp_path / "metrics.jsonl")) + 1
-    subprocess.run([*command, f"run.steps={last}"], check=True)
+    assert b"ERROR" not in subprocess.check_output([*command, f"run.steps={last}"])
     assert weights(tmp_path, last)
     assert (
         max(row["sampler/logprob_max_diff"] for row in jsonl(tmp_path / "metrics.jsonl")[1:]) < 1e-3

@@ -1,4 +1,4 @@
-"""A Ray cluster of two nodes on loopback, started by the script that the SLURM job uses."""
+"""A Ray cluster of two nodes on loopback, which the trainer joins."""
 
 import os
 import secrets
@@ -25,31 +25,16 @@ def free_port():
 
 @pytest.fixture(scope="module")
 def cluster():
-    """The trainer's command and environment, and the two nodes, each with room for one learner."""
-    address, folder = f"127.0.0.1:{free_port()}", tempfile.mkdtemp(prefix="ray", dir="/tmp")
-    variables = os.environ | {"RAY_AUTH_TOKEN": secrets.token_hex(32), "PYTHON": sys.executable}
-    options = [address, folder, "--num-cpus=1", "--num-gpus=0", f"--object-store-memory={2**27}"]
-    nodes = [
-        psutil.Popen(
-            [ROOT / "slurm" / "ray_node.sh", role, *options], env=variables, stdout=subprocess.PIPE
-        )
-        for role in ("head", "worker")
-    ]
-    try:
-        assert all(any(b"Ray runtime started" in line for line in node.stdout) for node in nodes)
+    """The trainer's command and environment, and the process that holds the nodes."""
+    folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")
+    variables = os.environ | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command = [sys.executable, "-m", "tests.two_nodes", folder]
+    with psutil.Popen(command, env=variables, cwd=ROOT, **pipes) as nodes:
+        address = nodes.stdout.readline().strip()
+        assert address
         yield [*MAIN, *SMALL, "cluster=ray", f"cluster.address={address}"], variables, nodes
-    finally:
-        family = descendants(nodes)
-        for node in reversed(nodes):
-            node.terminate()
-            node.wait()
-        left = survivors(family)
-        shutil.rmtree(folder)
-    assert not left
-
-
-def descendants(nodes):
-    return [child for node in nodes for child in node.children(recursive=True)]
+    shutil.rmtree(folder)
 
 
 def test_two_nodes_train_and_one_learner_resumes(tmp_path, cluster, warm_model):
@@ -59,11 +44,11 @@ def test_two_nodes_train_and_one_learner_resumes(tmp_path, cluster, warm_model):
     trainer = psutil.Popen([*command, *settings, *spread, f"run.dir={tmp_path}"], env=variables)
     wait_for_file(tmp_path / "traj" / "1.jsonl", trainer)
     trainer.suspend()
-    learners = [named(descendants([node]), "ray::_Actor") for node in nodes]
-    used = addresses([trainer, *descendants(nodes)])
+    learners = named(family := nodes.children(recursive=True), "ray::_Actor")
+    raylets, used = {learner.ppid() for learner in learners}, addresses([trainer, *family])
     trainer.resume()
     assert trainer.wait() == 0
-    assert list(map(len, learners)) == [1, 1] and not survivors(sum(learners, []))  # noqa: RUF017
+    assert len(learners) == len(raylets) == 2 and not survivors(learners)
     assert used and all(map(is_loopback, used)), used
 
     rows = jsonl(train(tmp_path, *settings, "run.steps=7") / "metrics.jsonl")

@@ -70,6 +70,18 @@ def test_the_model_does_not_outlive_a_killed_trainer(launch):
             agent.kill()
 
 
+def test_ray_keeps_to_loopback_though_it_was_imported_first():
+    """Nothing is started here: the check comes in place of `ray.init`."""
+    script = """
+import ray
+from agent_trainer.cluster.ray_session import open_ray
+from agent_trainer.config import load_config
+ray.init = lambda **_: print(ray._private.ray_constants.ENABLE_RAY_CLUSTER)
+with open_ray(load_config().cluster): pass
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT) == b"False\n"
+
+
 def test_inline_needs_no_ray(tmp_path):
     script = "import sys; sys.modules['ray'] = None; import agent_trainer.cli as c; exit(c.main())"
     command = [sys.executable, "-c", script, *SMALL, "run.steps=1", f"run.dir={tmp_path}"]
