@@ -46,12 +46,11 @@ class Ranks:
         """In place, a layer at a time. Gradients are summed, since loss weights are global."""
         if not self.mesh:
             return network
-        layers: list[nn.Module] = [
-            m for m in network.modules() if isinstance(m, GradientCheckpointingLayer)
-        ]
+        layers = [m for m in network.modules() if isinstance(m, GradientCheckpointingLayer)]
+        modules: list[nn.Module] = [*reversed(layers), network]
         # Gathering in `dtype` halves the traffic, and autocast then keeps no whole copy.
         precision = MixedPrecisionPolicy(getattr(torch, dtype), torch.float32, None, False)
-        for module in [*reversed(layers), network]:
+        for module in modules:
             # A root left gathered by a pass with no backward would miss the next optimizer step.
             unit = fully_shard(
                 module, mesh=self.mesh, mp_policy=precision, reshard_after_forward=True
