@@ -9,9 +9,9 @@ setup: .venv/installed
 
 # Into the same .venv. flash-attn is optional and compiles for a long time, so it is left out.
 setup-gpu: setup
-	$(BIN)/python -m pip install --disable-pip-version-check -r requirements-gpu.txt
 	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.version.cuda else \
 		"pip chose a CPU-only torch: point it at an index with CUDA builds, remove .venv and try again")'
+	$(BIN)/python -m pip install --disable-pip-version-check -r requirements-gpu.txt
 
 # Overrides go in ARGS, as in: make run ARGS="run.seed=1"
 run: setup

@@ -29,7 +29,7 @@ def test_every_documented_command_composes(arguments):
 def test_every_documented_job_composes():
     scripts = "".join(path.read_text() for path in ROOT.glob("slurm/*"))
     jobs = re.findall(r"sbatch --.* (slurm/\S+) (.*)", TEXT + scripts)
-    assert len(jobs) >= 4
+    assert len(jobs) >= 7
     assert all((ROOT / script).is_file() and load_config(rest.split()) for script, rest in jobs)
 
 
