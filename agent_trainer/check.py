@@ -7,7 +7,7 @@ from pathlib import Path
 from agent_trainer import console, identity, origin, reports
 from agent_trainer.cluster.placement import check_installed
 from agent_trainer.errors import UserError
-from agent_trainer.memory import device_bytes, estimate_bytes
+from agent_trainer.memory import device_bytes, estimate_bytes, evaluation_bytes
 from agent_trainer.model.loading import choose_device, fetch_weights, load_model_config
 from agent_trainer.schema import Config
 from agent_trainer.store.run_folder import RunFolder
@@ -33,7 +33,7 @@ async def check(config: Config, task: Task) -> Path:
     if config.warm_start.steps:
         check_teacher(episode.turns, config.rollout.max_reply_tokens)
     memory = estimate_bytes(config, architecture)
-    reports.check_summary(config, folder, episode, memory)
+    reports.check_summary(config, folder, episode, memory, evaluation_bytes(config, architecture))
     _warn_if_too_large(config, sum(memory.values()))
     return folder
 
@@ -48,7 +48,7 @@ def _warn_if_too_large(config: Config, needed: float) -> None:
             needed *= config.cluster.learners  # They share this machine's memory.
     if needed > available:
         _log.warning(
-            "%s has only %.0f GB: use more GPUs (cluster.learners), model.lora.rank, "
+            "%s has only %.0f GB. To train, use more GPUs (cluster.learners), model.lora.rank, "
             "learner.recompute_activations=true or a lower learner.micro_batch_tokens. "
             "If the job runs elsewhere, give that device's memory as check.device_gb",
             owner,

@@ -37,18 +37,28 @@ def estimate_bytes(config: Config, architecture: Any) -> dict[str, float]:
         "weights": 4 * total * copies / learners,
         "optimizer": 8 * trained * networks / learners,
     }
+    episodes = config.rollout.groups_per_step * config.rollout.episodes_per_group
+    sampling = _sampling_bytes(config, architecture, size, episodes)
     if config.sampler.backend == "vllm":  # Its weights too are gone while it sleeps.
-        sampling = size * total / config.sampler.tensor_parallel + config.sampler.cache_mb * 2**20
-    else:
-        sampling = _native_sampling_bytes(config, architecture, size)
-        parts |= {"sampler's weights": size * total} if learners > 1 else {}
+        sampling += size * total / config.sampler.tensor_parallel
+    elif learners > 1:
+        parts["sampler's weights"] = size * total
     larger = {"update" if update > sampling else "sampling": max(update, sampling)}
     return parts | larger | {"scratch": _SCRATCH_BYTES}
 
 
-def _native_sampling_bytes(config: Config, architecture: Any, size: int) -> float:
+def evaluation_bytes(config: Config, architecture: Any) -> float:
+    """For `mode=eval`, which has no learner."""
+    size = getattr(torch, config.model.dtype).itemsize
+    weights = size * empty_model(architecture).num_parameters() / config.sampler.tensor_parallel
+    sampling = _sampling_bytes(config, architecture, size, config.eval.episodes)
+    return weights + sampling + _SCRATCH_BYTES
+
+
+def _sampling_bytes(config: Config, architecture: Any, size: int, episodes: int) -> float:
+    if config.sampler.backend == "vllm":
+        return config.sampler.cache_mb * 2**20
     rollout, kv = config.rollout, kv_values_per_token(architecture)
-    episodes = rollout.groups_per_step * rollout.episodes_per_group
     replies = min(config.sampler.max_batch_replies, episodes / config.cluster.learners)
     history = rollout.max_turns if rollout.history_turns is None else rollout.history_turns
     turns = min(rollout.max_turns, 1 + history)

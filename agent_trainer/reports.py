@@ -63,7 +63,7 @@ def evaluation_summary(config: Config, folder: RunFolder, metrics: Mapping[str, 
 
 
 def check_summary(
-    config: Config, folder: Path, episode: Episode, memory: Mapping[str, float]
+    config: Config, folder: Path, episode: Episode, memory: Mapping[str, float], for_eval: float
 ) -> None:
     rollout, algo, warm = config.rollout, config.algo, config.warm_start
     episodes = rollout.groups_per_step * rollout.episodes_per_group
@@ -83,6 +83,7 @@ def check_summary(
     )
     parts = ", ".join(f"{name} {size / 1e9:.1f}" for name, size in memory.items())
     say(f"Memory for training, on each device: about {sum(memory.values()) / 1e9:.1f} GB ({parts})")
+    say(f"Memory for mode=eval, on each device: about {for_eval / 1e9:.1f} GB")
     room = rollout.max_context_tokens - rollout.max_reply_tokens
     for number, turn in enumerate(episode.turns[:2], 1):
         note = "; the reply in it is an example" if number == 2 else ""

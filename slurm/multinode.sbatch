@@ -15,14 +15,16 @@ if [[ -n ${INTERFACE:-} ]]; then
 else
     name=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
     host=$(getent ahostsv4 "$name" | awk '{print $1; exit}')
+    if [[ $host == 127.* && $host != "$name" ]]; then host=; fi # /etc/hosts often says that.
 fi
-: "${host:?this node has no IPv4 address there: set INTERFACE to one that all nodes share}"
-export HEAD_NODE=$SLURMD_NODENAME HEAD=$host:${RAY_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
+: "${host:?no IPv4 address that other nodes can reach: set INTERFACE to their network}"
+port=${RAY_PORT:-$((20000 + SLURM_JOB_ID % 5000 * 2))} # The learners meet at the next one.
+export HEAD_NODE=$SLURMD_NODENAME HEAD=$host:$port
 export RAY_AUTH_TOKEN=${RAY_AUTH_TOKEN:-$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')}
 export RAY_FOLDER=/tmp/ray-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
 
 log=$(mktemp)
-srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit bash -c '
+srun --export=ALL --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit bash -c '
     [[ $SLURMD_NODENAME == "$HEAD_NODE" ]] && role=head || role=worker
     exec slurm/ray_node.sh $role "$HEAD" "$RAY_FOLDER" \
         --num-cpus="${SLURM_GPUS_ON_NODE:-$SLURM_CPUS_ON_NODE}"' >"$log" 2>&1 &
@@ -36,4 +38,5 @@ until (($(grep -c 'Ray runtime started' "$log") >= SLURM_JOB_NUM_NODES)); do
 done
 
 source slurm/train.sbatch "cluster.address=$HEAD" "cluster.interface=${INTERFACE:-null}" \
+    "cluster.rendezvous_port=$((port + 1))" \
     "cluster.learners=$((SLURM_JOB_NUM_NODES * ${SLURM_GPUS_ON_NODE:-1}))" "$@"

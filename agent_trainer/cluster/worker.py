@@ -44,8 +44,8 @@ class Worker:
         except torch.OutOfMemoryError as error:
             raise UserError(
                 "the GPU ran out of memory: set learner.recompute_activations=true, or lower "
-                "learner.micro_batch_tokens, sampler.cache_mb or sampler.max_batch_replies. "
-                "The run then resumes"
+                "learner.micro_batch_tokens, sampler.cache_mb or sampler.max_batch_replies, or "
+                "raise cluster.learners. The run then resumes"
             ) from error
 
     def load(self, config: Config, path: str) -> tuple[str, str | None]:
@@ -74,7 +74,7 @@ class Worker:
         """Sample from the present weights from now on, with an empty cache."""
         sends = self._config.sampler_has_copy and version != self._version
         first, self._version = self._version is None, version
-        weights = plain_weights(self._model) if sends else None
+        weights = plain_weights(self._model, self._config.model.dtype) if sends else None
         if sends:
             self._free_memory()
         if self._engine:
@@ -124,7 +124,7 @@ class Worker:
         self._ranks.gather(None)
 
     def _load_learner(self, path: str) -> CausalLM:
-        config, model = self._config, load_model(path, self._device)
+        config, model = self._config, load_model(path, self._ranks.loading_device(self._device))
         self._no_trees = enable_trees(model, config.rollout.max_context_tokens)
         if config.model.lora.rank:
             add_adapter(model, config.model.lora, config.run.seed)
@@ -150,7 +150,8 @@ class Worker:
             visible = ",".join(gpus) if span > 1 and self._device.type == "cuda" else None
             return None if index % span else VllmEngine(config, path, self._device, visible)
         if model is None:
-            model = load_model(path, self._device)
+            model = load_model(path, torch.device("cpu"))
             self._no_trees = enable_trees(model, config.rollout.max_context_tokens)
             round_weights(model, config.model.dtype)
+            model.to(self._device)
         return LocalEngine(model, config.sampler, config.model.dtype, trees=not self._no_trees)

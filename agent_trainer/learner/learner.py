@@ -64,8 +64,7 @@ class Learner:
         if settings.algo.kl_coef and has_adapter(model):
             self._reference = without_adapter(self.policy)
         elif settings.algo.kl_coef:
-            # Sharding moves it to the device a layer at a time.
-            frozen = load_model(reference, torch.device("cpu") if ranks.mesh else model.device)
+            frozen = load_model(reference, ranks.loading_device(model.device))
             frozen.requires_grad_(False).set_attn_implementation(model.config._attn_implementation)
             self._reference = ranks.shard(Policy(frozen, settings.dtype), settings.dtype)
         if settings.algo.critic:

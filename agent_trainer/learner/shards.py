@@ -1,17 +1,23 @@
-"""Tensors as a folder of safetensors files, one a learner. Any number of learners can load it."""
+"""Tensors as a folder of safetensors files from each learner. Any number of them can load it."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.distributed import checkpoint
 
+_FILE_BYTES = 2**31  # The library builds each file in host memory, twice over.
+
 
 def save(tensors: dict[str, Tensor], folder: Path) -> None:
-    writer = checkpoint.HuggingFaceStorageWriter(str(folder), save_distributed=True)
+    starts = accumulate((tensor.nbytes for tensor in tensors.values()), initial=0)
+    files = {name: 1 + start // _FILE_BYTES for name, start in zip(tensors, starts, strict=False)}
+    writer = checkpoint.HuggingFaceStorageWriter(str(folder), files, save_distributed=True)
+    writer.per_thread_copy_ahead = 0  # Copying ahead pins host memory that is never given back.
     with _plain_errors():
         checkpoint.save(tensors, storage_writer=writer)
 

@@ -82,12 +82,8 @@ def load_end_ids(path: str | Path) -> list[int]:
 
 def load_model(path: str | Path, device: torch.device) -> CausalLM:
     """In float32 and in evaluation mode for good: dropout would part learner from sampler."""
-    # Straight to a GPU, or each learner of a node would first need the whole model in host memory.
-    placement = None if device.type == "cpu" else device
-    model = _from_pretrained(
-        transformers.AutoModelForCausalLM, path, dtype=torch.float32, device_map=placement
-    )
-    use_onednn(model)
+    model = _from_pretrained(transformers.AutoModelForCausalLM, path, dtype=torch.float32)
+    use_onednn(model.to(device))
     return model.eval()
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from agent_trainer.model.precision import round_without_bias
 from agent_trainer.model.sharding import sharded_like, whole
 from agent_trainer.schema import LoraConfig
 
@@ -56,15 +57,17 @@ def absorb_adapter(model: nn.Module) -> None:
 
 
 @torch.no_grad()
-def plain_weights(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+def plain_weights(model: nn.Module, dtype: str = "float32") -> Iterator[tuple[str, Tensor]]:
     """The state of a stock model that computes the same: shards gathered, any adapter merged.
 
-    One tensor at a time, so that a second whole model never exists.
+    One tensor at a time, so that a second whole model never exists. `dtype` is the receiver's.
     """
     adapted = {f"{name}.base_layer.weight": layer for name, layer in _layers(model).items()}
     for name, tensor in model.state_dict().items():
         if ".lora_" not in name:
-            plain = whole(tensor) + _delta(adapted[name]) if name in adapted else whole(tensor)
+            plain = whole(tensor)
+            if name in adapted:
+                plain = round_without_bias(plain + _delta(adapted[name]), dtype)
             yield name.replace(".base_layer.", "."), plain
 
 

@@ -32,6 +32,10 @@ class Ranks:
         distributed.init_process_group(backend, store=store, rank=index, world_size=count)
         return cls(index, count, distributed.init_device_mesh(device, (count,)))
 
+    def loading_device(self, device: torch.device) -> torch.device:
+        """Sharding moves a model over a layer at a time, so it need never fit on one device."""
+        return torch.device("cpu") if self.mesh else device
+
     def gather(self, value: T) -> list[T]:
         """Every learner's value, in order."""
         values = [value] * self.count

@@ -1,7 +1,9 @@
 """The run folder: one writer at a time, and always in a state that can be resumed."""
 
+import errno
 import fcntl
 import json
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +17,8 @@ from agent_trainer.store.atomic import Staging
 
 FORMAT_VERSION = 1
 _OURS = ("config.yaml", "metrics.jsonl", "traj", "eval", "checkpoints", "reference")
+
+_log = logging.getLogger(__name__)
 
 
 class RunFolder:
@@ -35,6 +39,10 @@ class RunFolder:
                 raise UserError(
                     f"another run is using {self.path}: wait for it, or choose another run.dir"
                 ) from None
+            except OSError as error:
+                if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                    raise
+                _log.warning("%s cannot be locked: see that no other run uses it", self.path)
             self._refuse_foreign_files()
             self.staging.clear()
             try:

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from agent_trainer import run as running
-from agent_trainer.memory import estimate_bytes
+from agent_trainer.memory import estimate_bytes, evaluation_bytes
 from agent_trainer.model.loading import load_tokenizer
 from tests.helpers import MAIN, ROOT, jsonl, load_config, small_config
 
@@ -41,6 +41,8 @@ def test_the_estimate_counts_the_samplers_own_copy():
     assert parts()["sampler's weights"] == pytest.approx(6.17e9, rel=0.01)
     spread = parts("sampler=vllm", "sampler.tensor_parallel=2")
     assert spread["sampling"] == pytest.approx(6.17e9 / 2 + 2**33, rel=0.01)
+    alone = evaluation_bytes(load_config(["experiment=pomdp_3b", "sampler=vllm"]), SHAPE_3B)
+    assert alone == pytest.approx(6.17e9 + 2**33 + 2**30, rel=0.01)
 
 
 @pytest.mark.usefixtures("smollm2_tokenizer")

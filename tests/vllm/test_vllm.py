@@ -83,8 +83,10 @@ def test_smollm2_agrees_after_every_sync_and_not_without(tmp_path, monkeypatch, 
     assert max(after) < 1e-3 if synced else min(after) > 1e-2
 
 
-def test_bfloat16_keeps_to_its_tolerance(tmp_path):
-    found = gaps(tmp_path, f"model.path={SMOLLM2}", "model.dtype=bfloat16", "optim.lr=5e-5")
+@pytest.mark.parametrize("rank", [0, 8])
+def test_bfloat16_keeps_to_its_tolerance(tmp_path, rank):
+    settings = [f"model.path={SMOLLM2}", f"model.lora.rank={rank}", "optim.lr=5e-5"]
+    found = gaps(tmp_path, *settings, "model.dtype=bfloat16")
     print(found)
     assert 1e-3 < max(found) < LOGPROB_TOLERANCE["bfloat16"]
 

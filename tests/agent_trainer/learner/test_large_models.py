@@ -11,7 +11,7 @@ import transformers
 from agent_trainer.learner.networks import Critic, Policy, recompute_activations, without_adapter
 from agent_trainer.learner.packing import pack
 from agent_trainer.model.loading import save_model
-from agent_trainer.model.lora import absorb_adapter, add_adapter
+from agent_trainer.model.lora import absorb_adapter, add_adapter, plain_weights
 from agent_trainer.model.precision import LOGPROB_TOLERANCE
 from agent_trainer.schema import LoraConfig
 from tests.helpers import jsonl, train, weights
@@ -77,6 +77,24 @@ def test_a_merged_adapter_is_a_stock_model_with_the_same_outputs(tmp_path, archi
     )
     absorb_adapter(ours)
     assert relative_error(without_adapter(Policy(ours))(batch, 1.0)[0], expected) < 1e-5
+
+
+def test_a_small_adapter_survives_the_way_to_a_sampler_in_bfloat16(device):
+    stock, ours = adapted("llama", device, hidden_size=256, intermediate_size=1024)
+    for name, parameter in ours.named_parameters():
+        parameter.data = parameter.data.bfloat16().float() * (2e-3 if "lora_B" in name else 1)
+    name = "model.layers.0.mlp.up_proj.weight"
+    base = stock.state_dict()[name].bfloat16().float()
+    exact, sent, again = (
+        dict(plain_weights(ours, dtype))[name] for dtype in ("float32", "bfloat16", "bfloat16")
+    )
+
+    def share_kept(weight):
+        moved = weight.bfloat16().float() - base
+        return float((moved * (exact - base)).sum() / (exact - base).square().sum())
+
+    assert share_kept(sent) == pytest.approx(1, abs=0.05) and share_kept(exact) < 0.3
+    assert torch.equal(sent, again)
 
 
 def test_with_lora_the_reference_and_the_critic_share_the_frozen_weights():

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from agent_trainer.learner import shards
 from agent_trainer.learner.optimizer import Optimizer
 from agent_trainer.trajectory import Sample
 from tests.models import (
@@ -193,10 +194,12 @@ def test_the_critic_learns_its_targets_and_leaves_the_policy_alone(device):
 
 
 @pytest.mark.parametrize("name", ["adamw", "muon"])
-def test_a_restored_learner_goes_on_exactly(tmp_path, name):
+def test_a_restored_learner_goes_on_exactly(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(shards, "_FILE_BYTES", 20_000)
     first = learner_for(model_pair("gpt2")[1], "algo=ppo", f"optim.name={name}")
     first.update(SAMPLES, 1)
     first.save(tmp_path)
+    assert len(list((tmp_path / "optimizer").iterdir())) > 3
     second = learner_for(copy.deepcopy(first.policy.model), "algo=ppo", f"optim.name={name}")
     second.restore(tmp_path)
     assert first.update(SAMPLES, 2) == second.update(SAMPLES, 2)

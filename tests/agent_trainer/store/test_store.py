@@ -1,6 +1,9 @@
+import errno
+import fcntl
 import json
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -8,7 +11,7 @@ from agent_trainer.errors import UserError
 from agent_trainer.store.checkpoints import Checkpoint, State, list_checkpoints, surplus
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
-from tests.helpers import ROOT, toy_config
+from tests.helpers import ROOT, toy_config, train, weights
 from tests.scripted import play
 
 
@@ -113,3 +116,9 @@ def test_someone_elses_files_are_never_overwritten(tmp_path):
     with pytest.raises(UserError, match="not a run folder"), RunFolder(tmp_path).locked():
         pass
     assert (tmp_path / "config.yaml").read_text() == "mine: true\n"
+
+
+def test_a_file_system_without_locks_only_warns(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(fcntl, "lockf", Mock(side_effect=OSError(errno.ENOSYS, "no locks")))
+    assert weights(train(tmp_path, "run.steps=0"), 0)
+    assert "cannot be locked" in capsys.readouterr().err
