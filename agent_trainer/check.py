@@ -10,6 +10,7 @@ from agent_trainer.errors import UserError
 from agent_trainer.memory import device_bytes, estimate_bytes, evaluation_bytes
 from agent_trainer.model.loading import choose_device, fetch_weights, load_model_config
 from agent_trainer.schema import Config
+from agent_trainer.scoring import state_keys
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.task import Task
 from agent_trainer.warm_start import check_teacher
@@ -32,6 +33,8 @@ async def check(config: Config, task: Task) -> Path:
         raise UserError(f"the first episode failed: {episode.error}")
     if config.warm_start.steps:
         check_teacher(episode.turns, config.rollout.max_reply_tokens)
+    if config.algo.gigpo:
+        state_keys(episode)
     memory = estimate_bytes(config, architecture)
     reports.check_summary(config, folder, episode, memory, evaluation_bytes(config, architecture))
     _warn_if_too_large(config, sum(memory.values()))

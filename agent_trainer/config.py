@@ -1,5 +1,6 @@
 """From command-line arguments to a validated config, through Hydra."""
 
+import json
 import re
 import typing
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,12 +17,13 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from agent_trainer.errors import UserError, nearest, one_line
-from agent_trainer.schema import Config, Text
+from agent_trainer.schema import Config, Text, flatten
 
 # A wheel holds the YAML files inside the package; a checkout has them beside it.
 _PACKAGED = Path(__file__).parent / "_config"
 CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parent.parent / "config"
 _OPEN_PREFIXES = ("env.", "model.template_args.")  # Checked by the environment and the template.
+_SECTION_PRESETS = {"algo.critic": "algo=ppo", "algo.gigpo": "algo=gigpo", "model.tiny": "model=tiny"}
 
 
 def load_config(arguments: Sequence[str] = (), config_dir: str | None = None) -> Config:
@@ -31,10 +33,10 @@ def load_config(arguments: Sequence[str] = (), config_dir: str | None = None) ->
         raise UserError(f"--config-dir {config_dir} is not a folder")
     groups = presets(folders)
     overrides = [_normalise(argument, groups) for argument in arguments]
-    overrides.append(f"hydra.searchpath=[{','.join(_quoted(f'file://{f}') for f in folders[1:])}]")
+    search = f"hydra.searchpath=[{','.join(_quoted(f'file://{f}') for f in folders[1:])}]"
     try:
         with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            composed = hydra.compose("config", overrides)
+            composed = hydra.compose("config", [*_recipe(overrides, search), *overrides, search])
         return Config.model_validate(OmegaConf.to_container(composed, resolve=True))
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
         raise UserError(f"cannot compose the config: {one_line(error)[:300]}") from error
@@ -58,6 +60,19 @@ def declared_keys(section: Any = Config, prefix: str = "") -> Iterator[tuple[str
         for kind in (field.annotation, *typing.get_args(field.annotation)):
             if hasattr(kind, "model_fields"):
                 yield from declared_keys(kind, f"{prefix}{name}.")
+
+
+def _recipe(overrides: Sequence[str], search: str) -> list[str]:
+    """An algo that the command names, as overrides. Hydra would let the experiment undo it."""
+    chosen = [override for override in overrides if override.startswith("algo=")][-1:]
+    if not chosen:
+        return []
+    preset: Any = OmegaConf.to_container(hydra.compose("algo_alone", [*chosen, search]))
+    return [f"++{key}={_literal(value)}" for key, value in flatten(preset).items()]
+
+
+def _literal(value: Any) -> str:
+    return _quoted(value) if isinstance(value, str) else json.dumps(value)
 
 
 def _normalise(argument: str, groups: Mapping[str, list[str]]) -> str:
@@ -99,7 +114,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
     if problem["type"] == "missing":
-        owner = {"algo.critic": "algo=ppo", "model.tiny": "model=tiny"}.get(key.rpartition(".")[0])
+        owner = _SECTION_PRESETS.get(key.rpartition(".")[0])
         return f"{key} is not set: " + (f"its section comes with {owner}" if owner else "set it")
     if problem["input"] in (None, "") and problem["type"].startswith("string_"):
         return f"{key} is not set: give it a value"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from agent_trainer.schema import Config
+from agent_trainer.schema import Config, flatten
 from agent_trainer.seeds import derive_seed
 
 # These may change between one start of a run and the next: they alter rounding at most.
@@ -24,7 +24,7 @@ _BOUND = ("run.seed", "run.fork_from")
 
 
 def training_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
-    flat = _flatten(config)
+    flat = flatten(config)
     del flat["mode"]
     return {key: flat[key] for key in sorted(flat) if key in _BOUND or not key.startswith(_FREE)}
 
@@ -32,7 +32,7 @@ def training_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
 def evaluation_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
     """What decides the result of `mode=eval`."""
     decisive = ("mode", "run.seed", "model.", "env.", "rollout.", "eval.")
-    return {key: value for key, value in _flatten(config).items() if key.startswith(decisive)}
+    return {key: value for key, value in flatten(config).items() if key.startswith(decisive)}
 
 
 def training_folder(config: Config) -> Path:
@@ -54,11 +54,3 @@ def differences(
     )
     changes = [f"{key} was {old.get(key)}, now {new.get(key)}" for key in keys]
     return "; ".join(changes[:4]) + (f"; and {len(keys) - 4} more" if len(keys) > 4 else "")
-
-
-def _flatten(tree: Config | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in (tree.model_dump(mode="json") if isinstance(tree, Config) else tree).items():
-        is_section = isinstance(value, Mapping)
-        flat |= _flatten(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
-    return flat

@@ -2,7 +2,7 @@
 
 import time
 
-from agent_trainer.algo.filters import filter_groups, group_score
+from agent_trainer.algo.filters import filter_groups, has_spread
 from agent_trainer.cluster.placement import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.recorder import Recorder, StepRecord
@@ -10,7 +10,7 @@ from agent_trainer.schema import Config
 from agent_trainer.scoring import score_groups
 from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.buffer import Buffer
-from agent_trainer.trajectory import Group
+from agent_trainer.trajectory import Group, Sample
 
 
 async def train(
@@ -25,9 +25,9 @@ async def train(
 
         kept = filter_groups(groups, config.filter)
         samples = await score_groups(
-            kept, critic, worker, step - 1, derive_seed(config.run.seed, step)
+            kept, config.algo, worker, step - 1, derive_seed(config.run.seed, step)
         )
-        no_signal = _no_signal(kept, config)
+        no_signal = _no_signal(kept, samples, config)
         critic_only = critic is not None and step <= critic.warmup_steps
         result = await worker.call(Worker.update, samples, step, not (no_signal or critic_only))
         await worker.call(Worker.publish, step)
@@ -37,8 +37,8 @@ async def train(
         await recorder.record_step(record, buffer.state)
 
 
-def _no_signal(kept: list[Group], config: Config) -> bool:
+def _no_signal(kept: list[Group], samples: list[Sample], config: Config) -> bool:
     """Whether this step learns from differences within groups, and there are none."""
-    by_spread = config.filter.strategy != "none" and config.filter.score == "std"
-    compares = by_spread or config.algo.advantage == "grpo"
-    return compares and not any(group_score(group, "std") for group in kept)
+    if config.filter.needs_spread and not any(map(has_spread, kept)):
+        return True
+    return not config.algo.critic and not any(any(sample.advantages) for sample in samples)

@@ -3,13 +3,17 @@
 import logging
 import statistics
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from agent_trainer import console, pause
+from agent_trainer.algo.collapse import HISTORY_STEPS, collapse_signs
 from agent_trainer.algo.filters import group_score
 from agent_trainer.cluster.placement import WorkerHandle
 from agent_trainer.cluster.worker import Worker
+from agent_trainer.errors import UserError
 from agent_trainer.evaluation import Evaluator
 from agent_trainer.learner.stats import Metrics, UpdateResult
 from agent_trainer.metrics import episode_metrics, mean
@@ -70,10 +74,27 @@ class Recorder:
         if self._due(step, run.eval_every):
             shown = await self._evaluate(step, metrics)
         self._log(metrics, shown)
+        self._watch_for_collapse(step, metrics)
         success = metrics.get("eval/success")
         best = run.save_every > 0 and self.saver.is_best(success)
         await self._save(step, buffer, success, best or self._due(step, run.save_every))
         self.advance_progress()
+
+    @cached_property
+    def _history(self) -> deque[Metrics]:
+        """From the file, so that a resumed run sees what an unbroken one would."""
+        return deque(self.folder.read_metrics()[:-1], HISTORY_STEPS)
+
+    def _watch_for_collapse(self, step: int, metrics: Metrics) -> None:
+        self._history.append(metrics)
+        signs = " and ".join(collapse_signs(list(self._history)))
+        if signs and self.config.run.stop_on_collapse:  # Before a save can push a good one out.
+            raise UserError(
+                f"stopping at step {step}, which is not saved, because {signs}. Fork a checkpoint "
+                "under other settings with run.fork_from, or go on with run.stop_on_collapse=false"
+            )
+        if signs:
+            _log.warning("step %d: training may be collapsing: %s", step, signs)
 
     async def _save(self, step: int, buffer: BufferState, success: float | None, due: bool) -> None:
         last, pausing = step >= self.config.run.steps, pause.requested.is_set()

@@ -1,6 +1,7 @@
 """Types and bounds of the config. `config/` gives each key its default and its explanation."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -29,6 +30,7 @@ class RunConfig(_Section):
     keep_every: Whole
     fork_from: Text | None
     deterministic: bool
+    stop_on_collapse: bool
 
 
 class TinyConfig(_Section):
@@ -113,6 +115,11 @@ class FilterConfig(_Section):
     score: Literal["std", "mean", "entropy", "length"]
     prefer: Literal["largest", "smallest"]
     softmax: bool
+    resample_rounds: Whole
+
+    @property
+    def needs_spread(self) -> bool:
+        return self.resample_rounds > 0 or (self.strategy != "none" and self.score == "std")
 
     @model_validator(mode="after")
     def _value_suits_strategy(self) -> Self:
@@ -128,24 +135,35 @@ class FilterConfig(_Section):
 class CriticConfig(_Section):
     gamma: Share
     lam: Share
+    turn_gamma: Share | None
     warmup_steps: Whole
 
 
+class GigpoConfig(_Section):
+    gamma: Share
+    step_weight: NonNegative
+
+
 class AlgoConfig(_Section):
-    advantage: Literal["grpo", "gae"]
+    advantage: Literal["grpo", "dr_grpo", "rloo", "gigpo", "gae"]
     critic: CriticConfig | None
+    gigpo: GigpoConfig | None
+    surrogate: Literal["clipped", "gspo", "cispo", "sapo"]
+    sapo_tau: tuple[Positive, Positive]
     clip_low: Share
     clip_high: NonNegative
     kl_coef: NonNegative
     entropy_coef: NonNegative
-    aggregation: Literal["token_mean", "sequence_mean", "constant"]
+    aggregation: Literal["token_mean", "sequence_mean", "constant", "micro_token_mean"]
     minibatch_episodes: Count | None
     epochs: Count
 
     @model_validator(mode="after")
-    def _critic_goes_with_gae(self) -> Self:
+    def _sections_go_with_their_advantage(self) -> Self:
         if (self.advantage == "gae") != (self.critic is not None):
             raise ValueError("algo.advantage=gae and algo.critic go together: choose algo=ppo")
+        if (self.advantage == "gigpo") != (self.gigpo is not None):
+            raise ValueError("algo.advantage=gigpo and algo.gigpo go together: choose algo=gigpo")
         return self
 
 
@@ -250,12 +268,21 @@ class Config(_Section):
     def _can_learn(self) -> Self:
         if self.mode == "eval":
             return self
-        compares = self.filter.strategy != "none" and self.filter.score == "std"
-        if self.rollout.episodes_per_group < 2 and (self.algo.advantage == "grpo" or compares):
+        compares = self.filter.needs_spread or not self.algo.critic
+        if self.rollout.episodes_per_group < 2 and compares:
             raise ValueError(
-                "GRPO and the std filter compare the episodes of a group, so a group of one "
+                "this algo or filter compares the episodes of a group, so a group of one "
                 "trains nothing: set rollout.episodes_per_group to 2 or more"
             )
         if self.eval.agent != "model":
             raise ValueError(f"eval.agent={self.eval.agent} trains nothing: add mode=eval")
         return self
+
+
+def flatten(tree: Config | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Values by dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in (tree.model_dump(mode="json") if isinstance(tree, Config) else tree).items():
+        is_section = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
+    return flat

@@ -4,10 +4,13 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from agent_trainer.algo import advantages
 from agent_trainer.cluster.placement import WorkerHandle
 from agent_trainer.cluster.worker import Worker
-from agent_trainer.schema import CriticConfig
+from agent_trainer.errors import UserError
+from agent_trainer.schema import AlgoConfig, CriticConfig
 from agent_trainer.trajectory import Episode, Group, Sample
 
 
@@ -27,25 +30,40 @@ def samples_of(episode: Episode, version: int | None = None) -> list[Sample]:
 
 async def score_groups(
     groups: Sequence[Group],
-    critic: CriticConfig | None,
+    algo: AlgoConfig,
     worker: WorkerHandle,
     version: int,
     seed: int,
 ) -> list[Sample]:
     """In the order of training: groups shuffled, and each group's episodes together."""
     groups = random.Random(seed).sample(groups, len(groups))
-    if critic and groups:
+    if algo.critic and groups:
         episodes = [episode for group in groups for episode in group.completed]
-        return await _by_critic(episodes, critic, worker, version)
-    return [sample for group in groups for sample in _by_group(group.completed, version)]
+        return await _by_critic(episodes, algo.critic, worker, version)
+    return [sample for group in groups for sample in _by_group(group.completed, algo, version)]
 
 
-def _by_group(episodes: list[Episode], version: int) -> list[Sample]:
-    scores = advantages.grpo([episode.score for episode in episodes]).tolist()
+def state_keys(episode: Episode) -> list[str]:
+    if any(turn.info.get("state_key") is None for turn in episode.turns):
+        raise UserError(
+            "GiGPO compares turns that start from the same state, but the environment gives no "
+            'info["state_key"]: return one from reset and step, or choose algo=grpo'
+        )
+    return [repr(turn.info["state_key"]) for turn in episode.turns]
+
+
+def _by_group(episodes: list[Episode], algo: AlgoConfig, version: int) -> list[Sample]:
+    if algo.gigpo:
+        rewards = [[turn.reward for turn in episode.turns] for episode in episodes]
+        states = list(map(state_keys, episodes))
+        by_turn = advantages.gigpo(rewards, states, algo.gigpo.gamma, algo.gigpo.step_weight)
+    else:
+        overall = advantages.BY_RETURN[algo.advantage]([episode.score for episode in episodes])
+        by_turn = [np.full(len(e.turns), a) for e, a in zip(episodes, overall, strict=True)]
     return [
         replace(sample, advantages=(advantage,) * len(sample.reply_ids))
-        for episode, advantage in zip(episodes, scores, strict=True)
-        for sample in samples_of(episode, version)
+        for episode, own in zip(episodes, by_turn, strict=True)
+        for sample, advantage in zip(samples_of(episode, version), own.tolist(), strict=True)
     ]
 
 
@@ -59,7 +77,12 @@ async def _by_critic(
         rewards = [turn.reward for turn in episode.turns]
         own = [values[episode.id, index] for index in range(len(rewards))]
         cut = episode.end_reason == "context_full"
-        raw += advantages.gae(rewards, own, critic.gamma, critic.lam, cut)
+        if critic.turn_gamma is None:
+            raw += advantages.gae(rewards, own, critic.gamma, critic.lam, cut)
+        else:
+            raw += advantages.bilevel_gae(
+                rewards, own, critic.gamma, critic.lam, critic.turn_gamma, cut
+            )
     return [
         replace(
             sample,

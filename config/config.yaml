@@ -1,4 +1,5 @@
-# Every key outside the groups, with its default. The experiment is applied last, over these.
+# Every key outside the groups, with its default. The experiment is applied over these, and
+# an algo that the command names over the experiment.
 defaults:
   - _self_
   - model: tiny
@@ -21,6 +22,7 @@ run:
   keep_every: 0  # checkpoints of steps that are multiples of this stay too; 0 is none
   fork_from: null  # a checkpoint, or a run folder for its newest, to go on from in a new folder
   deterministic: false  # episodes take turns in lockstep, so the same seed gives the same weights
+  stop_on_collapse: false  # stop, and not only warn, when the metrics show signs of collapse
 
 model:
   path: null  # a hub name, a model folder, a checkpoint or a run folder; replaces the preset's model
@@ -59,15 +61,19 @@ filter:
   score: std  # of a group: std or mean of its returns, or entropy or length of its replies
   prefer: largest  # largest or smallest scores are the best
   softmax: false  # top_p and min_p weigh softmax(score) in place of the score
+  resample_rounds: 0  # most rounds of replacing groups whose returns are all equal; 0 keeps those
 
 algo:
-  advantage: grpo  # grpo or gae; choose it through algo=grpo or algo=ppo
+  advantage: grpo  # grpo, dr_grpo or rloo; gigpo comes with algo=gigpo, and gae with algo=ppo
   critic: null  # see algo/ppo.yaml
+  gigpo: null  # see algo/gigpo.yaml
+  surrogate: clipped  # clipped, gspo, cispo or sapo
+  sapo_tau: [1.0, 1.05]  # how sharply sapo's gate closes, for positive and for negative advantages
   clip_low: 0.2  # the probability ratio is clipped below at 1 - clip_low
   clip_high: 0.28  # and above at 1 + clip_high
   kl_coef: 0.0  # weight of the KL to the model that RL started from; 0 loads no reference
   entropy_coef: 0.0  # weight of the entropy bonus
-  aggregation: token_mean  # token_mean, sequence_mean or constant
+  aggregation: token_mean  # token_mean, sequence_mean, constant or micro_token_mean
   minibatch_episodes: null  # most episodes in one optimizer step; null is the whole batch
   epochs: 1  # passes over each batch
 

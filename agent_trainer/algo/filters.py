@@ -13,11 +13,15 @@ from agent_trainer.trajectory import Group
 
 def filter_groups(groups: Sequence[Group], config: FilterConfig) -> list[Group]:
     """The groups to train on, in their given order."""
-    groups = [group for group in groups if group.completed]
+    groups = [g for g in groups if (has_spread(g) if config.resample_rounds else g.completed)]
     if config.strategy == "none" or not groups:
         return groups
     scores = [group_score(group, config.score) for group in groups]
     return [groups[index] for index in sorted(select(scores, config))]
+
+
+def has_spread(group: Group) -> bool:
+    return group_score(group, "std") > 0
 
 
 def group_score(group: Group, kind: str) -> float:

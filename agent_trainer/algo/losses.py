@@ -1,23 +1,65 @@
 """Per-token losses, and the weights that add them up."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from agent_trainer.schema import AlgoConfig
 from agent_trainer.trajectory import Sample
+
+T = TypeVar("T")
 
 _MAX_LOG_RATIO = 20.0
 
 
+def surrogate(
+    config: AlgoConfig, logprobs: Tensor, old: Tensor, advantages: Tensor, lengths: list[int]
+) -> tuple[Tensor, Tensor | None]:
+    """Each token's loss, and where a clip holds it. `lengths` cuts the tokens into replies."""
+    if config.surrogate == "sapo":
+        return sapo(logprobs, old, advantages, *config.sapo_tau), None
+    if config.surrogate == "cispo":
+        return cispo(logprobs, old, advantages, config.clip_high)
+    if config.surrogate == "gspo":
+        old = gspo_baseline(logprobs, old, lengths)
+    return clipped_surrogate(logprobs, old, advantages, config.clip_low, config.clip_high)
+
+
 def clipped_surrogate(
-    logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, clip_low: float, clip_high: float
+    logprobs: Tensor, old: Tensor, advantages: Tensor, clip_low: float, clip_high: float
 ) -> tuple[Tensor, Tensor]:
-    """PPO's loss, and where the clip holds it."""
-    ratio = (logprobs - old_logprobs).clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO).exp()
+    ratio = _ratio(logprobs, old)
     free, clipped = ratio * advantages, ratio.clamp(1 - clip_low, 1 + clip_high) * advantages
     return -torch.minimum(free, clipped), clipped < free
+
+
+def gspo_baseline(logprobs: Tensor, old: Tensor, lengths: list[int]) -> Tensor:
+    """In place of `old`, it gives each token its reply's mean log-ratio, but its own gradient."""
+    means = [part.mean().expand_as(part) for part in (logprobs - old).detach().split(lengths)]
+    return logprobs.detach() - torch.cat(means) if means else old
+
+
+def cispo(
+    logprobs: Tensor, old: Tensor, advantages: Tensor, clip_high: float
+) -> tuple[Tensor, Tensor]:
+    """The clip caps a token's weight, and does not take its gradient away."""
+    ratio = _ratio(logprobs, old).detach()
+    return -ratio.clamp(max=1 + clip_high) * advantages * logprobs, ratio > 1 + clip_high
+
+
+def sapo(
+    logprobs: Tensor, old: Tensor, advantages: Tensor, tau_positive: float, tau_negative: float
+) -> Tensor:
+    """A smooth gate in place of the clip."""
+    tau = torch.where(advantages > 0, tau_positive, tau_negative)
+    return -4 / tau * torch.sigmoid(tau * (_ratio(logprobs, old) - 1)) * advantages
+
+
+def _ratio(logprobs: Tensor, old: Tensor) -> Tensor:
+    return (logprobs - old).clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO).exp()
 
 
 def k3(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
@@ -43,3 +85,9 @@ def token_weights(samples: Sequence[Sample], aggregation: str, fixed_tokens: int
         return episodes * (fixed_tokens if aggregation == "constant" else tokens[sample.episode_id])
 
     return [1 / denominator(sample) if sample.reply_ids else 0.0 for sample in samples]
+
+
+def micro_token_weights(micro_batches: Sequence[Mapping[T, int]]) -> dict[T, float]:
+    """For the mean of the micro-batches' token means, given each one's reply lengths by sample."""
+    filled = [lengths for lengths in micro_batches if lengths]
+    return {key: 1 / sum(lengths.values()) / len(filled) for lengths in filled for key in lengths}

@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from agent_trainer.algo.losses import token_weights
+from agent_trainer.algo.losses import micro_token_weights, token_weights
 from agent_trainer.algo.schedules import lr_share
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.learner.networks import Critic, Policy, Scorer, without_adapter
@@ -147,6 +147,9 @@ class Learner:
 
     def _weights(self, samples: Sequence[Sample]) -> dict[Key, float]:
         settings = self._settings
+        if settings.algo.aggregation == "micro_token_mean":
+            own = [{s.key: len(s.reply_ids) for s in b.samples} for b in self._pack(samples)]
+            return micro_token_weights(list(itertools.chain(*self._ranks.gather(own))))
         weights = token_weights(samples, settings.algo.aggregation, settings.max_episode_tokens)
         return {sample.key: weight for sample, weight in zip(samples, weights, strict=True)}
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agent_trainer.algo.losses import clipped_surrogate, k3
+from agent_trainer.algo.losses import k3, surrogate
 from agent_trainer.learner.networks import Policy, Scorer
 from agent_trainer.learner.packing import MicroBatch
 from agent_trainer.learner.stats import Tally
@@ -45,8 +45,9 @@ class Objective:
         self.frozen = False  # True once the weights are no longer the old ones.
 
     def needed(self, samples: Sequence[Sample]) -> list[Sample]:
-        """The samples that add to the gradient."""
-        all_count = self._algo.kl_coef or self._algo.entropy_coef
+        """The samples that add to the gradient, or shape the micro-batches that weigh it."""
+        algo = self._algo
+        all_count = algo.kl_coef or algo.entropy_coef or algo.aggregation == "micro_token_mean"
         return [s for s in samples if s.reply_ids and (all_count or any(s.advantages))]
 
     def losses(self, batch: MicroBatch) -> Tensor:
@@ -58,10 +59,10 @@ class Objective:
             self._record_old(batch, logprobs)
         old = per_token(batch, [self._old[sample.key] for sample in batch.samples])
         advantages = per_token(batch, [sample.advantages for sample in batch.samples])
-        losses, clipped = clipped_surrogate(
-            logprobs, old, advantages, algo.clip_low, algo.clip_high
-        )
-        self._tally.add("clip_fraction", clipped)
+        lengths = [len(sample.reply_ids) for sample in batch.samples]
+        losses, clipped = surrogate(algo, logprobs, old, advantages, lengths)
+        if clipped is not None:
+            self._tally.add("clip_fraction", clipped)
         self._tally.add("entropy", entropy)
         if reference is not None:
             kl = k3(logprobs, reference)

@@ -26,7 +26,7 @@ def test_a_folder_name_needs_no_quotes(folder):
     [
         ("++run.stpes=9", "Did you mean run.steps?"),
         ("envv.size=6", "Did you mean env.size?"),
-        ("algo=pop", "Choose from grpo, ppo"),
+        ("algo=pop", "Choose from bnpo, dapo"),
         ("run.steps", "write key=value"),
         ("run.steps=many", "run.steps='many' is not valid"),
         ("run.steps=-1", "greater than or equal to 0"),
@@ -37,6 +37,9 @@ def test_a_folder_name_needs_no_quotes(folder):
         ("rollout.max_reply_tokens=9999", "raise it above"),
         ("filter.value=0.5", "set filter.strategy"),
         ("algo.critic.lam=0.9", "algo=ppo"),
+        ("algo.advantage=gigpo", "choose algo=gigpo"),
+        ("algo.gigpo.gamma=0.9", "comes with algo=gigpo"),
+        ("algo=ppo filter.resample_rounds=1 rollout.episodes_per_group=1", "a group of one"),
         ("eval.agent=random", "add mode=eval"),
         ("model.path=", "model.path is not set"),
         ("env=custom", "env.id is not set"),
@@ -63,13 +66,22 @@ def test_every_preset_composes(choice):
     assert config.run.name == (name if group == "experiment" else "pomdp_tiny")
 
 
+def test_a_named_algo_wins_over_the_experiment_and_a_key_over_both():
+    assert (load_config().algo.kl_coef, load_config(["algo=ppo"]).algo.kl_coef) == (0.02, 0.02)
+    config = load_config(["algo.clip_high=0.5", "algo=dapo"])
+    algo = config.algo
+    assert (algo.kl_coef, algo.aggregation, algo.clip_high) == (0, "token_mean", 0.5)
+    assert (algo.minibatch_episodes, config.filter.resample_rounds) == (32, 3)
+    assert load_config(["algo=starpo_s", "experiment=pomdp_3b"]).filter.value == 0.25
+
+
 def test_every_key_is_explained_where_it_is_declared():
     text = "\n".join(path.read_text() for path in CONFIG_DIR.rglob("*.yaml"))
     leaves = [key for key, kind in declared_keys() if not hasattr(kind, "model_fields")]
     unexplained = [
         key for key in leaves if not re.search(rf"^ *{key.split('.')[-1]}:.*  # \S", text, re.M)
     ]
-    assert not unexplained and len(leaves) <= 100
+    assert not unexplained and len(leaves) <= 110
 
 
 def test_the_default_folder_follows_the_settings_that_affect_training():

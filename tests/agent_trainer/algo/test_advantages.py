@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_trainer.algo.advantages import gae, grpo, whiten
+from agent_trainer.algo.advantages import BY_RETURN, bilevel_gae, dr_grpo, gae, gigpo, grpo, rloo, whiten
 
 
 def test_grpo_standardises_by_the_sample_deviation():
@@ -19,7 +19,28 @@ def test_grpo_standardises_by_the_sample_deviation():
     [[np.float32(0.95)] * 7, [0.95, float(np.float32(0.95))], [0.1 + 0.2 - 0.3, 0.0], [3.0]],
 )
 def test_rounding_noise_is_no_advantage(returns):
-    assert grpo(returns).tolist() == [0] * len(returns)
+    assert all(kind(returns).tolist() == [0] * len(returns) for kind in BY_RETURN.values())
+
+
+def test_dr_grpo_and_rloo_keep_the_scale_of_the_returns():
+    assert dr_grpo([4.0, 0.0, 0.0, 2.0]) == pytest.approx([2.5, -1.5, -1.5, 0.5])
+    assert rloo([4.0, 0.0, 0.0, 2.0]) == pytest.approx([4 - 2 / 3, -2, -2, 2 - 4 / 3])
+
+
+def test_gigpo_credits_the_shorter_way_to_the_same_return():
+    # From state a, the returns to go are 1, then 0.25 and 0.5 for the episode that came back.
+    advantages = gigpo([[1], [0, 0, 1]], ["a", "aab"], gamma=0.5, step_weight=2)
+    deviation = statistics.stdev([1, 0.25, 0.5])
+    expected = [2 * (to_go - 7 / 12) / deviation for to_go in (1, 0.25, 0.5)]
+    assert np.concatenate(advantages) == pytest.approx([*expected, 0])
+
+
+def test_bilevel_gae_by_hand():
+    values = [np.array([0.1, 0.2]), np.array([0.3, 0.6])]
+    # Over turns: errors 0.5 + 0.5 x 0.6 - 0.2 and 1 - 0.6, so returns 0.2 + 0.6 + 0.1 and 1.
+    first, second = bilevel_gae([0.5, 1], values, gamma=0.8, lam=0.5, turn_gamma=0.5)
+    assert first == pytest.approx([0.8 * 0.2 - 0.1 + 0.4 * 0.7, 0.7])
+    assert second == pytest.approx([0.8 * 0.6 - 0.3 + 0.4 * 0.4, 0.4])
 
 
 def test_a_small_real_difference_is_an_advantage():

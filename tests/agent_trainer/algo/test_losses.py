@@ -3,8 +3,9 @@ import math
 import pytest
 import torch
 
-from agent_trainer.algo.losses import clipped_surrogate, k3, token_weights
+from agent_trainer.algo.losses import clipped_surrogate, k3, surrogate, token_weights
 from agent_trainer.trajectory import Sample
+from tests.helpers import small_config
 
 
 @pytest.mark.parametrize(
@@ -23,6 +24,40 @@ def test_clipping_is_asymmetric_and_pessimistic(ratio, advantage, loss, clipped)
     actual.backward()
     assert (actual.item(), held.item()) == (pytest.approx(loss), clipped)
     assert logprob.grad.item() == pytest.approx(0 if clipped else loss)
+
+
+def gate(tau, ratio):
+    return 1 / (1 + math.exp(-tau * (ratio - 1)))
+
+
+# Two replies, with ratios 2 and 0.605 (geometric mean 1.1) and with 1.5. Each old log-prob is -2.
+RATIOS, ADVANTAGES = [2, 0.605, 1.5], [1, -2, 1]
+SAPO = [(1, 2, 1), (1.05, 0.605, -2), (1, 1.5, 1)]
+WORKED = {
+    "gspo": ([-1.1, 2.2, -1.28], [-1.1, 2.2, 0], [False, False, True]),
+    "cispo": (
+        [-1.28 * (math.log(2) - 2), 1.21 * (math.log(0.605) - 2), -1.28 * (math.log(1.5) - 2)],
+        [-1.28, 1.21, -1.28],
+        [True, False, True],
+    ),
+    "sapo": (
+        [-4 / tau * gate(tau, r) * a for tau, r, a in SAPO],
+        [-4 * gate(tau, r) * (1 - gate(tau, r)) * r * a for tau, r, a in SAPO],
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WORKED)
+def test_losses_gradients_and_clips_by_hand(name):
+    config, old = small_config(f"algo.surrogate={name}").algo, torch.full((3,), -2.0)
+    logprobs = (old + torch.tensor(RATIOS).log()).requires_grad_()
+    losses, clipped = surrogate(config, logprobs, old, torch.tensor(ADVANTAGES).float(), [2, 1])
+    losses.sum().backward()
+    assert losses.tolist() == pytest.approx(WORKED[name][0], abs=1e-5)
+    assert logprobs.grad.tolist() == pytest.approx(WORKED[name][1], abs=1e-5)
+    assert (None if clipped is None else clipped.tolist()) == WORKED[name][2]
+    assert surrogate(config, logprobs[:0], old[:0], old[:0], [])[0].requires_grad  # A filler.
 
 
 def test_k3_averages_to_the_true_kl():

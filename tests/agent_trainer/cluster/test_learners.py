@@ -22,6 +22,8 @@ SAMPLES = conversations(random.Random(3), history=1, episodes=7, max_turns=6)
 CASES = {
     "plain": [],
     "many micro-batches": ["learner.micro_batch_tokens=70", "algo.aggregation=sequence_mean"],
+    "gspo": ["algo.surrogate=gspo", "algo.minibatch_episodes=1", "algo.epochs=2"],
+    "micro scope": ["algo.aggregation=micro_token_mean", "learner.micro_batch_tokens=1"],
     "rows": ["learner.packing=rows", "learner.micro_batch_tokens=200"],
     "reference": ["algo.kl_coef=0.1", "algo.minibatch_episodes=2", "algo.epochs=2"],
     "critic": ["algo=ppo", "algo.entropy_coef=0.01", "learner.recompute_activations=true"],

@@ -108,6 +108,19 @@ def test_every_step_has_the_gradient_of_the_definition_for_any_split(
     assert result.kl.keys() == {sample.key for sample in SAMPLES}
 
 
+@pytest.mark.parametrize(("budget", "expected"), [(1, [1 / 6, 1 / 18]), (999, [1 / 12, 1 / 12])])
+def test_only_the_micro_scope_depends_on_the_split(gradients, budget, expected):
+    samples = [
+        Sample(str(n), 0, (n + 1,), (5,) * length, None, (advantage,) * length)
+        for n, (length, advantage) in enumerate([(2, 1.0), (6, 0.5), (4, 0.0)])
+    ]
+    update(samples, "algo.aggregation=micro_token_mean", f"learner.micro_batch_tokens={budget}")
+    model = stock_model("llama")
+    for s, weight in zip(samples, expected, strict=False):
+        (-weight * s.advantages[0] * stock_logprobs(model, s.prompt_ids, s.reply_ids).sum()).backward()
+    assert relative_error(gradients[0], flat_gradient(model)) < 1e-4
+
+
 def test_a_masked_row_changes_nothing(gradients):
     for extra in ([], [Sample("masked", 0, (1, 2, 3), ())]):
         update(SAMPLES + extra, "algo.aggregation=sequence_mean")

@@ -1,0 +1,9 @@
+# @package _global_
+# A wider upper clip, a mean over all tokens, no KL, and groups with no spread replaced.
+algo:
+  clip_low: 0.2
+  clip_high: 0.28
+  kl_coef: 0.0
+  aggregation: token_mean
+filter:
+  resample_rounds: 3

@@ -1,0 +1,10 @@
+# @package _global_
+# RAGEN's stabilised recipe: only the quarter of the groups with the most spread, and no KL.
+algo:
+  clip_low: 0.2
+  clip_high: 0.28
+  kl_coef: 0.0
+filter:
+  strategy: top_fraction
+  value: 0.25
+  score: std

@@ -1,0 +1,3 @@
+# Composes one algo preset with nothing else, to find which keys it sets.
+defaults:
+  - algo: grpo
