@@ -23,7 +23,11 @@ from agent_trainer.schema import Config, Text, flatten
 _PACKAGED = Path(__file__).parent / "_config"
 CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parent.parent / "config"
 _OPEN_PREFIXES = ("env.", "model.template_args.")  # Checked by the environment and the template.
-_SECTION_PRESETS = {"algo.critic": "algo=ppo", "algo.gigpo": "algo=gigpo", "model.tiny": "model=tiny"}
+_SECTION_PRESETS = {
+    "algo.critic": "algo=ppo",
+    "algo.gigpo": "algo=gigpo",
+    "model.tiny": "model=tiny",
+}
 
 
 def load_config(arguments: Sequence[str] = (), config_dir: str | None = None) -> Config:
@@ -92,8 +96,8 @@ def _normalise(argument: str, groups: Mapping[str, list[str]]) -> str:
 
 
 def _env_keys() -> list[str]:
-    files = (CONFIG_DIR / "env").glob("*.yaml")
-    return [f"env.{key}" for file in files for key in yaml.safe_load(file.read_bytes())]
+    files = (yaml.safe_load(file.read_bytes()) for file in (CONFIG_DIR / "env").glob("*.yaml"))
+    return [f"env.{key}" for preset in files for key in preset.get("env", preset)]
 
 
 def _is_one_value(value: str) -> bool:

@@ -79,7 +79,9 @@ async def _train_from(config: Config, task: Task, folder: RunFolder, start: orig
 
         agent = _model_agents(config, worker, chat)
         source = task.source(agent(config.rollout.temperature))
-        buffer = Buffer(source, config.rollout.groups_per_step, state, config.filter.resample_rounds)
+        buffer = Buffer(
+            source, config.rollout.groups_per_step, state, config.filter.resample_rounds
+        )
         evaluator = task.evaluator(agent(config.eval.temperature))
         with console.progress("training", config.run.steps, start.step) as advance:
             recorder = Recorder(config, folder, worker, evaluator, saver, wandb, advance)

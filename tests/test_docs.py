@@ -6,13 +6,13 @@ import shlex
 import pytest
 
 from agent_trainer import cli
-from agent_trainer.config import declared_keys, load_config
+from agent_trainer.config import _env_keys, declared_keys, load_config
 from analysis import cli as analysis_cli
 from tests.helpers import ROOT, jsonl, train
 
 PAGES = {
     path: path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*.py")]
 }
 TEXT = "\n".join(PAGES.values())
 
@@ -41,7 +41,7 @@ def test_every_documented_analysis_command_parses():
 
 
 def test_every_key_that_is_named_exists():
-    known = {*dict(declared_keys()), *(f"env.{key}" for key in load_config().env.args)}
+    known = {*dict(declared_keys()), *_env_keys()}
     sections = "|".join(key for key in known if "." not in key)
     source = "\n".join(path.read_text(encoding="utf-8") for path in ROOT.glob("config/**/*.yaml"))
     named = set(re.findall(rf"(?<![\w/.])((?:{sections})\.[a-z_]+)\b", TEXT + source))

@@ -9,7 +9,8 @@ from typing import Any
 import gymnasium
 from gymnasium.spaces import Text
 
-from envs.sokoban import prompt as prompts
+from envs import prompts
+from envs.base import check_count
 from envs.sokoban.board import BOX_ON_TARGET, MOVES, Board, Cell, shift, spaced, window
 from envs.sokoban.generator import generate
 from envs.sokoban.levels import read_levels
@@ -43,12 +44,12 @@ class SokobanEnv(gymnasium.Env[str, str]):
         prompt: str = "full",
         render_mode: str | None = None,
     ) -> None:
-        _check_count("size", size, 5)
-        _check_count("boxes", boxes, 1)
-        _check_count("actions_per_turn", actions_per_turn, 1)
+        check_count("size", size, 5)
+        check_count("boxes", boxes, 1)
+        check_count("actions_per_turn", actions_per_turn, 1)
         for name, value in (("view_radius", view_radius), ("max_actions", max_actions)):
             if value is not None:
-                _check_count(name, value, 1)
+                check_count(name, value, 1)
         if rewards not in SCHEMES:
             raise ValueError(f"rewards must be one of {', '.join(SCHEMES)}, not {rewards!r}")
         if not isinstance(show_position, bool):
@@ -112,6 +113,7 @@ class SokobanEnv(gymnasium.Env[str, str]):
         size, boxes, _ = self._recipe
         board = getattr(self, "board", None)
         return prompts.render(
+            Path(__file__).parent / "prompts",
             self._prompt,
             height=board.height if board else size,
             width=board.width if board else size,
@@ -200,11 +202,6 @@ def _example(
         turns.append((observation, reply))
         observation = env.step(reply.partition("<answer>")[2].removesuffix("</answer>"))[0]
     return tuple(turns)
-
-
-def _check_count(name: str, value: object, least: int) -> None:
-    if type(value) is not int or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
 def _checked_range(steps: Any) -> tuple[int, int]:

@@ -5,7 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_trainer.algo.advantages import BY_RETURN, bilevel_gae, dr_grpo, gae, gigpo, grpo, rloo, whiten
+from agent_trainer.algo.advantages import (
+    BY_RETURN,
+    bilevel_gae,
+    dr_grpo,
+    gae,
+    gigpo,
+    grpo,
+    rloo,
+    whiten,
+)
 
 
 def test_grpo_standardises_by_the_sample_deviation():

@@ -117,7 +117,9 @@ def test_only_the_micro_scope_depends_on_the_split(gradients, budget, expected):
     update(samples, "algo.aggregation=micro_token_mean", f"learner.micro_batch_tokens={budget}")
     model = stock_model("llama")
     for s, weight in zip(samples, expected, strict=False):
-        (-weight * s.advantages[0] * stock_logprobs(model, s.prompt_ids, s.reply_ids).sum()).backward()
+        (
+            -weight * s.advantages[0] * stock_logprobs(model, s.prompt_ids, s.reply_ids).sum()
+        ).backward()
     assert relative_error(gradients[0], flat_gradient(model)) < 1e-4
 
 

@@ -6,13 +6,11 @@ from typing import Any
 
 import jinja2
 
-_BUILT_IN = Path(__file__).parent / "prompts"
-
 
 @lru_cache(maxsize=256)
-def render(template: str, **facts: Any) -> str:
-    """Fill in a built-in template, given by name, or the template file at a path."""
-    built_in = {path.stem: path for path in _BUILT_IN.glob("*.j2")}
+def render(folder: Path, template: str, **facts: Any) -> str:
+    """Fill in a template in `folder`, given by name, or the template file at a path."""
+    built_in = {path.stem: path for path in folder.glob("*.j2")}
     path = built_in.get(template, Path(template))
     if not path.is_file():
         names = ", ".join(sorted(built_in))

@@ -1,0 +1,61 @@
+"""What our environments share: checked arguments, and problems split between the two uses."""
+
+import string
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import gymnasium
+from gymnasium.spaces import Text
+
+from envs import prompts
+
+T = TypeVar("T")
+Outcome = tuple[str, float, bool, bool, dict[str, Any]]
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_HELD_OUT_ONE_IN = 5
+_MAX_DRAWS = 1000
+
+
+class TextEnv(gymnasium.Env[str, str]):
+    def __init__(self, prompt: str, **facts: Any) -> None:
+        """`prompt` names a built-in template or a file, and `facts` are what it can use."""
+        self.system_prompt = prompts.render(_TEMPLATES, prompt, **facts)
+        self.observation_space = self.action_space = Text(2**16, charset=string.printable)
+
+
+def draw_in_split(
+    draw: Callable[[], T], text: Callable[[T], str], options: dict[str, Any] | None
+) -> tuple[T, str]:
+    """A problem and its id. A fixed fifth of all texts is for evaluation, whatever the seed."""
+    split = (options or {}).get("split", "train")
+    if split not in ("train", "eval"):
+        raise ValueError(f"split must be train or eval, not {split!r}")
+    for _ in range(_MAX_DRAWS):
+        problem = draw()
+        digest = zlib.crc32(text(problem).encode())
+        if (digest % _HELD_OUT_ONE_IN == 0) == (split == "eval"):
+            return problem, f"{digest:08x}"
+    raise ValueError(f"these settings give too few problems to have any for {split}: widen them")
+
+
+def verdict(solved: bool, valid: bool = True, reward: float | None = None) -> Outcome:
+    """The end of a task of one turn."""
+    paid = float(solved) if reward is None else reward
+    return "Done.", paid, True, False, {"success": solved, "invalid_action": not valid}
+
+
+def reply(thought: str, action: str) -> str:
+    return f"<think>{thought}</think><answer>{action}</answer>"
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    if type(value) is not int or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def check_share(name: str, value: Any, least: float = 0) -> None:
+    if type(value) not in (int, float) or not least <= value <= 1:
+        raise ValueError(f"{name} must be a number from {least} to 1, not {value!r}")

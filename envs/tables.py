@@ -1,0 +1,131 @@
+"""Rows from a JSONL, JSON, CSV or Parquet file or a hub dataset, as people save them."""
+
+import codecs
+import csv
+import importlib
+import io
+import itertools
+import json
+import re
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+Rows = Iterator[tuple[str, Any]]  # Where each row is, for messages, and the row.
+HeaderTest = Callable[[Collection[str]], bool]
+
+MAX_FILE_BYTES = 2**30
+_MAX_TITLE_LINES = 20
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+
+
+def read_rows(data: str, subset: str | None, split: str, is_header: HeaderTest) -> Rows:
+    """Each row by column name, in lower case. `is_header` finds a CSV's header below a title."""
+    path = Path(data).expanduser()
+    is_file = path.is_file() or path.suffix.lower() in _SUFFIXES
+    if is_file and (subset or split != "train"):
+        raise ValueError(f"subset and split are for hub datasets, and {data} is a file")
+    for place, row in _from_file(path, is_header) if is_file else _from_hub(data, subset, split):
+        if not isinstance(row, dict):
+            raise ValueError(f"{place} is not an object with named columns")
+        yield place, {_column(name): value for name, value in row.items()}
+
+
+def _column(name: str) -> str:
+    return "_".join(name.casefold().split())
+
+
+def _from_file(path: Path, is_header: HeaderTest) -> Rows:
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        raise ValueError(f"there is no file at {path}")
+    if suffix not in _SUFFIXES:
+        raise ValueError(f"{path} must end in one of {', '.join(_SUFFIXES)}")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB: take a part of it")
+    if suffix == ".parquet":
+        batches = _library("pyarrow.parquet").ParquetFile(path).iter_batches()
+        return _numbered(path, itertools.chain.from_iterable(b.to_pylist() for b in batches))
+    text = _decode(path)
+    return _from_csv(path, text, is_header) if suffix.endswith("sv") else _from_json(path, text)
+
+
+def _decode(path: Path) -> str:
+    data = path.read_bytes()
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}, line {line}, is not UTF-8: save the file as UTF-8") from error
+    return re.sub("\r\n?", "\n", text)
+
+
+def _from_json(path: Path, text: str) -> Rows:
+    def parse(part: str, first_line: int) -> Any:
+        try:
+            return json.loads(part)
+        except json.JSONDecodeError as error:
+            line = first_line + error.lineno - 1
+            raise ValueError(f"{path}, line {line}, is not valid JSON: {error.msg}") from error
+
+    if text.lstrip().startswith("["):
+        yield from _numbered(path, iter(parse(text, 1)))
+        return
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            yield f"{path}, line {number},", parse(line, number)
+
+
+def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
+    start, delimiter, header = _find_header(text, is_header)
+    if not header:
+        raise ValueError(f"{path} has no header row with the columns needed: see the manual")
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise ValueError(f"{path} has two columns named {repeated[0]}: rename one")
+    lines = itertools.islice(io.StringIO(text), start + 1, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            place = f"{path}, line {start + 1 + reader.line_num},"
+            if any(cells[len(header) :]):
+                raise ValueError(
+                    f"{place} has more cells than the header: quote those with {delimiter!r}"
+                )
+            if delimiter == ";" and any(re.fullmatch(r"-?[\d.]+,\d+", cell) for cell in cells):
+                raise ValueError(f"{place} may have a decimal comma: write 0.5, or a pair as 0, 5")
+            if any(cell.strip() for cell in cells):
+                yield place, dict(itertools.zip_longest(header, cells[: len(header)], fillvalue=""))
+    except csv.Error as error:
+        line = start + 1 + reader.line_num
+        raise ValueError(f"{path}, line {line}, is not valid CSV: {error}") from error
+
+
+def _find_header(text: str, is_header: HeaderTest) -> tuple[int, str, list[str]]:
+    for index, line in enumerate(itertools.islice(io.StringIO(text), _MAX_TITLE_LINES)):
+        for delimiter in ",;\t|":
+            names = [_column(name).strip('"_') for name in line.split(delimiter)]
+            if is_header(names):
+                return index, delimiter, names
+    return 0, "", []
+
+
+def _from_hub(name: str, subset: str | None, split: str) -> Rows:
+    datasets = _library("datasets")
+    try:
+        return _numbered(name, iter(datasets.load_dataset(name, subset, split=split)))
+    except Exception as error:  # The library has many kinds, and so has its HTTP client.
+        raise ValueError(
+            f"{name} is no file, and does not load as a dataset with split={split}: {error}"
+        ) from error
+
+
+def _numbered(source: Path | str, rows: Iterator[Any]) -> Rows:
+    return ((f"{source}, row {number},", row) for number, row in enumerate(rows, 1))
+
+
+def _library(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ValueError(f"{error.name} is not installed: install the extra named maths") from error
