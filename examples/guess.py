@@ -14,7 +14,7 @@ class Guess(gymnasium.Env[str, str]):
         "Find my number. Reply in this form: <think>I try the middle.</think><answer>5</answer>"
     )
 
-    def __init__(self, largest: int = 10) -> None:  # Set it with env.largest=100.
+    def __init__(self, largest: int = 10) -> None:  # Arguments become keys under env.
         self.largest = largest
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[str, dict[str, Any]]:

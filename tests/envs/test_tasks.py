@@ -138,8 +138,9 @@ def test_a_mistake_is_named(capsys, overrides, message):
 
 
 def test_the_example_plays():
-    config = load_config([*COMMON, "env=custom", f"env.id={ROOT / 'examples' / 'guess.py'}:Guess"])
+    example = ["env=custom", f"env.id={ROOT / 'examples' / 'guess.py'}:Guess", "env.largest=3"]
+    config = load_config([*COMMON, *example, "algo=ppo", "rollout.episodes_per_group=1"])
     replies = [GOOD.replace(">a<", f">{guess}<") for guess in ["x", *range(1, 11)]]
-    episodes = play(config, replies)[0].episodes
-    assert all(episode.success for episode in episodes)
-    assert episodes[0].turns[0].reward_breakdown["format"] == -0.5
+    [episode] = play(config, replies)[0].episodes
+    assert episode.success and len(episode.turns) <= 4
+    assert episode.turns[0].reward_breakdown["format"] == -0.5

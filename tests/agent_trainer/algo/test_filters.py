@@ -9,7 +9,14 @@ from tests.helpers import episode, group
 
 
 def rule(strategy, value, score="std", prefer="largest", softmax=False):
-    return FilterConfig(strategy=strategy, value=value, score=score, prefer=prefer, softmax=softmax)
+    return FilterConfig(
+        strategy=strategy,
+        value=value,
+        score=score,
+        prefer=prefer,
+        softmax=softmax,
+        resample_rounds=0,
+    )
 
 
 @pytest.mark.parametrize(
