@@ -80,7 +80,9 @@ def _from_json(path: Path, text: str) -> Rows:
 def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
     start, delimiter, header = _find_header(text, is_header)
     if not header:
-        raise ValueError(f"{path} has no header row with the columns needed: see the manual")
+        raise ValueError(
+            f"{path} has no header row that names the columns needed, as docs/environments.md lists"
+        )
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise ValueError(f"{path} has two columns named {repeated[0]}: rename one")
     lines = itertools.islice(io.StringIO(text), start + 1, None)
