@@ -25,7 +25,7 @@ test-slurm: setup
 
 test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/python -c 'import vllm'
-	.venv-vllm/bin/python -m pytest tests/vllm $(ARGS)
+	.venv-vllm/bin/python -m pytest tests/with_vllm $(ARGS)
 
 # Run nothing beside these. ARGS="--out FOLDER" goes on from what that folder has.
 bench: .venv-bench/installed
@@ -47,8 +47,8 @@ lint: setup
 	$(BIN)/python -m pip install --disable-pip-version-check -r requirements.txt
 	touch $@
 
-.venv-vllm/installed: requirements.txt tests/vllm/install_stand_in.sh
-	tests/vllm/install_stand_in.sh $(PYTHON) .venv-vllm
+.venv-vllm/installed: requirements.txt tests/with_vllm/install_stand_in.sh
+	tests/with_vllm/install_stand_in.sh $(PYTHON) .venv-vllm
 	touch $@
 
 .venv-bench/installed: requirements.txt benchmarks/requirements.txt

@@ -4,8 +4,6 @@ import re
 import sys
 from pathlib import Path
 
-from safetensors.torch import load, save
-
 from agent_trainer.config import load_config
 from agent_trainer.run import run
 from agent_trainer.trajectory import Episode, Group, Turn
@@ -68,8 +66,10 @@ def jsonl(path):
 def contents(folder):
     """Every file of a run folder, without timings and the folder's own name."""
     files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
-    # A shard's header lists its notes in any order.
-    files |= {name: save(load(data)) for name, data in files.items() if "/shard-" in name}
+    for name, data in files.items():
+        if "/shard-" in name:  # Its header lists some notes in any order.
+            header = 8 + int.from_bytes(data[:8], "little")
+            files[name] = sorted(data[:header]), data[header:]
     files["config.yaml"] = re.sub(rb"  dir: .*", b"", files["config.yaml"])
     files["metrics.jsonl"] = [
         {name: value for name, value in row.items() if not name.startswith(("time/", "memory/"))}

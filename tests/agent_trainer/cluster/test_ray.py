@@ -12,6 +12,11 @@ from tests.helpers import MAIN, ROOT, SMALL, train, weights
 from tests.processes import addresses, is_loopback, named, survivors, wait_for_file
 
 
+def hear_ctrl_c():
+    """A shell's background jobs, and so their children, ignore it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.fixture
 def launch(tmp_path, warm_model):
     """Starts an endless run, and returns it with its descendants once it has done two steps."""
@@ -28,7 +33,13 @@ def launch(tmp_path, warm_model):
             "run.steps=9999",
             *overrides,
         ]
-        process = psutil.Popen([*MAIN, *settings], cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+        process = psutil.Popen(
+            [*MAIN, *settings],
+            cwd=tmp_path,
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=hear_ctrl_c,
+        )
         started.append(process)
         wait_for_file(tmp_path / "run" / "traj" / "3.jsonl", process)
         return process, process.children(recursive=True)

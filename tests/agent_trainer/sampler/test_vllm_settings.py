@@ -1,4 +1,4 @@
-"""What needs no vLLM. `tests/vllm` has the rest."""
+"""What needs no vLLM. `tests/with_vllm` has the rest."""
 
 import importlib.util
 
