@@ -3,7 +3,7 @@
 Logits are never whole, and the backward pass computes each block again. Blocks of the vocabulary
 suit better than blocks of tokens, each of which would make a whole gradient of the head.
 
-Shapes: U tokens, D hidden width, V vocabulary, W a block's share of it, B blocks.
+Shapes: U tokens, D hidden width, V vocabulary, W a block's share of it.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,6 +16,7 @@ from agent_trainer.model.loading import CausalLM, adjust_logits
 from agent_trainer.model.precision import computing_in
 from agent_trainer.model.products import linear
 
+_BELOW_ANY_LOGIT = -1e30
 _LOGITS_PER_BLOCK = {"cpu": 2**21, "cuda": 2**25}  # To fit a cache, or to need few kernel calls.
 
 
@@ -36,18 +37,23 @@ class _Score(torch.autograd.Function):
     def forward(
         ctx: Any, logits: Callable[..., Tensor], targets_U: Tensor, hidden_UD: Tensor, *head: Tensor
     ) -> tuple[Tensor, Tensor]:
-        chosen_U, parts = hidden_UD.new_zeros(len(targets_U), dtype=torch.float32), []
+        # Sums of exp(x) and x exp(x), for x a logit less the peak so far. They are kept in place,
+        # because anything left over from each block would fragment the heap.
+        chosen_U, total_U, moment_U, peak_U = torch.zeros(
+            4, len(targets_U), device=targets_U.device
+        )
+        peak_U.fill_(_BELOW_ANY_LOGIT)
         for block, inside_U, columns_U1 in _blocks(targets_U, len(head[0])):
             logits_UW = logits(hidden_UD, *(tensor.detach()[block] for tensor in head))
             chosen_U += logits_UW.gather(1, columns_U1)[:, 0] * inside_U
-            peak_U = logits_UW.amax(1)
+            new_peak_U = peak_U.maximum(logits_UW.amax(1))
+            drop_U = peak_U - new_peak_U
+            peak_U.copy_(new_peak_U)
             odds_UW = logits_UW.sub_(peak_U[:, None]).exp()
-            total_U = odds_UW.sum(1)
-            parts.append((peak_U, total_U, odds_UW.mul_(logits_UW).sum(1) / total_U))
-        peak_BU, total_BU, mean_below_peak_BU = map(torch.stack, zip(*parts, strict=True))
-        normaliser_U = (peak_BU + total_BU.log()).logsumexp(0)
-        peak_BU -= normaliser_U
-        entropy_U = -(peak_BU.exp() * total_BU * (peak_BU + mean_below_peak_BU)).sum(0)
+            moment_U.addcmul_(total_U, drop_U).mul_(drop_U.exp())
+            total_U.mul_(drop_U.exp()).add_(odds_UW.sum(1))
+            moment_U += odds_UW.mul_(logits_UW).sum(1)
+        normaliser_U, entropy_U = peak_U + total_U.log(), total_U.log() - moment_U / total_U
         ctx.logits = logits
         ctx.save_for_backward(targets_U, normaliser_U, entropy_U, hidden_UD, *head)
         return chosen_U - normaliser_U, entropy_U
