@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 Row = Mapping[str, float | None]
 
-HISTORY_STEPS = 11
+HISTORY_STEPS = 12
 _STREAK = 5
 _SPIKE_FACTOR = 4
 _SPIKE_FLOORS = {"entropy": 0.5, "kl": 0.1}  # In nats. A smaller rise is noise at any ratio.
@@ -19,10 +19,11 @@ def collapse_signs(rows: Sequence[Row]) -> list[str]:
     if _always_zero(rows, "train/kept_share"):
         signs.append(f"the filter has kept nothing for {_STREAK} steps")
     for name, floor in _SPIKE_FLOORS.items():
-        *earlier, now = (row.get(f"train/{name}") for row in rows[-HISTORY_STEPS:])
-        known = [value for value in earlier if value is not None]
-        if now is None or len(known) < _STREAK:
+        values = [row.get(f"train/{name}") for row in rows[-HISTORY_STEPS:]]
+        known = [value for value in values[:-2] if value is not None]
+        if len(known) < _STREAK:
             continue
+        now = min(value or 0 for value in values[-2:])  # One rare token can lift a single step.
         usual = statistics.median(known)
         if now > max(_SPIKE_FACTOR * usual, usual + floor):
             signs.append(f"{name} jumped from about {usual:.2g} to {now:.2g}")
