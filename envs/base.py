@@ -26,17 +26,26 @@ class TextEnv(gymnasium.Env[str, str]):
         self.observation_space = self.action_space = Text(2**16, charset=string.printable)
 
 
+def wanted_split(options: dict[str, Any] | None) -> str:
+    split = (options or {}).get("split", "train")
+    if split not in ("train", "eval"):
+        raise ValueError(f"split must be train or eval, not {split!r}")
+    return split
+
+
+def split_of_digest(digest: int) -> str:
+    return "eval" if digest % _HELD_OUT_ONE_IN == 0 else "train"
+
+
 def draw_in_split(
     draw: Callable[[], T], text: Callable[[T], str], options: dict[str, Any] | None
 ) -> tuple[T, str]:
     """A problem and its id. A fixed fifth of all texts is for evaluation, whatever the seed."""
-    split = (options or {}).get("split", "train")
-    if split not in ("train", "eval"):
-        raise ValueError(f"split must be train or eval, not {split!r}")
+    split = wanted_split(options)
     for _ in range(_MAX_DRAWS):
         problem = draw()
         digest = zlib.crc32(text(problem).encode())
-        if (digest % _HELD_OUT_ONE_IN == 0) == (split == "eval"):
+        if split_of_digest(digest) == split:
             return problem, f"{digest:08x}"
     raise ValueError(f"these settings give too few problems to have any for {split}: widen them")
 

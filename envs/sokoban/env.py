@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium.spaces import Text
 
 from envs import prompts
-from envs.base import check_count
+from envs.base import check_count, wanted_split
 from envs.sokoban.board import BOX_ON_TARGET, MOVES, Board, Cell, shift, spaced, window
 from envs.sokoban.generator import generate
 from envs.sokoban.levels import read_levels
@@ -146,9 +146,7 @@ class SokobanEnv(gymnasium.Env[str, str]):
         return self._max_actions is not None and self._actions >= self._max_actions
 
     def _choose_board(self, options: dict[str, Any]) -> Board:
-        problem, split = options.get("problem"), options.get("split", "train")
-        if split not in ("train", "eval"):
-            raise ValueError(f"split must be train or eval, not {split!r}")
+        problem, split = options.get("problem"), wanted_split(options)
         if problem is None and (problems := self.problems()):
             problem = problems[self.np_random.integers(len(problems))]
         if problem is None:

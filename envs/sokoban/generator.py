@@ -3,9 +3,9 @@
 import random
 from functools import lru_cache
 
+from envs.base import split_of_digest
 from envs.sokoban.board import MOVES, Board, Cell, shift
 
-_HELD_OUT_ONE_IN = 5
 _MAX_ROOMS = 3_000
 _MAX_STATES_PER_ROOM = 50_000
 _MAX_STATES = 1_500_000
@@ -15,7 +15,7 @@ _State = tuple[Cell, tuple[Cell, ...]]
 
 def split_of(board: Board) -> str:
     """`eval` for a fixed fifth of all layouts, `train` for the rest."""
-    return "eval" if int(board.layout_id, 16) % _HELD_OUT_ONE_IN == 0 else "train"
+    return split_of_digest(int(board.layout_id, 16))
 
 
 @lru_cache(maxsize=1024)  # The episodes of a group all ask for the same board.
