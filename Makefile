@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 TRL_RELEASES := 1.20.0 1.10.0 1.0.0
 
-.PHONY: setup setup-gpu run test test-slurm test-vllm lint bench bench-scaling
+.PHONY: setup setup-gpu run test test-slurm test-vllm lint bench bench-scaling bench-async
 
 setup: .venv/installed
 
@@ -33,6 +33,9 @@ bench: .venv-bench/installed
 
 bench-scaling: setup
 	$(BIN)/python -m benchmarks.speed.scaling $(ARGS)
+
+bench-async: setup
+	$(BIN)/python -m benchmarks.overlap $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -9,36 +9,43 @@ from agent_trainer.cluster.placement import check_installed
 from agent_trainer.errors import UserError
 from agent_trainer.memory import device_bytes, estimate_bytes, evaluation_bytes
 from agent_trainer.model.loading import choose_device, fetch_weights, load_model_config
+from agent_trainer.rollout.chat import Chat
 from agent_trainer.schema import Config
 from agent_trainer.scoring import state_keys
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.task import Task
+from agent_trainer.trajectory import Episode
 from agent_trainer.warm_start import check_teacher
 
 _log = logging.getLogger(__name__)
 
 
-async def check(config: Config, task: Task) -> Path:
+async def check(config: Config, tasks: list[Task]) -> Path:
     check_installed(config)
     folder = identity.training_folder(config)
-    start = origin.find_start(config, RunFolder(folder), task)
+    start = origin.find_start(config, RunFolder(folder), tasks)
     with tempfile.TemporaryDirectory() as scratch:
-        path = await origin.initial_model(config, task, Path(scratch), start.checkpoint)
+        path = await origin.initial_model(config, tasks, Path(scratch), start.checkpoint)
         _, chat = origin.open_chat(config, path)
         architecture = load_model_config(path)
         if config.check.fetch_model and not Path(path).is_dir():
             console.say(f"The model is in {fetch_weights(path)}. Jobs can set HF_HUB_OFFLINE=1.")
-    [episode] = (await task.demonstrations(chat, "rl").group(0)).episodes
-    if episode.failed:
-        raise UserError(f"the first episode failed: {episode.error}")
-    if config.warm_start.steps:
-        check_teacher(episode.turns, config.rollout.max_reply_tokens)
-    if config.algo.gigpo:
-        state_keys(episode)
+    episodes = {task.name: await _example(config, task, chat) for task in tasks}
     memory = estimate_bytes(config, architecture)
-    reports.check_summary(config, folder, episode, memory, evaluation_bytes(config, architecture))
+    reports.check_summary(config, folder, episodes, memory, evaluation_bytes(config, architecture))
     _warn_if_too_large(config, sum(memory.values()))
     return folder
+
+
+async def _example(config: Config, task: Task, chat: Chat) -> Episode:
+    [episode] = (await task.demonstrations(chat, "rl").group(0)).episodes
+    if episode.failed:
+        raise UserError(f"the first episode of {task.name} failed: {episode.error}")
+    if config.warm_start.steps and task.can("teacher"):
+        check_teacher(episode.turns, task.own.rollout.max_reply_tokens)
+    if config.algo.gigpo:
+        state_keys(episode)
+    return episode
 
 
 def _warn_if_too_large(config: Config, needed: float) -> None:

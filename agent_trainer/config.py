@@ -3,7 +3,8 @@
 import json
 import re
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,12 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from agent_trainer.errors import UserError, nearest, one_line
-from agent_trainer.schema import Config, Text, flatten
+from agent_trainer.schema import Config, EpisodeConfig, TaskConfig, Text, flatten
 
 # A wheel holds the YAML files inside the package; a checkout has them beside it.
 _PACKAGED = Path(__file__).parent / "_config"
 CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parent.parent / "config"
-_OPEN_PREFIXES = ("env.", "model.template_args.")  # Checked by the environment and the template.
+_OPEN_PREFIXES = ("env.", "tasks.", "model.template_args.")  # These are checked later.
 _SECTION_PRESETS = {
     "algo.critic": "algo=ppo",
     "algo.gigpo": "algo=gigpo",
@@ -40,8 +41,8 @@ def load_config(arguments: Sequence[str] = (), config_dir: str | None = None) ->
     search = f"hydra.searchpath=[{','.join(_quoted(f'file://{f}') for f in folders[1:])}]"
     try:
         with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            composed = hydra.compose("config", [*_recipe(overrides, search), *overrides, search])
-        return Config.model_validate(OmegaConf.to_container(composed, resolve=True))
+            tree = _compose(overrides, search, groups["env"])
+        return Config.model_validate(tree)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
         raise UserError(f"cannot compose the config: {one_line(error)[:300]}") from error
     except pydantic.ValidationError as error:
@@ -62,17 +63,58 @@ def declared_keys(section: Any = Config, prefix: str = "") -> Iterator[tuple[str
     for name, field in section.model_fields.items():
         yield prefix + name, field.annotation
         for kind in (field.annotation, *typing.get_args(field.annotation)):
-            if hasattr(kind, "model_fields"):
+            if hasattr(kind, "model_fields") and kind is not TaskConfig:
                 yield from declared_keys(kind, f"{prefix}{name}.")
 
 
-def _recipe(overrides: Sequence[str], search: str) -> list[str]:
-    """An algo that the command names, as overrides. Hydra would let the experiment undo it."""
-    chosen = [override for override in overrides if override.startswith("algo=")][-1:]
-    if not chosen:
-        return []
-    preset: Any = OmegaConf.to_container(hydra.compose("algo_alone", [*chosen, search]))
-    return [f"++{key}={_literal(value)}" for key, value in flatten(preset).items()]
+def _compose(overrides: list[str], search: str, envs: list[str]) -> dict[str, Any]:
+    preset = partial(_preset, search=search)
+    # An algo that the command names goes in as overrides, or the experiment would undo it.
+    named = [preset(override) for override in overrides if override.startswith("algo=")][-1:]
+    recipe = [f"++{key}={_literal(value)}" for one in named for key, value in flatten(one).items()]
+    composed = hydra.compose("config", [*recipe, *overrides, search], return_hydra_config=True)
+    env = composed.hydra.runtime.choices.env
+    keys = [str(key) for key in composed if key != "hydra"]
+    tree: Any = OmegaConf.to_container(OmegaConf.masked_copy(composed, keys), resolve=True)
+    if not isinstance(tree["tasks"] or {}, dict):
+        raise UserError("tasks holds tasks by name, as in tasks.lake.env=frozen_lake")
+    tasks = {name: task for name, task in (tree["tasks"] or {}).items() if task is not None}
+    if not tasks:
+        return tree | {"tasks": {}}
+    commanded = any(re.match(r"(\+\+)?env[.=]", override) for override in overrides)
+    if commanded or tree["env"] != preset(f"env={env}")["env"]:
+        raise UserError(
+            "env and env.* have no effect beside a mix: set tasks.<name>.env or "
+            f"tasks.<name>.env_args.*, for a name among {', '.join(map(str, tasks))}"
+        )
+    filled = {
+        name: _task(name, task, tree["rollout"], envs, preset) for name, task in tasks.items()
+    }
+    return tree | {"env": None, "tasks": filled}
+
+
+def _preset(choice: str, search: str) -> Any:
+    return OmegaConf.to_container(hydra.compose("preset_alone", [choice, search]))
+
+
+def _task(
+    name: Any, given: Any, rollout: Mapping[str, Any], envs: list[str], preset: Callable[[str], Any]
+) -> dict[str, Any]:
+    """With every key filled in. Its own win over its preset's, and those over the run's."""
+    if not re.fullmatch(r"[\w-]+", str(name)):
+        raise UserError(f"a task's name takes letters, digits, _ and -: rename {name!r}")
+    if not isinstance(given, dict) or given.get("env") not in envs:
+        raise UserError(f"tasks.{name}.env must name a preset. Choose from {', '.join(envs)}.")
+    task = yaml.safe_load((CONFIG_DIR / "task.yaml").read_bytes()) | given
+    for section in ("env_args", "rollout"):
+        if not isinstance(task[section], dict):
+            raise UserError(f"tasks.{name}.{section} is a section: set the keys under it")
+    base = preset(f"env={task['env']}")
+    limits = {key: rollout[key] for key in EpisodeConfig.model_fields} | base.get("rollout", {})
+    arguments = OmegaConf.to_container(
+        OmegaConf.merge(base["env"], task["env_args"], {"name": name})
+    )
+    return task | {"env_args": arguments, "rollout": limits | task["rollout"]}
 
 
 def _literal(value: Any) -> str:
@@ -114,9 +156,13 @@ def _quoted(text: str) -> str:
 def _explain(problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        return f"unknown key {key}. {nearest(key, dict(declared_keys()))}"
+        task = ".".join(key.split(".")[:2]) + "." if key.startswith("tasks.") else ""
+        known = dict(declared_keys(TaskConfig if task else Config, task))
+        if task and key.removeprefix(task) in dict(declared_keys()):
+            return f"{key} cannot differ between tasks: set {key.removeprefix(task)}"
+        return f"unknown key {key}. {nearest(key, known)}"
     if problem["type"] == "value_error":
-        return str(problem["ctx"]["error"])
+        return (f"in {key}, " if key.startswith("tasks.") else "") + str(problem["ctx"]["error"])
     if problem["type"] == "missing":
         owner = _SECTION_PRESETS.get(key.rpartition(".")[0])
         return f"{key} is not set: " + (f"its section comes with {owner}" if owner else "set it")

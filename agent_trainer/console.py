@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,7 +26,7 @@ def say(text: str = "") -> None:
     print(_harmless(text), flush=True)
 
 
-def say_step(metrics: Mapping[str, Any], steps: int) -> None:
+def say_step(metrics: Mapping[str, Any], steps: int, mix: Iterable[str]) -> None:
     label = f"step {metrics['step']:>{len(str(steps))}}/{steps}"
     parts = [
         f"{name} {metrics[key]:{form}}"
@@ -36,8 +36,9 @@ def say_step(metrics: Mapping[str, Any], steps: int) -> None:
     if parts:
         say("  ".join([label, *parts]))
     if "eval/success" in metrics:
-        success, chance = rate(metrics, "eval/success"), rate(metrics, "eval/random_success")
-        say(f"{label}  held-out success {success}, random agent {chance}")
+        for part in ("", *(f"{task}/" for task in mix)):
+            success, chance = (rate(metrics, f"eval/{part}{n}success") for n in ("", "random_"))
+            say(f"{label}  held-out {part}success {success}, random agent {chance}")
 
 
 def rate(metrics: Mapping[str, Any], name: str) -> str:

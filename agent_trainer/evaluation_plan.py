@@ -1,22 +1,24 @@
 """Which model `mode=eval` evaluates, and where it writes."""
 
+import itertools
 import logging
 from pathlib import Path
 
 from agent_trainer import identity, origin
 from agent_trainer.errors import UserError
 from agent_trainer.schema import Config
-from agent_trainer.sources.problems import Problems
 from agent_trainer.store.checkpoints import find_checkpoint
 from agent_trainer.store.run_folder import RunFolder
+from agent_trainer.task import Task
 
 _log = logging.getLogger(__name__)
 
 # The settings that shape a prompt, which a model should meet as it did in training.
-_PROMPT_KEYS = ("env.prompt", "rollout.history_turns", "model.template_args", "model.chat_template")
+_PROMPT_KEYS = ("rollout.history_turns", "model.template_args", "model.chat_template")
+_TASK_PROMPT_KEYS = (".prompt", ".rollout.history_turns")  # Where both have the task.
 
 
-def plan_evaluation(config: Config, problems: Problems) -> tuple[Config, RunFolder]:
+def plan_evaluation(config: Config, tasks: list[Task]) -> tuple[Config, RunFolder]:
     """The config with its model settled, and a folder that is never that of a training run."""
     named = RunFolder(identity.training_folder(config))
     is_training_run = named.holds_training()
@@ -24,7 +26,7 @@ def plan_evaluation(config: Config, problems: Problems) -> tuple[Config, RunFold
         path = _model_path(config, named)
         model = config.model.model_copy(update={"path": path})
         config = config.model_copy(update={"model": model})
-        _warn_about_model(config, problems)
+        _warn_about_model(config, tasks)
     if config.run.dir and not is_training_run:
         return config, named
     stem = named.path.name if config.run.dir else config.run.name
@@ -53,7 +55,7 @@ def _model_path(config: Config, trained: RunFolder) -> str | None:
     return str(latest.model)
 
 
-def _warn_about_model(config: Config, problems: Problems) -> None:
+def _warn_about_model(config: Config, tasks: list[Task]) -> None:
     if not config.model.path:
         _log.warning(
             "no run with these settings has a checkpoint, so this is an untrained model: "
@@ -61,10 +63,13 @@ def _warn_about_model(config: Config, problems: Problems) -> None:
         )
     elif checkpoint := find_checkpoint(Path(config.model.path)):
         state, now = checkpoint.state, identity.training_settings(config)
-        if changes := identity.differences(state.settings, now, _PROMPT_KEYS):
+        own = (key for key in now.keys() & state.settings if key.endswith(_TASK_PROMPT_KEYS))
+        if changes := identity.differences(state.settings, now, (*_PROMPT_KEYS, *own)):
             _log.warning("this model was trained on other prompts: %s", changes)
-        if problems.overlaps_training(config.eval.episodes, **state.problems):
-            _log.warning(
-                "this model was trained on some of these problems: only the first %d were held out",
-                state.problems["held_out"],
-            )
+        for task, split in itertools.product(tasks, state.problems.values()):
+            if task.problems.overlaps_training(config.eval.episodes, **split):
+                _log.warning(
+                    "this model was trained on some of these problems: "
+                    "only the first %d of %s were held out",
+                    *(split["held_out"], task.name),
+                )

@@ -13,6 +13,7 @@ _FREE = (
     "model.device",
     "rollout.max_concurrent_episodes",
     "rollout.env_timeout_seconds",
+    "rollout.task_timeout_seconds",
     "learner.",
     "sampler.",
     "cluster.",
@@ -31,7 +32,7 @@ def training_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
 
 def evaluation_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
     """What decides the result of `mode=eval`."""
-    decisive = ("mode", "run.seed", "model.", "env.", "rollout.", "eval.")
+    decisive = ("mode", "run.seed", "model.", "env.", "tasks.", "rollout.", "eval.")
     return {key: value for key, value in flatten(config).items() if key.startswith(decisive)}
 
 

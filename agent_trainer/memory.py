@@ -37,9 +37,12 @@ def estimate_bytes(config: Config, architecture: Any) -> dict[str, float]:
         "weights": 4 * total * copies / learners,
         "optimizer": 8 * trained * networks / learners,
     }
-    episodes = config.rollout.groups_per_step * config.rollout.episodes_per_group
+    batches = config.rollout.oversampling or config.rollout.max_staleness + 1
+    episodes = batches * config.rollout.groups_per_step * config.rollout.episodes_per_group
     sampling = _sampling_bytes(config, architecture, size, episodes)
-    if config.sampler.backend == "vllm":  # Its weights too are gone while it sleeps.
+    if config.samplers_apart:  # They need what mode=eval does.
+        sampling = 0
+    elif config.sampler.backend == "vllm":  # Its weights too are gone while it sleeps.
         sampling += size * total / config.sampler.tensor_parallel
     elif learners > 1:
         parts["sampler's weights"] = size * total
@@ -55,7 +58,7 @@ def evaluation_bytes(config: Config, architecture: Any) -> float:
     return weights + sampling + _SCRATCH_BYTES
 
 
-def _sampling_bytes(config: Config, architecture: Any, size: int, episodes: int) -> float:
+def _sampling_bytes(config: Config, architecture: Any, size: int, episodes: float) -> float:
     if config.sampler.backend == "vllm":
         return config.sampler.cache_mb * 2**20
     rollout, kv = config.rollout, kv_values_per_token(architecture)

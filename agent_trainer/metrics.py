@@ -1,10 +1,10 @@
 """Metrics of episodes. What could not be measured is None, never 0."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from agent_trainer.learner.stats import Metrics
-from agent_trainer.trajectory import Episode
+from agent_trainer.trajectory import Group, episodes_of
 
 
 def mean(values: Iterable[float]) -> float | None:
@@ -12,20 +12,35 @@ def mean(values: Iterable[float]) -> float | None:
     return statistics.fmean(values) if values else None
 
 
-def episode_metrics(prefix: str, episodes: Sequence[Episode]) -> Metrics:
-    completed = [episode for episode in episodes if not episode.failed]
+def by_task(
+    section: str, mix: Iterable[str], measure: Callable[[Callable[[str], bool]], Metrics]
+) -> Metrics:
+    """Over all tasks, then over each of a mix. `measure` gets a test of which tasks to cover."""
+    parts = {section: measure(lambda _: True)}
+    parts |= {f"{section}/{task}": measure(task.__eq__) for task in mix}
+    return {f"{part}/{name}": value for part, own in parts.items() for name, value in own.items()}
+
+
+def scored(groups: Sequence[Group]) -> list[Group]:
+    """Those of the tasks that report success.
+
+    Some report it only at their end, so once any episode of a task does, silence is failure.
+    """
+    tasks = {g.task for g in groups if any(e.success is not None for e in g.completed)}
+    return [group for group in groups if group.task in tasks]
+
+
+def episode_metrics(groups: Sequence[Group]) -> Metrics:
+    completed = [episode for group in groups for episode in group.completed]
     turns = [turn for episode in completed for turn in episode.turns]
-    # Some environments report success only at their end, so once any does, silence is failure.
-    reported = any(episode.success is not None for episode in completed)
-    metrics = {
-        "success": mean(bool(episode.success) for episode in completed) if reported else None,
+    return {
+        "success": mean(bool(e.success) for group in scored(groups) for e in group.completed),
         "score": mean(episode.score for episode in completed),
         "turns": mean(len(episode.turns) for episode in completed),
         "reply_tokens": mean(len(turn.reply_ids) for turn in turns if turn.reply_ids),
         "invalid_share": mean(turn.action is None for turn in turns),
         "cut_off_share": mean(t.finish_reason == "length" for t in turns if t.finish_reason),
         "episodes": len(completed),
-        "failed_episodes": len(episodes) - len(completed),
+        "failed_episodes": len(episodes_of(groups)) - len(completed),
         "context_full_episodes": sum(e.end_reason == "context_full" for e in completed),
     }
-    return {f"{prefix}/{name}": value for name, value in metrics.items()}

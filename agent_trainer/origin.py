@@ -10,9 +10,10 @@ from agent_trainer.model.loading import Tokenizer, load_end_ids, load_model_conf
 from agent_trainer.model.tiny import build_tiny
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.schema import Config
+from agent_trainer.sources.state import BufferState
 from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint, list_checkpoints
 from agent_trainer.store.run_folder import RunFolder
-from agent_trainer.task import Task
+from agent_trainer.task import Task, splits
 
 _log = logging.getLogger(__name__)
 
@@ -39,13 +40,21 @@ class Start:
         """Whether the run folder already has this step's metrics."""
         return self.own and self.rl_checkpoint is not None
 
+    def buffer(self, tasks: set[str]) -> BufferState:
+        if self.rl_checkpoint is None:
+            return BufferState()
+        state = BufferState.read(self.rl_checkpoint.folder)
+        return state if self.own else state.for_fork(tasks)
 
-def find_start(config: Config, folder: RunFolder, task: Task) -> Start:
-    own = _checkpoint_to_resume(config, folder, task)
+
+def find_start(config: Config, folder: RunFolder, tasks: list[Task]) -> Start:
+    own = _checkpoint_to_resume(config, folder, tasks)
     return Start(own or _checkpoint_to_fork(config), own is not None)
 
 
-def _checkpoint_to_resume(config: Config, folder: RunFolder, task: Task) -> Checkpoint | None:
+def _checkpoint_to_resume(
+    config: Config, folder: RunFolder, tasks: list[Task]
+) -> Checkpoint | None:
     stored, checkpoints = folder.read_config(), list_checkpoints(folder.path)
     if stored and stored["mode"] != "train":
         raise UserError(f"{folder.path} holds an evaluation: choose another run.dir")
@@ -57,7 +66,7 @@ def _checkpoint_to_resume(config: Config, folder: RunFolder, task: Task) -> Chec
             f"{folder.path} holds a run with other settings ({changes}). "
             "Choose a new run.dir, with run.fork_from if you want to go on from this one"
         )
-    if checkpoints and checkpoints[-1].state.problems != task.problems.split:
+    if checkpoints and checkpoints[-1].state.problems != splits(tasks):
         raise UserError(
             f"{folder.path} was trained on another list of problems: restore the problem file, "
             "eval.episodes and run.eval_every, or choose a new run.dir"
@@ -96,7 +105,7 @@ def named_model(path: str) -> str:
 
 
 async def initial_model(
-    config: Config, task: Task, scratch: Path, checkpoint: Checkpoint | None = None
+    config: Config, tasks: list[Task], scratch: Path, checkpoint: Checkpoint | None = None
 ) -> str:
     if checkpoint and not config.model.lora.rank:
         return str(checkpoint.model)
@@ -106,7 +115,8 @@ async def initial_model(
         return named_model(config.model.path)
     assert config.model.tiny is not None
     max_tokens = config.rollout.max_context_tokens
-    build_tiny(scratch, await task.texts(), config.model.tiny, max_tokens, config.run.seed)
+    texts = [text for task in tasks for text in await task.texts()]
+    build_tiny(scratch, texts, config.model.tiny, max_tokens, config.run.seed)
     return str(scratch)
 
 

@@ -10,45 +10,28 @@ from functools import cached_property
 
 from agent_trainer import console, pause
 from agent_trainer.algo.collapse import HISTORY_STEPS, collapse_signs
-from agent_trainer.algo.filters import group_score
-from agent_trainer.cluster.placement import WorkerHandle
-from agent_trainer.cluster.worker import Worker
+from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.errors import UserError
 from agent_trainer.evaluation import Evaluator
-from agent_trainer.learner.stats import Metrics, UpdateResult
-from agent_trainer.metrics import episode_metrics, mean
+from agent_trainer.learner.stats import Metrics
 from agent_trainer.model.precision import LOGPROB_TOLERANCE
 from agent_trainer.saver import Saver
 from agent_trainer.schema import Config
-from agent_trainer.sources.buffer import BufferState, describe_failures
+from agent_trainer.sources.state import BufferState
+from agent_trainer.step_record import StepRecord
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
 from agent_trainer.store.wandb_log import WandbLog
-from agent_trainer.trajectory import Episode, Group, Sample
+from agent_trainer.trajectory import Episode, Group, episodes_of
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class StepRecord:
-    step: int
-    groups: list[Group]
-    kept: list[Group]
-    samples: list[Sample]
-    update: UpdateResult
-    no_signal: bool
-    seconds: dict[str, float]
-
-    @property
-    def episodes(self) -> list[Episode]:
-        return [episode for group in self.groups for episode in group.episodes]
 
 
 @dataclass(frozen=True)
 class Recorder:
     config: Config
     folder: RunFolder
-    worker: WorkerHandle
+    samplers: Samplers
     evaluator: Evaluator
     saver: Saver
     wandb: WandbLog
@@ -66,12 +49,15 @@ class Recorder:
         run, step, started = self.config.run, record.step, time.perf_counter()
         advantages = {sample.key: statistics.fmean(sample.advantages) for sample in record.samples}
         notes = TrainingNotes({group.id for group in record.kept}, advantages, record.update.kl)
-        self._write_turns("traj", step, record.groups, notes)
-        metrics = _step_metrics(record)
+        self._write_turns("traj", step, record.batch.groups, notes)
+        metrics = record.metrics(self.config.tasks) | {"sampler/restarts": self.samplers.restarts}
         metrics["time/step"] = sum(record.seconds.values()) + time.perf_counter() - started
-        _warn(record, metrics, LOGPROB_TOLERANCE[self.config.model.dtype])
-        shown = record.episodes if not run.eval_every and self._due(step, 10) else []
-        if self._due(step, run.eval_every):
+        for note in record.warnings(metrics, LOGPROB_TOLERANCE[self.config.model.dtype]):
+            _log.warning("step %d: %s", step, note)
+        shown = (
+            episodes_of(record.batch.groups) if not run.eval_every and self._due(step, 10) else []
+        )
+        if self.evaluates(step):
             shown = await self._evaluate(step, metrics)
         self._log(metrics, shown)
         self._watch_for_collapse(step, metrics)
@@ -79,6 +65,9 @@ class Recorder:
         best = run.save_every > 0 and self.saver.is_best(success)
         await self._save(step, buffer, success, best or self._due(step, run.save_every))
         self.advance_progress()
+
+    def evaluates(self, step: int) -> bool:
+        return self._due(step, self.config.run.eval_every)
 
     @cached_property
     def _history(self) -> deque[Metrics]:
@@ -109,12 +98,13 @@ class Recorder:
     async def _evaluate(self, step: int, metrics: Metrics) -> list[Episode]:
         """Adds its results to `metrics`."""
         started = time.perf_counter()
-        evaluation = await self.evaluator.run(step)
-        # Empty the cache, or the next step would round differently from that of a resumed run.
-        await self.worker.call(Worker.publish, step)
+        with self.samplers.pool.evaluating(self.config.eval.capacity_share):
+            evaluation = await self.evaluator.run(step)
+        if self.config.lockstep:  # Empty the cache, so that a resumed run rounds the same way.
+            await self.samplers.publish(step)
         self._write_turns("eval", step, evaluation.groups, TrainingNotes())
         metrics |= evaluation.metrics | {"time/eval": time.perf_counter() - started}
-        return evaluation.episodes
+        return episodes_of(evaluation.groups)
 
     def _write_turns(self, kind: str, step: int, groups: list[Group], notes: TrainingNotes) -> None:
         self.folder.write_turns(
@@ -124,33 +114,4 @@ class Recorder:
     def _log(self, metrics: Metrics, episodes: list[Episode]) -> None:
         self.folder.append_metrics(metrics)
         self.wandb.log(metrics, episodes)
-        console.say_step(metrics, self.config.run.steps)
-
-
-def _step_metrics(record: StepRecord) -> Metrics:
-    versions = [min(t.versions) for e in record.episodes for t in e.turns if t.versions]
-    return {
-        "step": record.step,
-        **episode_metrics("train", record.episodes),
-        "train/score_std": mean(group_score(g, "std") for g in record.groups if g.completed),
-        "train/kept_share": len(record.kept) / len(record.groups),
-        **record.update.metrics,
-        "staleness/max": record.step - 1 - min(versions) if versions else None,
-        **{f"time/{name}": seconds for name, seconds in record.seconds.items()},
-    }
-
-
-def _warn(record: StepRecord, metrics: Metrics, tolerance: float) -> None:
-    notes = [describe_failures(record.episodes)]
-    if record.no_signal:
-        notes.append("no group has any spread in its returns, so the policy update was skipped")
-    if count := metrics["train/nonfinite_updates"]:
-        notes.append(f"{count} update(s) were skipped because the gradient was not finite")
-    if count := metrics["train/context_full_episodes"]:
-        notes.append(
-            f"{count} episode(s) ended at an observation too long for rollout.max_context_tokens"
-        )
-    if (difference := metrics["sampler/logprob_max_diff"] or 0) > tolerance:
-        notes.append(f"sampler and learner log-probs differ by up to {difference:.2g}")
-    for note in filter(None, notes):
-        _log.warning("step %d: %s", record.step, note)
+        console.say_step(metrics, self.config.run.steps, self.config.tasks)

@@ -4,11 +4,14 @@ import math
 import shlex
 import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from agent_trainer.algo.schedules import task_weight
 from agent_trainer.console import rate, say
 from agent_trainer.schema import Config
+from agent_trainer.sources.quotas import Quotas
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.trajectory import Episode
 from analysis.map_table import format_table, summarise
@@ -29,7 +32,7 @@ def training_summary(config: Config, folder: RunFolder) -> None:
         results = {f"step {first['step']}" if first["step"] else start: first}
         if last is not first:
             results[f"final (step {last['step']})"] = last
-        _success_table(results, "held-out problems")
+        _success_tables(config, results, "held-out problems")
     _map_table(folder.path / ("eval" if evaluated else "traj"))
     say(f"\nThe run is in {shown(folder.path)}.")
     if step := rows[-1]["step"] if rows else 0:
@@ -41,57 +44,85 @@ def training_summary(config: Config, folder: RunFolder) -> None:
         )
 
 
-def _success_table(results: Mapping[str, Mapping[str, Any]], problems: str) -> None:
+def _success_tables(config: Config, results: Mapping[str, Mapping[str, Any]], kind: str) -> None:
+    for task in config.tasks or [""]:
+        _success_table(results, f"eval/{task}".rstrip("/"), kind + (f" of {task}" if task else ""))
+
+
+def _success_table(results: Mapping[str, Mapping[str, Any]], section: str, problems: str) -> None:
     def method(row: Mapping[str, Any]) -> str:
         temperature = row["eval/temperature"]
         decoding = {None: "", 0: ", greedy"}.get(temperature, f", temperature {temperature}")
-        return f"{row['eval/episodes']} episodes on {row['eval/problems']} {problems}{decoding}"
+        episodes, count = row[f"{section}/episodes"], row[f"{section}/problems"]
+        return f"{episodes} episodes on {count} {problems}{decoding}"
 
     last = list(results.values())[-1]
     say(f"\nSuccess in {method(last)} [95% interval]")
-    say(f"  {'chance (random agent)':<22} {rate(last, 'eval/random_success')}")
+    say(f"  {'chance (random agent)':<22} {rate(last, f'{section}/random_success')}")
     for name, row in results.items():
-        score = "" if row["eval/score"] is None else f"  mean score {row['eval/score']:+.2f}"
+        own = {key.removeprefix(f"{section}/"): v for key, v in row.items() if v is not None}
+        score = f"  mean score {own['score']:+.2f}" if "score" in own else ""
+        passes = [f"  {key} {value:.1%}" for key, value in own.items() if key.startswith("pass@")]
         note = "" if method(row) == method(last) else f"  (but in {method(row)})"
-        say(f"  {name:<22} {rate(row, 'eval/success')}{score}{note}")
+        say(f"  {name:<22} {rate(row, f'{section}/success')}{score}{''.join(passes[-1:])}{note}")
 
 
 def evaluation_summary(config: Config, folder: RunFolder, metrics: Mapping[str, Any]) -> None:
-    _success_table({config.eval.agent: metrics}, "problems")
+    _success_tables(config, {config.eval.agent: metrics}, "problems")
     _map_table(folder.path / "eval")
     say(f"\nThe episodes are in {shown(folder.path / 'eval' / '0.jsonl')}")
 
 
 def check_summary(
-    config: Config, folder: Path, episode: Episode, memory: Mapping[str, float], for_eval: float
+    config: Config,
+    folder: Path,
+    examples: Mapping[str, Episode],
+    memory: Mapping[str, float],
+    for_eval: float,
 ) -> None:
-    rollout, algo, warm = config.rollout, config.algo, config.warm_start
-    episodes = rollout.groups_per_step * rollout.episodes_per_group
-    minibatches = math.ceil(episodes / (algo.minibatch_episodes or episodes))
     say(f"Run folder: {shown(folder)}")
+    _batch_sizes(config)
+    parts = ", ".join(f"{name} {size / 1e9:.1f}" for name, size in memory.items())
+    say(f"Memory for training, on each device: about {sum(memory.values()) / 1e9:.1f} GB ({parts})")
+    who = "mode=eval and for samplers" if config.cluster.samplers else "mode=eval"
+    say(f"Memory for {who}, on each device: about {for_eval / 1e9:.1f} GB")
+    for name, episode in examples.items():
+        rollout, of = config.mix[name].rollout, f" of {name}" if config.tasks else ""
+        room = rollout.max_context_tokens - rollout.max_reply_tokens
+        for number, turn in enumerate(episode.turns[:2], 1):
+            note = "; the reply in it is an example" if number == 2 else ""
+            size = f"{len(turn.prompt_ids)} of at most {room} tokens"
+            say(f"\n--- prompt {number}{of}: {size}{note} ---\n{turn.prompt}")
+        if len(episode.turns) < 2:
+            say("\nThe episode ended after one turn, so there is no second prompt.")
+    say("\nThe config is valid. Nothing was trained.")
+
+
+def _batch_sizes(config: Config) -> None:
+    rollout, algo, warm = config.rollout, config.algo, config.warm_start
     say(f"Warm start: {warm.steps} steps of {warm.episodes_per_step} episodes")
-    say(
-        f"RL: {config.run.steps} steps of {rollout.groups_per_step} groups x "
-        f"{rollout.episodes_per_group} = {episodes} episodes, "
-        f"at most {episodes * rollout.max_turns} turns"
-    )
+    weights = {name: partial(task_weight, task) for name, task in config.mix.items()}
+    [quotas] = Quotas(rollout.groups_per_step, weights, {}).plan(range(1, 2))
+    episodes = 0
+    for name, task in config.mix.items():
+        episodes += (own := quotas[name] * task.rollout.episodes_per_group)
+        lead = f"Step 1 of {name}:" if config.tasks else f"RL: {config.run.steps} steps of"
+        say(
+            f"{lead} {quotas[name]} groups x {task.rollout.episodes_per_group} = {own} episodes, "
+            f"at most {own * task.rollout.max_turns} turns"
+        )
+    if rollout.max_staleness:
+        say(
+            f"Data lags by at most {rollout.max_staleness} step(s). "
+            f"Importance weights: {config.applied_correction.level}"
+        )
+    minibatches = math.ceil(episodes / (algo.minibatch_episodes or episodes))
     say(
         f"Update, before filtering: {minibatches} mini-batch(es) of up to "
         f"{math.ceil(episodes / minibatches)} episodes x {algo.epochs} epoch(s) = "
         f"{minibatches * algo.epochs} optimizer step(s), "
         f"in micro-batches of up to {config.learner.micro_batch_tokens} tokens"
     )
-    parts = ", ".join(f"{name} {size / 1e9:.1f}" for name, size in memory.items())
-    say(f"Memory for training, on each device: about {sum(memory.values()) / 1e9:.1f} GB ({parts})")
-    say(f"Memory for mode=eval, on each device: about {for_eval / 1e9:.1f} GB")
-    room = rollout.max_context_tokens - rollout.max_reply_tokens
-    for number, turn in enumerate(episode.turns[:2], 1):
-        note = "; the reply in it is an example" if number == 2 else ""
-        say(f"\n--- prompt {number}: {len(turn.prompt_ids)} of at most {room} tokens{note} ---")
-        say(turn.prompt)
-    if len(episode.turns) < 2:
-        say("\nThe episode ended after one turn, so there is no second prompt.")
-    say("\nThe config is valid. Nothing was trained.")
 
 
 def _map_table(turns: Path) -> None:

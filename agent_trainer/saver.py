@@ -1,14 +1,13 @@
 """Writing checkpoints, and dropping those that are no longer wanted."""
 
-from dataclasses import asdict
 from pathlib import Path
 
-from agent_trainer.cluster.placement import WorkerHandle
+from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.identity import training_settings
 from agent_trainer.model.loading import Tokenizer
 from agent_trainer.schema import Config
-from agent_trainer.sources.buffer import BufferState
+from agent_trainer.sources.state import BufferState
 from agent_trainer.store.atomic import link_folder
 from agent_trainer.store.checkpoints import State, best_checkpoint, list_checkpoints, surplus
 from agent_trainer.store.run_folder import RunFolder
@@ -21,7 +20,7 @@ class Saver:
         folder: RunFolder,
         worker: WorkerHandle,
         tokenizer: Tokenizer,
-        problems: dict[str, int],
+        problems: dict[str, dict[str, int]],
     ) -> None:
         self._config, self._folder, self._worker = config, folder, worker
         self._tokenizer, self._problems = tokenizer, problems
@@ -37,7 +36,6 @@ class Saver:
         state = State(
             step,
             warm_start_step,
-            asdict(buffer),
             self._problems,
             eval_success,
             training_settings(self._config),
@@ -48,6 +46,7 @@ class Saver:
             await self._worker.call(Worker.save_learner, draft)
             if warm_start_step is None:  # So that a checkpoint can be moved and forked alone.
                 link_folder(self._folder.reference, draft / "reference")
+            buffer.write(draft)
             state.write(draft)
         prune(self._folder)
 

@@ -14,6 +14,9 @@ Penalty = Annotated[float, Field(le=0, strict=True)]
 Text = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 
+Schedule = Literal["constant", "linear", "cosine"]
+Bounds = tuple[NonNegative, Positive]
+
 
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -85,19 +88,18 @@ class WarmStartConfig(_Section):
     random_action_share: Share
 
 
-class RolloutConfig(_Section):
-    groups_per_step: Count
+class EpisodeConfig(_Section):
+    """The keys under `rollout` that each task of a mix may set for itself."""
+
     episodes_per_group: Count
     max_turns: Count
     history_turns: Whole | None
     max_reply_tokens: Count
     max_context_tokens: Count
-    temperature: Positive
     require_think: bool
     format_penalty: Penalty
     short_think_penalty: Penalty
-    max_concurrent_episodes: Count
-    env_timeout_seconds: Positive
+    oversampling: Annotated[float, Field(ge=1, strict=True)] | None
 
     @model_validator(mode="after")
     def _leaves_room_for_a_prompt(self) -> Self:
@@ -105,6 +107,50 @@ class RolloutConfig(_Section):
             raise ValueError(
                 "rollout.max_context_tokens covers prompt and reply together: "
                 "raise it above rollout.max_reply_tokens"
+            )
+        return self
+
+
+class RolloutConfig(EpisodeConfig):
+    groups_per_step: Count
+    temperature: Positive
+    max_concurrent_episodes: Count
+    env_timeout_seconds: Positive
+    task_timeout_seconds: Positive
+    max_staleness: Whole
+    publish_every: Count
+    max_regenerations: Whole
+    continue_replies: bool
+    carry_episodes: bool
+
+    @model_validator(mode="after")
+    def _publishes_in_time(self) -> Self:
+        if self.publish_every > self.max_staleness + 1:
+            raise ValueError(
+                f"under rollout.publish_every={self.publish_every} data lags by up to "
+                f"{self.publish_every - 1} step(s): raise rollout.max_staleness to that"
+            )
+        return self
+
+
+class TaskConfig(_Section):
+    env: Text
+    env_args: EnvConfig
+    rollout: EpisodeConfig
+    weight: NonNegative = 1.0
+    schedule: Schedule = "constant"
+    final_weight: NonNegative | None = None
+    schedule_steps: Count = 1
+
+    @property
+    def last_weight(self) -> float:
+        return self.weight if self.final_weight is None else self.final_weight
+
+    @model_validator(mode="after")
+    def _schedule_has_an_end(self) -> Self:
+        if (self.schedule == "constant") != (self.final_weight is None):
+            raise ValueError(
+                "final_weight goes with schedule=linear or cosine: set both or neither"
             )
         return self
 
@@ -167,6 +213,24 @@ class AlgoConfig(_Section):
         return self
 
 
+class CorrectionConfig(_Section):
+    level: Literal["auto", "none", "token", "sequence", "geometric"]
+    mode: Literal["truncate", "mask"]
+    bounds: Bounds
+    veto: Bounds | None
+
+    @property
+    def removes_tokens(self) -> bool:
+        return self.mode == "mask" or self.veto is not None
+
+    @model_validator(mode="after")
+    def _bounds_admit_fresh_data(self) -> Self:
+        for name, bounds in (("bounds", self.bounds), ("veto", self.veto)):
+            if bounds and not (bounds[0] <= 1 <= bounds[1] and bounds[0] < bounds[1]):
+                raise ValueError(f"correction.{name} must be [low, high] around 1, as in [0.5,2]")
+        return self
+
+
 class OptimConfig(_Section):
     name: Literal["adamw", "muon"]
     lr: Positive
@@ -174,7 +238,7 @@ class OptimConfig(_Section):
     weight_decay: NonNegative
     max_grad_norm: Positive
     warmup_steps: Whole
-    schedule: Literal["constant", "linear", "cosine"]
+    schedule: Schedule
     decay_steps: Count
     final_lr_share: Share
 
@@ -202,14 +266,17 @@ class ClusterConfig(_Section):
     backend: Literal["ray", "inline"]
     threads: Count | None
     learners: Count
+    samplers: Whole
     address: Text | None
     interface: Text | None
     rendezvous_port: Annotated[int, Field(ge=1, le=65535, strict=True)] | None
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
-        if self.backend == "inline" and (self.learners > 1 or self.address):
-            raise ValueError("cluster.learners and cluster.address need Ray: set cluster=ray")
+        if self.backend == "inline" and (self.learners > 1 or self.samplers or self.address):
+            raise ValueError(
+                "cluster.learners, cluster.samplers and cluster.address need Ray: set cluster=ray"
+            )
         port = re.fullmatch(r"(?:[\w.-]+|\[[\w:]+\]):(\d+)", self.address or "")
         if self.address and not (port and int(port[1]) < 2**16):
             raise ValueError("cluster.address must be the Ray head's host:port, as in node1:6379")
@@ -225,6 +292,14 @@ class EvalConfig(_Section):
     episodes: Count
     temperature: NonNegative
     agent: Literal["model", "random", "teacher", "optimal"]
+    repeats: Count
+    capacity_share: Annotated[float, Field(gt=0, le=1, strict=True)] | None
+
+    @model_validator(mode="after")
+    def _repeats_differ(self) -> Self:
+        if self.repeats > 1 and self.agent == "model" and not self.temperature:
+            raise ValueError("greedy eval.repeats are all the same: raise eval.temperature above 0")
+        return self
 
 
 class LogConfig(_Section):
@@ -237,11 +312,13 @@ class Config(_Section):
     mode: Literal["train", "eval", "check"]
     run: RunConfig
     model: ModelConfig
-    env: EnvConfig
+    env: EnvConfig | None  # None in a mix.
+    tasks: dict[str, TaskConfig]
     warm_start: WarmStartConfig
     rollout: RolloutConfig
     filter: FilterConfig
     algo: AlgoConfig
+    correction: CorrectionConfig
     optim: OptimConfig
     learner: LearnerConfig
     sampler: SamplerConfig
@@ -251,13 +328,61 @@ class Config(_Section):
     check: CheckConfig
 
     @property
+    def mix(self) -> dict[str, TaskConfig]:
+        """By name. One `env` is a mix of one."""
+        if self.env is None:
+            return self.tasks
+        return {
+            self.env.name: TaskConfig(env=self.env.name, env_args=self.env, rollout=self.rollout)
+        }
+
+    @property
+    def synchronous(self) -> bool:
+        """Whether a step plays its own batch and nothing more."""
+        extra = any((task.rollout.oversampling or 1) > 1 for task in self.mix.values())
+        return self.mode == "eval" or not (self.rollout.max_staleness or extra)
+
+    @property
+    def lockstep(self) -> bool:
+        return self.run.deterministic and self.synchronous
+
+    @property
+    def task_timeout(self) -> float | None:
+        """A task that has no other to stand in for it is waited for."""
+        return self.rollout.task_timeout_seconds if len(self.tasks) > 1 else None
+
+    @property
+    def samplers_apart(self) -> int:
+        """Samplers with devices of their own. `mode=eval` has no learner to keep apart from."""
+        return 0 if self.mode == "eval" else self.cluster.samplers
+
+    @property
     def sampler_has_copy(self) -> bool:
-        """Whether the sampler has weights of its own, which the learner must send it."""
-        return self.sampler.backend == "vllm" or self.cluster.learners > 1
+        """Whether a sampler has weights of its own, which the learner must send it."""
+        return self.sampler.backend == "vllm" or self.cluster.learners + self.samplers_apart > 1
+
+    @property
+    def applied_correction(self) -> CorrectionConfig:
+        if self.correction.level != "auto":
+            return self.correction
+        level = "token" if self.rollout.max_staleness else "none"
+        return self.correction.model_copy(update={"level": level})
+
+    @model_validator(mode="after")
+    def _tasks_fit_the_run(self) -> Self:
+        if (self.env is None) != bool(self.tasks):
+            raise ValueError("give either one environment, with env=, or a mix, under tasks")
+        for name, task in self.tasks.items():
+            if task.rollout.max_context_tokens > self.rollout.max_context_tokens:
+                raise ValueError(
+                    f"tasks.{name} has a longer context than the run: "
+                    f"raise rollout.max_context_tokens to {task.rollout.max_context_tokens}"
+                )
+        return self
 
     @model_validator(mode="after")
     def _engines_fill_the_devices(self) -> Self:
-        if self.cluster.learners % self.sampler.tensor_parallel:
+        if not self.samplers_apart and self.cluster.learners % self.sampler.tensor_parallel:
             raise ValueError(
                 "vLLM runs on the learners' devices: set cluster.learners to a multiple of "
                 f"sampler.tensor_parallel={self.sampler.tensor_parallel}"
@@ -269,13 +394,22 @@ class Config(_Section):
         if self.mode == "eval":
             return self
         compares = self.filter.needs_spread or not self.algo.critic
-        if self.rollout.episodes_per_group < 2 and compares:
+        if compares and any(task.rollout.episodes_per_group < 2 for task in self.mix.values()):
             raise ValueError(
                 "this algo or filter compares the episodes of a group, so a group of one "
                 "trains nothing: set rollout.episodes_per_group to 2 or more"
             )
         if self.eval.agent != "model":
             raise ValueError(f"eval.agent={self.eval.agent} trains nothing: add mode=eval")
+        if self.rollout.publish_every > 1 and not self.cluster.samplers:
+            raise ValueError(
+                "a sampler on the learner's device gets the weights of every step: "
+                "set cluster.samplers=1 or more, or rollout.publish_every=1"
+            )
+        if not any(task.last_weight for task in self.mix.values()):
+            raise ValueError("every task's weight comes to 0: raise a weight or a final_weight")
+        if self.correction.mode == "mask" and self.applied_correction.level == "none":
+            raise ValueError("correction.mode=mask has no weights to go by: set correction.level")
         return self
 
 

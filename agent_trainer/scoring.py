@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from agent_trainer.algo import advantages
-from agent_trainer.cluster.placement import WorkerHandle
+from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.errors import UserError
 from agent_trainer.schema import AlgoConfig, CriticConfig
 from agent_trainer.trajectory import Episode, Group, Sample
 
 
-def samples_of(episode: Episode, version: int | None = None) -> list[Sample]:
+def samples_of(episode: Episode, version: int = 0) -> list[Sample]:
     """`version` is that of the learner's weights."""
     return [
         Sample(
@@ -22,7 +22,8 @@ def samples_of(episode: Episode, version: int | None = None) -> list[Sample]:
             index,
             turn.prompt_ids,
             turn.reply_ids,
-            turn.logprobs if turn.versions and min(turn.versions) == version else None,
+            turn.logprobs,
+            stale_tokens=sum(own < version for own in turn.versions or ()),
         )
         for index, turn in enumerate(episode.turns)
     ]
@@ -38,8 +39,7 @@ async def score_groups(
     """In the order of training: groups shuffled, and each group's episodes together."""
     groups = random.Random(seed).sample(groups, len(groups))
     if algo.critic and groups:
-        episodes = [episode for group in groups for episode in group.completed]
-        return await _by_critic(episodes, algo.critic, worker, version)
+        return await _by_critic(groups, algo.critic, worker, version)
     return [sample for group in groups for sample in _by_group(group.completed, algo, version)]
 
 
@@ -68,8 +68,9 @@ def _by_group(episodes: list[Episode], algo: AlgoConfig, version: int) -> list[S
 
 
 async def _by_critic(
-    episodes: list[Episode], critic: CriticConfig, worker: WorkerHandle, version: int
+    groups: Sequence[Group], critic: CriticConfig, worker: WorkerHandle, version: int
 ) -> list[Sample]:
+    episodes = [episode for group in groups for episode in group.completed]
     samples = [sample for episode in episodes for sample in samples_of(episode, version)]
     values = await worker.call(Worker.values, samples)
     raw = []
@@ -83,11 +84,16 @@ async def _by_critic(
             raw += advantages.bilevel_gae(
                 rewards, own, critic.gamma, critic.lam, critic.turn_gamma, cut
             )
+    tasks = [group.task for group in groups for episode in group.completed for _ in episode.turns]
+    by_task = {
+        task: iter(advantages.whiten([a for a, own in zip(raw, tasks, strict=True) if own == task]))
+        for task in set(tasks)
+    }
     return [
         replace(
             sample,
-            advantages=tuple(whitened.tolist()),
+            advantages=tuple(next(by_task[task]).tolist()),
             value_targets=tuple((advantage + values[sample.key]).tolist()),
         )
-        for sample, advantage, whitened in zip(samples, raw, advantages.whiten(raw), strict=True)
+        for sample, advantage, task in zip(samples, raw, tasks, strict=True)
     ]

@@ -1,24 +1,28 @@
-"""An environment with its problems, checked and ready to play."""
+"""The run's environments with their problems, checked and ready to play."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from agent_trainer.concurrency import together
 from agent_trainer.errors import UserError
-from agent_trainer.evaluation import Evaluator
 from agent_trainer.rollout.agents import (
     AgentFactory,
     Baseline,
     Demonstrator,
+    ModelAgent,
     Placeholder,
     Transcriber,
 )
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.rollout.env_adapter import EnvAdapter
-from agent_trainer.rollout.env_host import EnvError, EnvHost
-from agent_trainer.rollout.episode import EpisodeRunner, together
-from agent_trainer.schema import Config
+from agent_trainer.rollout.env_host import Env, EnvError, EnvHost
+from agent_trainer.rollout.episode import EpisodeRunner
+from agent_trainer.rollout.pacing import Pacer
+from agent_trainer.sampler.pool import SamplerPool
+from agent_trainer.schema import Config, TaskConfig
+from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.environment import EnvironmentSource
 from agent_trainer.sources.problems import Problems
 
@@ -29,27 +33,50 @@ _RESET_TRIES = 3
 @dataclass(frozen=True)
 class Task:
     config: Config
-    runner: EpisodeRunner
+    own: TaskConfig
+    seed: int
     problems: Problems
+    runner: EpisodeRunner
+    evaluation_runner: EpisodeRunner  # Paused training episodes must not keep it waiting.
+
+    @property
+    def name(self) -> str:
+        return self.runner.host.name
+
+    @property
+    def prefix(self) -> str:
+        """Starts the ids of its groups and episodes."""
+        return f"{self.name}/" if self.config.tasks else ""
+
+    def can(self, method: str) -> bool:
+        return method in self.runner.host.abilities.methods
+
+    def model_agent(self, pool: SamplerPool, chat: Chat, evaluation: bool = False) -> AgentFactory:
+        temperature = (self.config.eval if evaluation else self.config.rollout).temperature
+
+        def agent(env: Env, system_prompt: str, seed: int) -> ModelAgent:
+            sampler = pool.route(seed, evaluation)
+            return ModelAgent(
+                sampler, chat, self.own.rollout, temperature, env, system_prompt, seed
+            )
+
+        return agent
 
     def source(self, agent: AgentFactory) -> EnvironmentSource:
-        size, seed = self.config.rollout.episodes_per_group, self.config.run.seed
-        return EnvironmentSource(self.runner, self.problems, agent, size, seed)
+        size = self.own.rollout.episodes_per_group
+        return EnvironmentSource(self.runner, self.problems, agent, size, self.seed, self.prefix)
 
     def demonstrations(self, chat: Chat | None, stream: str = "warm start") -> EnvironmentSource:
         """Episodes played without a model: by the teacher, if any. Text alone with no `chat`."""
-        methods = self.runner.host.abilities.methods
-        can_guess = "legal_actions" in methods
+        can_guess = self.can("legal_actions")
         agent: AgentFactory = partial(Baseline, "random") if can_guess else Placeholder
-        if "teacher" in methods:
+        if self.can("teacher"):
             agent = partial(Demonstrator, self.config.warm_start.random_action_share * can_guess)
         if chat:
-            agent = partial(Transcriber, agent, chat, self.config.rollout)
-        seed = self.config.run.seed
-        return EnvironmentSource(self.runner, self.problems, agent, 1, seed, stream)
-
-    def evaluator(self, agent: AgentFactory) -> Evaluator:
-        return Evaluator(self.runner, self.problems, agent, self.config.eval, self.config.run.seed)
+            agent = partial(Transcriber, agent, chat, self.own.rollout)
+        return EnvironmentSource(
+            self.runner, self.problems, agent, 1, self.seed, self.prefix, stream
+        )
 
     async def texts(self) -> list[str]:
         """Text of this task, from training problems only, to fit a tokenizer to."""
@@ -71,20 +98,44 @@ class Task:
                     return (await env.call(EnvAdapter.reset, problem.seed, problem.options))[1]
             except EnvError as error:
                 fault = error
-        raise UserError(
-            f"the environment {self.runner.host.name} does not start: {fault}"
-        ) from fault
+        raise UserError(f"the environment {self.name} does not start: {fault}") from fault
+
+
+def splits(tasks: list[Task]) -> dict[str, dict[str, int]]:
+    return {task.name: task.problems.split for task in tasks}
 
 
 @asynccontextmanager
-async def open_task(config: Config) -> AsyncIterator[Task]:
-    async with EnvHost(config.env, config.rollout.env_timeout_seconds) as host:
-        if config.mode == "eval" and (agent := config.eval.agent) != "model":
-            host.require(Baseline.NEEDS[agent], f"eval.agent={agent}", "choose another agent")
+async def open_tasks(config: Config) -> AsyncIterator[list[Task]]:
+    most = config.rollout.max_concurrent_episodes
+    pacers = Pacer(most, config.lockstep, config.task_timeout), Pacer(most, config.lockstep)
+    async with AsyncExitStack() as stack:
+        tasks = []
+        for name, own in config.mix.items():
+            try:
+                host = EnvHost(own.env_args, config.rollout.env_timeout_seconds)
+                tasks.append(
+                    await _open(config, own, await stack.enter_async_context(host), pacers)
+                )
+            except UserError as error:
+                if not config.tasks:
+                    raise
+                raise UserError(f"in tasks.{name}, where env.* is env_args.*: {error}") from error
         if config.mode != "eval" and config.warm_start.steps:
-            host.require("teacher", "the warm start", "set warm_start.steps=0")
-        held_out = config.eval.episodes if config.run.eval_every and config.mode != "eval" else 0
-        problems = await Problems.of(host, held_out, config.run.seed)
-        task = Task(config, EpisodeRunner(host, config.rollout, config.run.deterministic), problems)
-        await task.system_prompt()
-        yield task
+            taught = max(tasks, key=lambda task: task.can("teacher"))  # One is enough.
+            taught.runner.host.require("teacher", "the warm start", "set warm_start.steps=0")
+        yield tasks
+
+
+async def _open(
+    config: Config, own: TaskConfig, host: EnvHost, pacers: tuple[Pacer, Pacer]
+) -> Task:
+    if config.mode == "eval" and (agent := config.eval.agent) != "model":
+        host.require(Baseline.NEEDS[agent], f"eval.agent={agent}", "choose another agent")
+    held_out = config.eval.episodes if config.run.eval_every and config.mode != "eval" else 0
+    seed = derive_seed(config.run.seed, host.name) if config.tasks else config.run.seed
+    problems = await Problems.of(host, held_out, seed)
+    runners = (EpisodeRunner(host, own.rollout, pacer) for pacer in pacers)
+    task = Task(config, own, seed, problems, *runners)
+    await task.system_prompt()
+    return task

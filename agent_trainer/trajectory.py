@@ -1,7 +1,7 @@
 """The record of what happened. Tokens are the truth; the text is for people to read."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -70,6 +70,16 @@ class Group:
     def completed(self) -> list[Episode]:
         return [episode for episode in self.episodes if not episode.failed]
 
+    @property
+    def version(self) -> int | None:
+        """Of its oldest token."""
+        turns = (turn for episode in self.episodes for turn in episode.turns)
+        return min((min(turn.versions) for turn in turns if turn.versions), default=None)
+
+
+def episodes_of(groups: Iterable[Group]) -> list[Episode]:
+    return [episode for group in groups for episode in group.episodes]
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -79,9 +89,10 @@ class Sample:
     turn: int
     prompt_ids: Ids
     reply_ids: Ids
-    fresh_logprobs: tuple[float, ...] | None = None  # The sampler's, if from the current weights.
+    sampler_logprobs: tuple[float, ...] | None = None
     advantages: tuple[float, ...] = ()
     value_targets: tuple[float, ...] = ()
+    stale_tokens: int = 0  # The reply's first so many came from weights older than the learner's.
 
     @property
     def key(self) -> tuple[str, int]:

@@ -6,15 +6,19 @@ from collections.abc import Sequence
 
 from agent_trainer import console, pause
 from agent_trainer.algo.schedules import warm_start_lr_share
-from agent_trainer.cluster.placement import WorkerHandle
+from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.errors import UserError
+from agent_trainer.rollout.chat import Chat
 from agent_trainer.saver import Saver
 from agent_trainer.schema import Config
 from agent_trainer.scoring import samples_of
-from agent_trainer.sources.buffer import Buffer, BufferState, Source, describe_failures
+from agent_trainer.sources.buffer import Buffer, Feed, describe_failures, open_buffer
+from agent_trainer.sources.state import BufferState
+from agent_trainer.sources.supply import Rules
 from agent_trainer.store.checkpoints import Checkpoint
-from agent_trainer.trajectory import Sample, Turn
+from agent_trainer.task import Task
+from agent_trainer.trajectory import Group, Sample, Turn, episodes_of
 
 _log = logging.getLogger(__name__)
 _MIN_SECONDS_BETWEEN_SAVES = 60.0
@@ -22,26 +26,42 @@ _TIME_PER_SAVING_TIME = 20  # So that saving a large model takes a twentieth of 
 
 
 async def warm_start(
-    config: Config, teacher: Source, worker: WorkerHandle, saver: Saver, resumed: Checkpoint | None
+    config: Config,
+    tasks: list[Task],
+    chat: Chat,
+    worker: WorkerHandle,
+    saver: Saver,
+    resumed: Checkpoint | None,
 ) -> None:
-    steps, size = config.warm_start.steps, config.warm_start.episodes_per_step
+    """The tasks that have a teacher share each step equally."""
+    steps = config.warm_start.steps
     done = (resumed.state.warm_start_step or 0) if resumed else 0
     if resumed:
         await worker.call(Worker.restore_learner, resumed.folder)
-    buffer = Buffer(teacher, size, BufferState(next_group=done * size))
-    next_save = time.monotonic() + _MIN_SECONDS_BETWEEN_SAVES
+    feeds = {task.name: Feed(task.demonstrations(chat)) for task in tasks if task.can("teacher")}
+    rules = Rules(config.warm_start.episodes_per_step, steps)
+    state = BufferState.read(resumed.folder) if resumed else BufferState()
+    async with open_buffer(feeds, rules, state, done) as buffer:
+        await _imitate(config, buffer, worker, saver, done)
+
+
+async def _imitate(
+    config: Config, buffer: Buffer, worker: WorkerHandle, saver: Saver, done: int
+) -> None:
+    steps, next_save = config.warm_start.steps, time.monotonic() + _MIN_SECONDS_BETWEEN_SAVES
     with console.progress("warm start", steps, done) as advance:
         for step in range(done + 1, steps + 1):
-            samples = await _demonstrations(buffer, config.rollout.max_reply_tokens)
+            samples = _samples(config, (await buffer.take()).groups)
             lr = config.warm_start.lr * warm_start_lr_share(step, steps)
-            metrics = await worker.call(Worker.imitate, samples, lr)
+            with buffer.changing_weights(step):
+                metrics = await worker.call(Worker.imitate, samples, lr)
             if metrics["grad_norm"] is None:
                 _log.warning("warm start step %d was skipped: its gradient is not finite", step)
             if step % max(1, steps // 5) == 0:
                 console.say(f"warm start {step}/{steps}  loss {metrics['loss']:.4f}")
             now, pausing = time.monotonic(), pause.requested.is_set()
             if pausing or (config.run.save_every and now > next_save):
-                await saver.save(0, BufferState(), warm_start_step=step)
+                await saver.save(0, buffer.state, warm_start_step=step)
                 wait = _TIME_PER_SAVING_TIME * (time.monotonic() - now)
                 next_save = now + max(_MIN_SECONDS_BETWEEN_SAVES, wait)
             if pausing:
@@ -49,13 +69,15 @@ async def warm_start(
             advance()
 
 
-async def _demonstrations(buffer: Buffer, max_reply_tokens: int) -> list[Sample]:
-    episodes = [episode for group in await buffer.take() for episode in group.episodes]
-    if failures := describe_failures(episodes):
+def _samples(config: Config, groups: list[Group]) -> list[Sample]:
+    if failures := describe_failures(episodes_of(groups)):
         _log.warning("warm start: %s", failures)
-    completed = [episode for episode in episodes if not episode.failed]
-    check_teacher([turn for episode in completed for turn in episode.turns], max_reply_tokens)
-    return [sample for episode in completed for sample in samples_of(episode)]
+    samples, mix = [], config.mix
+    for group in groups:
+        for episode in group.completed:
+            check_teacher(episode.turns, mix[group.task].rollout.max_reply_tokens)
+            samples += samples_of(episode)
+    return samples
 
 
 def check_teacher(turns: Sequence[Turn], max_reply_tokens: int) -> None:

@@ -11,6 +11,8 @@ defaults:
 
 mode: train  # train, eval, or check (validate, print sizes and prompts, train nothing)
 
+tasks: {}  # a mix in place of env, as in tasks.lake.env=frozen_lake; task.yaml has each task's keys
+
 run:
   name: run  # starts the default folder's name; each experiment sets its own
   dir: null  # null is runs/<name>-<hash of the settings that affect training>
@@ -21,7 +23,7 @@ run:
   keep_last: 2  # newest checkpoints that stay, besides step 0 and the best evaluated one
   keep_every: 0  # checkpoints of steps that are multiples of this stay too; 0 is none
   fork_from: null  # a checkpoint, or a run folder for its newest, to go on from in a new folder
-  deterministic: false  # episodes take turns in lockstep, so the same seed gives the same weights
+  deterministic: false  # episodes take turns in lockstep, so a synchronous run repeats exactly
   stop_on_collapse: false  # stop, and not only warn, when the metrics show signs of collapse
 
 model:
@@ -54,6 +56,13 @@ rollout:
   short_think_penalty: 0.0  # reward for a valid reply that thinks for under 10 characters
   max_concurrent_episodes: 256  # also bounds the processes of an environment that asks for them
   env_timeout_seconds: 60  # one call into the environment; past it the episode fails
+  task_timeout_seconds: 1800  # a step waits this long for a task of a mix; then the others fill in
+  max_staleness: 0  # learner steps that data may lag; 0 is synchronous
+  publish_every: 1  # steps between new weights for cluster.samplers; at most max_staleness + 1
+  oversampling: null  # batches' worth of groups kept under way, from 1; null is max_staleness + 1
+  max_regenerations: 2  # times that an expired group's problem is played again before it is dropped
+  continue_replies: true  # a reply goes on under new weights; false lets it end under the old ones
+  carry_episodes: true  # unfinished groups go on under new weights; false starts them again
 
 filter:
   strategy: none  # none, top_p, top_fraction, top_count or min_p
@@ -77,6 +86,12 @@ algo:
   minibatch_episodes: null  # most episodes in one optimizer step; null is the whole batch
   epochs: 1  # passes over each batch
 
+correction:
+  level: auto  # importance weights by token, sequence or geometric, or none; auto is token if data can be stale
+  mode: truncate  # a weight outside the bounds is clamped (truncate), or its tokens are left out (mask)
+  bounds: [0.0, 2.0]  # least and most weight
+  veto: null  # [low, high]: leave out a whole reply if any token's own weight is outside these
+
 optim:
   name: adamw  # adamw or muon
   lr: 1.0e-6  # the policy's peak learning rate in RL
@@ -94,7 +109,9 @@ learner:
   recompute_activations: false  # keep only each layer's input: far less memory, a third more arithmetic
 
 eval:
-  episodes: 256  # on held-out problems, the same for every run and step
+  episodes: 256  # for each task, on held-out problems, the same for every run and step
+  repeats: 1  # times that each of those is played; more than 1 gives pass@k
+  capacity_share: null  # of the samplers, taken from training rollouts: 1 pauses them, null runs alongside
   temperature: 0.0  # 0 is greedy
   agent: model  # with mode=eval also random, teacher (sees the observations) or optimal (the state)
 

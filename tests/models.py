@@ -81,7 +81,14 @@ def learner_for(model, *overrides, temperature=1.0, reference=None):
     config = _cached_config("algo.minibatch_episodes=null", "optim.name=adamw", *overrides)
     budget, as_trees = config.learner.micro_batch_tokens, config.learner.packing == "tree"
     settings = LearnerSettings(
-        config.algo, config.optim, budget, as_trees, temperature, 10, config.model.dtype
+        config.algo,
+        config.optim,
+        budget,
+        as_trees,
+        temperature,
+        10,
+        config.model.dtype,
+        config.applied_correction,
     )
     learner = Learner(model, settings)
     learner.begin_rl(reference)

@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerFast
 from agent_trainer.rollout.agents import ModelAgent
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.sampler.interface import Completion
-from agent_trainer.task import open_task
+from agent_trainer.task import open_tasks
 from tests.helpers import wait
 
 GOOD = "<think>hm</think><answer>a</answer>"
@@ -66,7 +66,7 @@ def play(config, replies=(GOOD,), tokenizer=None, then=lambda source: source.gro
     sampler = ScriptedSampler(chat, replies)
 
     async def main():
-        async with open_task(config) as task:
+        async with open_tasks(config) as [task]:
             return await then(task.source(partial(ModelAgent, sampler, chat, config.rollout, 1.0)))
 
     return wait(main()), sampler.requests

@@ -3,6 +3,7 @@
 import os
 import time
 import zlib
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -107,3 +108,26 @@ class Lottery(Bare):
 
     def score_reply(self, reply):
         return zlib.crc32(reply.encode()) / 2**32
+
+
+class Paced(Lottery):
+    """Every step takes a while. The problem named `slow` waits for as long as `gate` is absent."""
+
+    own_process = True
+
+    def __init__(self, gate=None, slow=None, count=60):
+        super().__init__(length=1)
+        self.gate, self.slow, self.count = gate, slow, count
+
+    def problems(self):
+        return [{"id": f"p{n}"} for n in range(self.count)]
+
+    def score_reply(self, reply):
+        while self.gate and not Path(self.gate).exists() and self.slow in (None, self.name):
+            time.sleep(0.02)
+        time.sleep(0.02)
+        return super().score_reply(reply)
+
+    @property
+    def name(self):
+        return self.options["problem"]["id"]

@@ -12,7 +12,12 @@ from agent_trainer.trajectory import Group
 
 
 def filter_groups(groups: Sequence[Group], config: FilterConfig) -> list[Group]:
-    """The groups to train on, in their given order."""
+    """The groups to train on, task by task. A group competes with its own task's only."""
+    tasks = dict.fromkeys(group.task for group in groups)
+    return [kept for t in tasks for kept in _filter([g for g in groups if g.task == t], config)]
+
+
+def _filter(groups: list[Group], config: FilterConfig) -> list[Group]:
     groups = [g for g in groups if (has_spread(g) if config.resample_rounds else g.completed)]
     if config.strategy == "none" or not groups:
         return groups

@@ -1,4 +1,4 @@
-"""Confidence intervals for success rates."""
+"""Success rates: their confidence intervals, and pass@k."""
 
 import math
 from collections import Counter
@@ -33,3 +33,8 @@ def success_rate(outcomes: Sequence[tuple[str, bool]]) -> Rate:
     centre = (mean + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
     half = _Z * math.sqrt(mean * (1 - mean) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)
     return Rate(mean, max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half)))
+
+
+def pass_at_k(attempts: int, solved: int, k: int) -> float:
+    """The chance that k of a problem's attempts, drawn without replacement, hold a success."""
+    return 1 - math.comb(attempts - solved, k) / math.comb(attempts, k)

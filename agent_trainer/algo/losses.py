@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from agent_trainer.schema import AlgoConfig
-from agent_trainer.trajectory import Sample
 
 T = TypeVar("T")
 
@@ -68,23 +67,25 @@ def k3(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
     return log_ratio.expm1() - log_ratio
 
 
-def token_weights(samples: Sequence[Sample], aggregation: str, fixed_tokens: int) -> list[float]:
-    """What each token of each sample counts for in one optimizer step.
+def token_weights(
+    counts: Mapping[tuple[str, int], int], aggregation: str, fixed_tokens: int
+) -> dict[tuple[str, int], float]:
+    """What each token counts for in one optimizer step, given those trained by (episode, turn).
 
     The weights are fixed before the step is split, so no split can change the gradient.
     """
     tokens: Counter[str] = Counter()
-    for sample in samples:
-        tokens[sample.episode_id] += len(sample.reply_ids)
+    for (episode, _), count in counts.items():
+        tokens[episode] += count
     episodes = sum(count > 0 for count in tokens.values())
     total = tokens.total()
 
-    def denominator(sample: Sample) -> int:
+    def denominator(episode: str) -> int:
         if aggregation == "token_mean":
             return total
-        return episodes * (fixed_tokens if aggregation == "constant" else tokens[sample.episode_id])
+        return episodes * (fixed_tokens if aggregation == "constant" else tokens[episode])
 
-    return [1 / denominator(sample) if sample.reply_ids else 0.0 for sample in samples]
+    return {key: 1 / denominator(key[0]) if count else 0.0 for key, count in counts.items()}
 
 
 def micro_token_weights(micro_batches: Sequence[Mapping[T, int]]) -> dict[T, float]:

@@ -1,21 +1,30 @@
-"""Learning-rate schedules, as shares of the peak rate. Steps count from 1."""
+"""Schedules of learning rates and task weights. Steps count from 1."""
 
 import math
 
-from agent_trainer.schema import OptimConfig
+from agent_trainer.schema import OptimConfig, Schedule, TaskConfig
 
 
 def lr_share(step: int, config: OptimConfig) -> float:
-    """It does not depend on `run.steps`, so extending a run causes no jump."""
+    """Of the peak rate. It does not depend on `run.steps`, so extending a run causes no jump."""
     if step <= config.warmup_steps:
         return step / config.warmup_steps
-    progress = min(1.0, (step - config.warmup_steps - 1) / config.decay_steps)
+    progress = (step - config.warmup_steps - 1) / config.decay_steps
+    return _between(1, config.final_lr_share, config.schedule, progress)
+
+
+def task_weight(task: TaskConfig, step: int) -> float:
+    return _between(task.weight, task.last_weight, task.schedule, step / task.schedule_steps)
+
+
+def _between(start: float, end: float, schedule: Schedule, progress: float) -> float:
+    progress = min(1.0, progress)
     left = {
         "constant": 1.0,
         "linear": 1 - progress,
         "cosine": (1 + math.cos(math.pi * progress)) / 2,
     }
-    return config.final_lr_share + (1 - config.final_lr_share) * left[config.schedule]
+    return end + (start - end) * left[schedule]
 
 
 def warm_start_lr_share(step: int, steps: int) -> float:

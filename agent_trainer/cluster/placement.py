@@ -1,11 +1,12 @@
-"""One way to call the workers, in this process or in Ray actors."""
+"""Starts the workers, in this process or in Ray actors."""
 
 import importlib.util
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
+from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.errors import UserError
 from agent_trainer.model.loading import choose_device
@@ -16,17 +17,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class WorkerHandle(Protocol):
-    async def call(
-        self, method: Callable[Concatenate[Worker, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        """On every worker. They all return the same."""
-
-    async def advance(self, index: int, requests: dict[int, Request]) -> dict[int, Completion]:
-        """On one worker's engine."""
-
-
 class _Inline:
+    samplers = ()
+
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
 
@@ -35,8 +28,10 @@ class _Inline:
     ) -> T:
         return self._worker.run(method, args, kwargs)
 
-    async def advance(self, index: int, requests: dict[int, Request]) -> dict[int, Completion]:
-        return await self.call(Worker.advance, requests)
+    async def advance(
+        self, index: int, requests: dict[int, Request], cancelled: list[int]
+    ) -> dict[int, Completion]:
+        return await self.call(Worker.advance, requests, cancelled)
 
 
 def check_installed(config: Config) -> None:
@@ -57,11 +52,11 @@ async def place_workers(config: Config, meeting_file: Path) -> AsyncIterator[Wor
         with closing(Worker(choose_device(config.model.device).type)) as worker:
             yield _Inline(worker)
         return
-    from agent_trainer.cluster.actors import RayWorkers
     from agent_trainer.cluster.ray_session import open_ray
+    from agent_trainer.cluster.ray_workers import RayWorkers
 
     with open_ray(config.cluster):
         workers = RayWorkers(config)
         await workers.start(meeting_file)
         yield workers
-        await workers.call(Worker.close)  # After a failure, their engines end with them.
+        await workers.close()  # After a failure, their engines end with them.

@@ -65,7 +65,7 @@ def _session(config: ClusterConfig, head: str) -> Iterator[None]:
     try:
         with chdir(folder):  # Ray would put the user's working folder on its workers' import path.
             if config.address is None:
-                _start_private(folder, config.learners, options)
+                _start_private(folder, config.learners + config.samplers, options)
             else:
                 _join(config.address, options)
         yield

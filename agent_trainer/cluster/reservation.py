@@ -1,4 +1,4 @@
-"""One device for each learner, reserved together or refused with the reason.
+"""The devices of all learners and samplers, reserved together or refused with the reason.
 
 `ray` is imported inside functions, as in `ray_session`.
 """
@@ -13,44 +13,55 @@ from agent_trainer.schema import Config
 _WAIT_SECONDS = 30  # For the devices of a job that has just ended.
 
 
+@dataclass(frozen=True, order=True)
+class Place:
+    node: str
+    bundle: int
+    gpus: int
+
+
 @dataclass(frozen=True)
 class Reservation:
     group: Any
-    device: str
-    places: list[tuple[str, int]]  # Each learner's node and bundle. A node's are side by side.
+    learners: list[Place]  # A node's are side by side.
+    samplers: list[Place]
 
 
 def reserve(config: Config) -> Reservation:
     import ray
 
-    count, total = config.cluster.learners, _resources()
+    count, apart, total = config.cluster.learners, config.samplers_apart, _resources()
+    span = config.sampler.tensor_parallel
     on_gpu = config.model.device == "cuda" or (config.model.device == "auto" and total["GPU"] > 0)
-    bundle = {"CPU": 1.0, "GPU": 1.0} if on_gpu else {"CPU": 1.0}
-    for kind in reversed(bundle):
-        if total[kind] < count:
+    gpus = [devices * on_gpu for devices in [1] * count + [span] * apart]
+    wish = f"cluster.learners={count}" + (f" with cluster.samplers={apart}" if apart else "")
+    for kind, needed in (("GPU", sum(gpus)), ("CPU", len(gpus))):
+        if total[kind] < needed:
             raise UserError(
-                f"cluster.learners={count} needs {count} {kind}(s), but Ray has {total[kind]:.0f}: "
+                f"{wish} needs {needed} {kind}(s), but Ray has {total[kind]:.0f}: "
                 f"lower it or add nodes{', or set model.device=cpu' if kind == 'GPU' else ''}"
             )
-    group = ray.util.placement_group([bundle] * count, strategy="PACK")
+    bundles = [{"CPU": 1.0} | ({"GPU": float(own)} if own else {}) for own in gpus]
+    group = ray.util.placement_group(bundles, strategy="PACK")
     deadline = time.monotonic() + _WAIT_SECONDS
     while (table := ray.util.placement_group_table(group))["state"] != "CREATED":
         if time.monotonic() > deadline:
             free = ray.available_resources()
             raise UserError(
-                f"the cluster had no room for {count} learner(s) within {_WAIT_SECONDS} s. It has "
-                f"{' and '.join(f'{free.get(kind, 0):.0f} {kind}(s)' for kind in bundle)} free: "
-                "wait for its other jobs, or lower cluster.learners"
+                f"the cluster had no room for {wish} within {_WAIT_SECONDS} s. It has "
+                f"{' and '.join(f'{free.get(kind, 0):.0f} {kind}(s)' for kind in bundles[0])} "
+                "free: wait for its other jobs, or ask for less"
             )
         time.sleep(0.05)
-    places = sorted((node, index) for index, node in table["bundles_to_node_id"].items())
-    span = config.sampler.tensor_parallel
-    if any(places[first][0] != places[first + span - 1][0] for first in range(0, count, span)):
+    places = [Place(table["bundles_to_node_id"][n], n, own) for n, own in enumerate(gpus)]
+    learners = sorted(places[:count])
+    engines = [] if apart else [learners[first : first + span] for first in range(0, count, span)]
+    if any(engine[0].node != engine[-1].node for engine in engines):
         raise UserError(
             f"sampler.tensor_parallel={span} would span nodes: "
             "choose a number that divides the devices of each node"
         )
-    return Reservation(group, "cuda" if on_gpu else "cpu", places)
+    return Reservation(group, learners, places[count:])
 
 
 def _resources() -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""One device's learner and sampler, which take turns on it."""
+"""One device's learner or sampler, or both, which then take turns on it."""
 
 import os
 from collections import deque
@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from agent_trainer.cluster.agreement import check_agreement
 from agent_trainer.errors import UserError
 from agent_trainer.learner.learner import Learner, LearnerSettings
 from agent_trainer.learner.networks import recompute_activations
@@ -21,6 +20,7 @@ from agent_trainer.model.precision import round_weights
 from agent_trainer.model.sharding import ALONE
 from agent_trainer.sampler.interface import Completion, Engine, Request
 from agent_trainer.sampler.local import LocalEngine
+from agent_trainer.sampler.transfer import read_weights, write_weights
 from agent_trainer.sampler.vllm_engine import VllmEngine
 from agent_trainer.schema import Config
 from agent_trainer.trajectory import Sample
@@ -29,11 +29,11 @@ T = TypeVar("T")
 
 
 class Worker:
-    """With several, `advance` goes to one and every other call to all."""
+    """With several learners, `advance` goes to one and every other call to all."""
 
     def __init__(self, device: str) -> None:
         self._device, self._ranks = torch.device(device), ALONE
-        self._engine: Engine | None = None  # None where a neighbour's vLLM spans this device.
+        self._engine: Engine | None = None  # None where sampling is another worker's job.
         self._version: int | None = None
         self._no_trees: str | None = None
 
@@ -48,7 +48,7 @@ class Worker:
                 "raise cluster.learners. The run then resumes"
             ) from error
 
-    def load(self, config: Config, path: str) -> tuple[str, str | None]:
+    def load(self, config: Config, path: str, samples_only: bool = False) -> tuple[str, str | None]:
         """Returns the device, and why trees cannot be used, if so."""
         self._config, self._version = config, None
         if config.cluster.threads:
@@ -59,21 +59,26 @@ class Worker:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True)
         shared = None
-        if config.mode == "train":
+        if config.mode == "train" and not samples_only:
             self._model = self._load_learner(path)
             shared = None if config.sampler_has_copy else self._model
         self._free_memory()
-        self._engine = self._start_engine(path, shared)
+        samples = samples_only or not config.samplers_apart
+        self._engine = self._start_engine(path, shared) if samples else None
         return str(self._device), self._no_trees
 
-    def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:
+    def advance(
+        self, requests: dict[int, Request], cancelled: Sequence[int] = ()
+    ) -> dict[int, Completion]:
         assert self._engine is not None
+        if cancelled:
+            self._engine.cancel(set(cancelled))
         return self._engine.advance(requests)
 
     def publish(self, version: int) -> None:
-        """Sample from the present weights from now on, with an empty cache."""
+        """Sample from this device's present weights from now on, with an empty cache."""
         sends = self._config.sampler_has_copy and version != self._version
-        first, self._version = self._version is None, version
+        self._version = version
         weights = plain_weights(self._model, self._config.model.dtype) if sends else None
         if sends:
             self._free_memory()
@@ -81,9 +86,20 @@ class Worker:
             self._engine.publish(version, weights)
         elif weights:
             deque(weights, 0)  # Its shards are still needed.
-        if sends and first:
-            check_agreement(self._config, self._engine, self._learner, self._ranks)
-            self.publish(version)
+
+    def export(self, folder: Path) -> None:
+        """The present weights, for samplers on other devices to `receive`."""
+        dtype = self._config.model.dtype
+        weights = plain_weights(self._model, dtype)
+        deque(write_weights(weights, dtype, folder) if self._ranks.index == 0 else weights, 0)
+
+    def receive(self, version: int, folder: Path) -> None:
+        assert self._engine is not None
+        self._engine.publish(version, read_weights(folder) if version != self._version else None)
+        self._version = version
+
+    def logprobs(self, samples: Sequence[Sample]) -> dict[tuple[str, int], np.ndarray]:
+        return self._learner.logprobs(samples)
 
     def imitate(self, samples: Sequence[Sample], lr: float) -> Metrics:
         return self._take_turn().imitate(samples, lr)
@@ -138,6 +154,7 @@ class Worker:
             temperature=config.rollout.temperature,
             max_episode_tokens=config.rollout.max_turns * config.rollout.max_reply_tokens,
             dtype=config.model.dtype,
+            correction=config.applied_correction,
         )
         self._learner = Learner(model, settings, self._ranks)
         return model

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from agent_trainer.algo.losses import micro_token_weights, token_weights
 from agent_trainer.algo.schedules import lr_share
-from agent_trainer.errors import UserError, one_line
 from agent_trainer.learner.networks import Critic, Policy, Scorer, without_adapter
 from agent_trainer.learner.objective import Key, Objective, per_token
 from agent_trainer.learner.optimizer import Optimizer
@@ -21,7 +20,8 @@ from agent_trainer.learner.stats import Metrics, Tally, UpdateResult
 from agent_trainer.model.loading import CausalLM, load_model
 from agent_trainer.model.lora import absorb_adapter, has_adapter
 from agent_trainer.model.sharding import ALONE, Ranks, skeleton
-from agent_trainer.schema import AlgoConfig, OptimConfig
+from agent_trainer.schema import AlgoConfig, CorrectionConfig, OptimConfig
+from agent_trainer.store.checkpoints import damaged
 from agent_trainer.trajectory import Sample
 
 
@@ -34,6 +34,7 @@ class LearnerSettings:
     temperature: float
     max_episode_tokens: int  # The fixed length of the `constant` aggregation.
     dtype: str
+    correction: CorrectionConfig
 
 
 class Learner:
@@ -88,27 +89,38 @@ class Learner:
         """One RL step: every mini-batch, for every epoch."""
         settings, ranks, tally = self._settings, self._ranks, Tally()
         objective = Objective(
-            self.policy, self._reference, settings.algo, settings.temperature, tally, ranks
+            self.policy,
+            self._reference,
+            settings.algo,
+            settings.correction,
+            settings.temperature,
+            tally,
+            ranks,
         )
         minibatches = _minibatches(samples, settings.algo.minibatch_episodes)
         share = lr_share(step, settings.optim)
+        if train_policy and settings.correction.removes_tokens:  # They leave the denominator too.
+            objective.freeze_old_logprobs(samples, self._pack)
         for index, minibatch in enumerate(minibatches * settings.algo.epochs):
-            weights = self._weights(minibatch)
-            if train_policy and (needed := objective.needed(minibatch)):
+            kept = [s for s in minibatch if train_policy and objective.kept_tokens(s)]
+            if needed := objective.needed(kept):
+                weights = self._weights(kept, objective.kept_tokens)
                 for batch in self._pack(needed):
                     (objective.losses(batch) * _weights_T(batch, weights)).sum().backward()
                     if index < len(minibatches):
                         _count_tokens(batch, tally)
                 if not objective.frozen:
-                    objective.freeze_old_logprobs(samples, self._pack)
+                    objective.freeze_old_logprobs(objective.needed(samples), self._pack)
                 self._step(self._optimizer, settings.optim.lr * share, "grad_norm", tally)
             if self.critic:
-                self._fit_critic(minibatch, weights, settings.optim.critic_lr * share, tally)
+                self._fit_critic(minibatch, settings.optim.critic_lr * share, tally)
         if minibatches and not objective.frozen:  # No policy update: still check the sampler.
             with torch.no_grad():
                 objective.losses(next(self._pack(minibatches[0])))
         metrics = _metrics(tally.across(ranks), settings.optim.lr * share)
-        return UpdateResult(metrics, ranks.merge(objective.kl_by_sample))
+        return UpdateResult(
+            metrics | objective.mismatch(samples), ranks.merge(objective.kl_by_sample)
+        )
 
     def save(self, folder: Path) -> None:
         """Everything but the policy's weights, which are saved as a plain model folder."""
@@ -129,15 +141,11 @@ class Learner:
                 self._critic_optimizer.load_weights(folder / "critic")
                 self._critic_optimizer.load(folder / "critic_optimizer")
         except (OSError, SafetensorError, ValueError) as error:
-            raise UserError(
-                f"the checkpoint {folder} is damaged ({one_line(error)}): "
-                "move it away to go on from the one before"
-            ) from error
+            raise damaged(folder, error) from error
 
-    def _fit_critic(
-        self, samples: Sequence[Sample], weights: dict[Key, float], lr: float, tally: Tally
-    ) -> None:
+    def _fit_critic(self, samples: Sequence[Sample], lr: float, tally: Tally) -> None:
         assert self.critic is not None
+        weights = self._weights(samples, lambda sample: len(sample.reply_ids))
         for batch in self._pack(samples):
             targets = per_token(batch, [sample.value_targets for sample in batch.samples])
             losses = 0.5 * (self.critic(batch) - targets) ** 2
@@ -145,13 +153,15 @@ class Learner:
             tally.add("critic_loss", losses)
         self._step(self._critic_optimizer, lr, "critic_grad_norm", tally)
 
-    def _weights(self, samples: Sequence[Sample]) -> dict[Key, float]:
+    def _weights(
+        self, samples: Sequence[Sample], count: Callable[[Sample], int]
+    ) -> dict[Key, float]:
         settings = self._settings
         if settings.algo.aggregation == "micro_token_mean":
-            own = [{s.key: len(s.reply_ids) for s in b.samples} for b in self._pack(samples)]
+            own = [{s.key: count(s) for s in b.samples} for b in self._pack(samples)]
             return micro_token_weights(list(itertools.chain(*self._ranks.gather(own))))
-        weights = token_weights(samples, settings.algo.aggregation, settings.max_episode_tokens)
-        return {sample.key: weight for sample, weight in zip(samples, weights, strict=True)}
+        counts = {sample.key: count(sample) for sample in samples}
+        return token_weights(counts, settings.algo.aggregation, settings.max_episode_tokens)
 
     def _pack(self, samples: Sequence[Sample]) -> Iterator[MicroBatch]:
         settings = self._settings

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agent_trainer.algo.correction import Correction, correct, mismatch_metrics
 from agent_trainer.algo.losses import k3, surrogate
 from agent_trainer.learner.networks import Policy, Scorer
 from agent_trainer.learner.packing import MicroBatch
-from agent_trainer.learner.stats import Tally
+from agent_trainer.learner.stats import Metrics, Tally
 from agent_trainer.model.sharding import Ranks
-from agent_trainer.schema import AlgoConfig
+from agent_trainer.schema import AlgoConfig, CorrectionConfig
 from agent_trainer.trajectory import Sample
 
 Key = tuple[str, int]
@@ -33,13 +34,16 @@ class Objective:
         policy: Policy,
         reference: Scorer | None,
         algo: AlgoConfig,
+        correction: CorrectionConfig,
         temperature: float,
         tally: Tally,
         ranks: Ranks,
     ) -> None:
         self._policy, self._reference, self._algo = policy, reference, algo
         self._temperature, self._tally, self._ranks = temperature, tally, ranks
-        self._old: dict[Key, Any] = {}
+        self._correction = correction
+        self._old: dict[Key, np.ndarray] = {}
+        self._corrections: dict[Key, Correction] = {}
         self._from_reference: dict[Key, np.ndarray] = {}
         self.kl_by_sample: dict[Key, float] = {}
         self.frozen = False  # True once the weights are no longer the old ones.
@@ -49,6 +53,12 @@ class Objective:
         algo = self._algo
         all_count = algo.kl_coef or algo.entropy_coef or algo.aggregation == "micro_token_mean"
         return [s for s in samples if s.reply_ids and (all_count or any(s.advantages))]
+
+    def kept_tokens(self, sample: Sample) -> int:
+        """With a mask or a veto, this needs the sample's old log-probs."""
+        if not self._correction.removes_tokens:
+            return len(sample.reply_ids)
+        return int(self._corrected(sample).kept.sum())
 
     def losses(self, batch: MicroBatch) -> Tensor:
         algo = self._algo
@@ -61,6 +71,8 @@ class Objective:
         advantages = per_token(batch, [sample.advantages for sample in batch.samples])
         lengths = [len(sample.reply_ids) for sample in batch.samples]
         losses, clipped = surrogate(algo, logprobs, old, advantages, lengths)
+        corrections = list(map(self._corrected, batch.samples))
+        losses = losses * per_token(batch, [correction.weights for correction in corrections])
         if clipped is not None:
             self._tally.add("clip_fraction", clipped)
         self._tally.add("entropy", entropy)
@@ -69,7 +81,14 @@ class Objective:
             self._tally.add("kl", kl)
             self.kl_by_sample |= {key: float(k.mean()) for key, k in batch.by_sample(kl).items()}
             losses = losses + algo.kl_coef * kl
-        return losses - algo.entropy_coef * entropy
+        kept = per_token(batch, [correction.kept for correction in corrections])
+        return (losses - algo.entropy_coef * entropy) * kept
+
+    def mismatch(self, samples: Sequence[Sample]) -> Metrics:
+        """Over those of the samples that the learner scored."""
+        self._old = self._ranks.merge(self._old)
+        scored = [s for s in samples if s.key in self._old and s.sampler_logprobs]
+        return mismatch_metrics(list(map(self._corrected, scored)))
 
     @torch.no_grad()
     def freeze_old_logprobs(
@@ -81,21 +100,28 @@ class Objective:
         its log-probs serve for the other fresh samples. Only what is left needs a pass.
         """
         self._old = self._ranks.merge(self._old)
-        missing = [sample for sample in self.needed(samples) if sample.key not in self._old]
+        missing = [sample for sample in samples if sample.key not in self._old]
         difference = self._tally.across(self._ranks).max("sampler_diff")
         if difference is not None and difference < SAMPLER_TOLERANCE:
-            self._old |= {s.key: s.fresh_logprobs for s in missing if s.fresh_logprobs}
+            fresh = [s for s in missing if s.sampler_logprobs and not s.stale_tokens]
+            self._old |= {sample.key: np.array(sample.sampler_logprobs) for sample in fresh}
         for batch in pack([sample for sample in missing if sample.key not in self._old]):
             self._record_old(batch, self._policy(batch, self._temperature)[0])
         self._old, self.frozen = self._ranks.merge(self._old), True
 
     def _record_old(self, batch: MicroBatch, logprobs: Tensor) -> None:
         self._old |= batch.by_sample(logprobs)
-        differences = [
-            self._old[s.key] - s.fresh_logprobs for s in batch.samples if s.fresh_logprobs
-        ]
-        if differences:
-            self._tally.add("sampler_diff", per_token(batch, differences).abs())
+        fresh = [self._gaps(s)[s.stale_tokens :] for s in batch.samples if s.sampler_logprobs]
+        self._tally.add("sampler_diff", per_token(batch, fresh).abs())
+
+    def _gaps(self, sample: Sample) -> np.ndarray:
+        old = self._old[sample.key]
+        return old - (sample.sampler_logprobs or old)
+
+    def _corrected(self, sample: Sample) -> Correction:
+        if sample.key not in self._corrections:
+            self._corrections[sample.key] = correct(self._gaps(sample), self._correction)
+        return self._corrections[sample.key]
 
     @torch.no_grad()
     def _reference_logprobs(self, batch: MicroBatch) -> Tensor | None:

@@ -11,7 +11,7 @@ from agent_trainer.rollout.env_adapter import EnvAdapter
 from agent_trainer.rollout.env_host import Env
 from agent_trainer.rollout.reply import bare_reply, with_action
 from agent_trainer.sampler.interface import Request, Sampler
-from agent_trainer.schema import RolloutConfig
+from agent_trainer.schema import EpisodeConfig
 from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import Turn
 
@@ -30,7 +30,7 @@ class ModelAgent:
         self,
         sampler: Sampler,
         chat: Chat,
-        config: RolloutConfig,
+        config: EpisodeConfig,
         temperature: float,
         env: Env,
         system_prompt: str,
@@ -65,7 +65,7 @@ class Transcriber:
         self,
         writer: AgentFactory,
         chat: Chat,
-        config: RolloutConfig,
+        config: EpisodeConfig,
         env: Env,
         system_prompt: str,
         seed: int,

@@ -1,7 +1,7 @@
 """The one place where prompts are built, for training, evaluation and the warm start."""
 
 from agent_trainer.rollout.chat import Chat, Piece
-from agent_trainer.schema import RolloutConfig
+from agent_trainer.schema import EpisodeConfig
 
 
 class ContextFullError(Exception):
@@ -11,7 +11,7 @@ class ContextFullError(Exception):
 class Context:
     """One episode's history. A prompt holds its last `history_turns` turns, or as many as fit."""
 
-    def __init__(self, chat: Chat, system_prompt: str, config: RolloutConfig) -> None:
+    def __init__(self, chat: Chat, system_prompt: str, config: EpisodeConfig) -> None:
         self._chat, self._system_prompt, self._config = chat, system_prompt, config
         self._observations: list[str] = []
         self._replies: list[Piece] = []

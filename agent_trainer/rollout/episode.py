@@ -1,9 +1,7 @@
 """One episode, from reset to its end."""
 
-import asyncio
-from collections.abc import Coroutine, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from agent_trainer.rollout.agents import AgentFactory
 from agent_trainer.rollout.context import ContextFullError
@@ -11,10 +9,8 @@ from agent_trainer.rollout.env_adapter import EnvAdapter, Step
 from agent_trainer.rollout.env_host import Env, EnvError, EnvHost, EnvTimeoutError
 from agent_trainer.rollout.pacing import Pacer
 from agent_trainer.rollout.reply import parse_action, thinks_too_little
-from agent_trainer.schema import RolloutConfig
+from agent_trainer.schema import EpisodeConfig
 from agent_trainer.trajectory import EndReason, Episode, Turn
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,9 +34,8 @@ class _Progress:
 
 
 class EpisodeRunner:
-    def __init__(self, host: EnvHost, config: RolloutConfig, lockstep: bool) -> None:
-        self.host, self._config = host, config
-        self._pacer = Pacer(config.max_concurrent_episodes, lockstep)
+    def __init__(self, host: EnvHost, config: EpisodeConfig, pacer: Pacer) -> None:
+        self.host, self._config, self._pacer = host, config, pacer
 
     async def play(
         self, episode_id: str, problem: Problem, agent: AgentFactory, seed: int
@@ -92,13 +87,3 @@ class EpisodeRunner:
         elif self._config.short_think_penalty and thinks_too_little(turn.output):
             rewards["short_think"] = self._config.short_think_penalty
         return replace(turn, action=action, reward_breakdown=rewards), step
-
-
-async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Like `asyncio.gather`, but the first error also ends the others before it is raised."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(coroutine) for coroutine in coroutines]
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from errors.exceptions[0].__cause__
-    return [task.result() for task in tasks]

@@ -1,15 +1,22 @@
 """How many episodes run at once, and whether they keep in step."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+_log = logging.getLogger(__name__)
+
 
 class Pacer:
-    """In lockstep, episodes take their turns together, so timing cannot change a batch."""
+    """In lockstep, episodes take their turns together, so timing cannot change a batch.
 
-    def __init__(self, max_running: int, lockstep: bool) -> None:
-        self._max_running, self._lockstep = max_running, lockstep
+    That ends once they have waited `patience` seconds for one another, so that one stuck task
+    cannot hold up a mix.
+    """
+
+    def __init__(self, max_running: int, lockstep: bool, patience: float | None = None) -> None:
+        self._max_running, self._lockstep, self._patience = max_running, lockstep, patience
         self._places = asyncio.Semaphore(max_running)
         self._unfinished = 0
         self._ready = 0
@@ -33,7 +40,14 @@ class Pacer:
         self._ready += 1
         # Later, so that the last to arrive waits too and all go on in one pass of the event loop.
         asyncio.get_running_loop().call_soon(self._release)
-        await self._go.wait()
+        try:
+            async with asyncio.timeout(self._patience):
+                await self._go.wait()
+        except TimeoutError:
+            if self._lockstep:
+                _log.warning("episodes no longer keep in step, so this run will not repeat exactly")
+            self._lockstep = False
+            self._go.set()
 
     def _release(self) -> None:
         if self._ready and self._ready >= min(self._unfinished, self._max_running):

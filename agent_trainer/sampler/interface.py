@@ -1,8 +1,6 @@
-"""What episodes ask of a sampler, and the queue that batches their requests."""
+"""What episodes ask of a sampler, and what a worker asks of its engine."""
 
-import asyncio
-import itertools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -33,50 +31,18 @@ class Sampler(Protocol):
 
 
 class Engine(Protocol):
-    """What a worker asks of the model that samples on its device."""
+    """The model that samples on a worker's device."""
 
     def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:
         """Take new requests by ticket, work for a short while, and return what finished."""
+
+    def cancel(self, tickets: Collection[int]) -> None:
+        """Nobody waits for these any more. What `advance` still returns for them is ignored."""
 
     def sleep(self) -> None:
         """Leave the device's memory to the learner until the next `publish`."""
 
     def publish(self, version: int, weights: Weights | None) -> None:
-        """Empty the cache, and take new weights if there are any."""
+        """Empty the cache, and take new weights if there are any. Replies in progress go on."""
 
     def close(self) -> None: ...
-
-
-class QueuedSampler:
-    """Feeds an engine, wherever it runs, with all requests that are waiting in one call."""
-
-    def __init__(
-        self, advance: Callable[[dict[int, Request]], Awaitable[dict[int, Completion]]]
-    ) -> None:
-        self._advance = advance
-        self._tickets = itertools.count()
-        self._unsent: dict[int, Request] = {}
-        self._futures: dict[int, asyncio.Future[Completion]] = {}
-        self._pump: asyncio.Task[None] | None = None
-
-    async def generate(self, request: Request) -> Completion:
-        ticket = next(self._tickets)
-        self._unsent[ticket] = request
-        future = self._futures[ticket] = asyncio.get_running_loop().create_future()
-        if self._pump is None or self._pump.done():
-            self._pump = asyncio.create_task(self._run())
-        return await future
-
-    async def _run(self) -> None:
-        try:
-            while self._futures:
-                requests, self._unsent = self._unsent, {}
-                for ticket, completion in (await self._advance(requests)).items():
-                    if not (future := self._futures.pop(ticket)).done():
-                        future.set_result(completion)
-                await asyncio.sleep(0)  # Episodes that got a reply can join the next call.
-        except Exception as error:
-            futures, self._futures, self._unsent = self._futures, {}, {}
-            for future in futures.values():
-                if not future.done():
-                    future.set_exception(error)

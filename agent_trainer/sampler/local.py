@@ -1,5 +1,7 @@
 """`sampler=native`: a transformers model in this process, the learner's own or a copy of it."""
 
+from collections.abc import Collection
+
 import torch
 
 from agent_trainer.model.loading import CausalLM
@@ -18,6 +20,9 @@ class LocalEngine:
     def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:
         with computing_in(self._dtype, self._model.device):
             return self._engine.advance(requests)
+
+    def cancel(self, tickets: Collection[int]) -> None:
+        self._engine.cancel(tickets)
 
     def sleep(self) -> None:
         self._engine.reset(self._version)

@@ -1,7 +1,8 @@
 """The native engine: continuous batching on a transformers model, each prefix computed once."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -46,6 +47,12 @@ class NativeEngine:
         self._cache = KVCache(self._config.cache_mb * 2**20)
         self._attention: DecodeAttention | None = None
         self._steps_since_admission = 0
+
+    def cancel(self, tickets: Collection[int]) -> None:
+        self._waiting = [draft for draft in self._waiting if draft.ticket not in tickets]
+        for draft in (draft for row in self._rows for draft in row.drafts):
+            if draft.ticket in tickets:  # Its next token is its last.
+                draft.request = replace(draft.request, max_tokens=0)
 
     @torch.inference_mode()
     def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:

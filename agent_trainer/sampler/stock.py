@@ -1,5 +1,6 @@
 """The engine for models that trees cannot serve: transformers' `generate`, with our own draws."""
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -20,6 +21,9 @@ class StockEngine:
 
     def reset(self, version: int) -> None:
         self._version = version
+
+    def cancel(self, tickets: Collection[int]) -> None:
+        """No reply outlasts a call."""
 
     @torch.inference_mode()
     def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:

@@ -7,24 +7,24 @@ import asyncio
 import os
 import tempfile
 import threading
-from collections.abc import Coroutine, Iterator
+import uuid
+from collections.abc import Collection, Coroutine
 from concurrent import futures
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from safetensors.torch import save_file
-from torch import Tensor
 
 from agent_trainer.environment_variables import LOOPBACK_INTERFACE, variables
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.model.loading import kv_values_per_token, load_model_config
+from agent_trainer.sampler.drawing import Draft
 from agent_trainer.sampler.interface import Completion, Request, Weights
+from agent_trainer.sampler.transfer import write_weights
 from agent_trainer.schema import Config
 
 T = TypeVar("T")
 
-_CHUNK_BYTES = 2**28
 _POLL_SECONDS = 0.02  # The longest that a new request waits to be handed over.
 _SPARE_KV_TOKENS = 512  # vLLM stores whole blocks of tokens, and keeps one block for itself.
 
@@ -42,9 +42,12 @@ _DEFAULTS = {"VLLM_LOGGING_LEVEL": "ERROR", "VLLM_CPU_OMP_THREADS_BIND": "nobind
 class VllmEngine:
     def __init__(self, config: Config, path: str, device: torch.device, gpus: str | None) -> None:
         """`gpus` is its CUDA_VISIBLE_DEVICES, where that is not this process's."""
-        self._dtype = getattr(torch, config.model.dtype)
+        self._dtype = config.model.dtype
         self._version, self._asleep = 0, False
         self._running: dict[futures.Future[Completion], int] = {}
+        self._decoding: set[str] = set()
+        self._open = asyncio.Event()
+        self._open.set()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         os.environ.update(_DEFAULTS | os.environ)
@@ -54,20 +57,26 @@ class VllmEngine:
 
     def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:
         for ticket, request in requests.items():
-            reply = self._generate(str(ticket), request)
+            reply = self._generate(ticket, request)
             self._running[asyncio.run_coroutine_threadsafe(_explained(reply), self._loop)] = ticket
         done, _ = futures.wait(self._running, _POLL_SECONDS, futures.FIRST_COMPLETED)
         return {self._running.pop(future): future.result() for future in done}
 
+    def cancel(self, tickets: Collection[int]) -> None:
+        for future in [future for future, ticket in self._running.items() if ticket in tickets]:
+            future.cancel()
+            del self._running[future]
+
     def sleep(self) -> None:
         """Gives up its weights too: the next `publish` brings new ones."""
         if not self._asleep:
+            self._wait(self._interrupt())
             self._wait(self._llm.sleep(level=2, mode="wait"))
             self._asleep = True
 
     def publish(self, version: int, weights: Weights | None) -> None:
-        # Waiting for running replies keeps each one to a single version, and lets the cache empty.
         if weights is None:
+            self._wait(self._interrupt())
             self._wait(self._llm.pause_generation(mode="wait", clear_cache=True))
             self._wait(self._llm.resume_generation())
         else:
@@ -76,6 +85,7 @@ class VllmEngine:
             self._send(weights)
             self._wait(self._llm.wake_up(["kv_cache"]))
         self._version, self._asleep = version, False
+        self._loop.call_soon_threadsafe(self._open.set)
 
     def close(self) -> None:
         self._wait(_stop(self._llm))
@@ -85,8 +95,7 @@ class VllmEngine:
         """Through one file at a time, which all tensor-parallel workers map."""
         self._tell("begin_weights")
         with tempfile.TemporaryDirectory(prefix="weights") as folder:
-            for chunk in chunks(weights, self._dtype, _CHUNK_BYTES):
-                save_file(chunk, file := Path(folder, "chunk.safetensors"))
+            for file in write_weights(weights, self._dtype, Path(folder)):
                 self._tell("take_weights", str(file))
                 file.unlink()
         if missing := sorted(set().union(*self._tell("end_weights"))):
@@ -95,30 +104,50 @@ class VllmEngine:
                 "use sampler=native for this model"
             )
 
-    async def _generate(self, name: str, request: Request) -> Completion:
+    async def _interrupt(self) -> None:
+        """Stop all replies where they are. They go on after the next `publish`."""
+        self._open.clear()
+        while self._decoding:  # One that vLLM has yet to take misses the first abort.
+            await self._llm.abort(list(self._decoding))
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _generate(self, ticket: int, request: Request) -> Completion:
+        draft = Draft(ticket, request)
+        while not draft.done:
+            if not self._open.is_set():
+                await self._open.wait()
+                continue
+            self._decoding.add(name := uuid.uuid4().hex)
+            try:
+                await self._extend(name, draft)
+            finally:
+                self._decoding.remove(name)
+        return draft.completion()
+
+    async def _extend(self, name: str, draft: Draft) -> None:
+        """To its end, or until it is interrupted."""
         from vllm import SamplingParams
         from vllm.inputs import tokens_input
         from vllm.sampling_params import RequestOutputKind
 
+        request = draft.request
         options = SamplingParams(
             temperature=request.temperature,
-            seed=request.seed % 2**63,
-            max_tokens=request.max_tokens,
+            seed=draft.rng.getrandbits(63),
+            max_tokens=request.max_tokens - len(draft.ids),
             stop_token_ids=list(request.stop_ids),
             ignore_eos=True,
             logprobs=0,
             detokenize=False,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
-        prompt = tokens_input(list(request.prompt_ids))
+        prompt = tokens_input([*request.prompt_ids, *draft.ids])
         [result] = [output async for output in self._llm.generate(prompt, options, name)]
         [reply] = result.outputs
-        if reply.finish_reason not in ("stop", "length"):
+        for token, row in zip(reply.token_ids, reply.logprobs or (), strict=True):
+            draft.append(token, row[token].logprob, self._version)
+        if not draft.done and self._open.is_set():
             raise RuntimeError(f"a reply ended as {reply.finish_reason!r}")
-        ids = tuple(reply.token_ids)
-        logprobs = tuple(row[token].logprob for token, row in zip(ids, reply.logprobs, strict=True))
-        finish: Any = "stop" if ids[-1] in request.stop_ids else "length"
-        return Completion(ids, logprobs, (self._version,) * len(ids), finish)
 
     def _tell(self, method: str, *arguments: str) -> list[Any]:
         """Call a method of `vllm_worker.Extension` in every worker."""
@@ -155,19 +184,6 @@ def engine_arguments(config: Config, path: str, device: torch.device) -> dict[st
         "worker_extension_cls": "agent_trainer.sampler.vllm_worker.Extension",
         "disable_log_stats": True,
     }
-
-
-def chunks(weights: Weights, dtype: torch.dtype, max_bytes: int) -> Iterator[dict[str, Tensor]]:
-    """Copies in host memory. A tensor larger than `max_bytes` goes alone."""
-    chunk: dict[str, Tensor] = {}
-    for name, tensor in weights:
-        copy = tensor.to("cpu", dtype if tensor.is_floating_point() else None, copy=True)
-        if chunk and copy.nbytes + sum(other.nbytes for other in chunk.values()) > max_bytes:
-            yield chunk
-            chunk = {}
-        chunk[name] = copy.contiguous()
-    if chunk:
-        yield chunk
 
 
 async def _start(arguments: dict[str, Any]) -> Any:

@@ -1,62 +1,192 @@
-"""The loop's one supply of groups."""
+"""The loop's one supply of groups. It decides when work starts, and when a batch is ready."""
 
+import asyncio
+import logging
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Protocol
 
-from agent_trainer.algo.filters import has_spread
+from agent_trainer.concurrency import supervised
 from agent_trainer.errors import UserError
-from agent_trainer.rollout.episode import together
-from agent_trainer.trajectory import Episode, Group
+from agent_trainer.sources.quotas import Quotas, apportion
+from agent_trainer.sources.state import BufferState, SupplyState
+from agent_trainer.sources.supply import Rules, Source, Supply
+from agent_trainer.trajectory import Episode, Group, episodes_of
 
 _MAX_FAILING_BATCHES = 3
 
-
-class Source(Protocol):
-    async def group(self, index: int) -> Group: ...
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class BufferState:
-    next_group: int = 0
-    failing_batches: int = 0
+class Feed:
+    source: Source
+    weight: Callable[[int], float] = lambda step: 1.0
+    oversampling: float | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    groups: list[Group]  # With those that were replaced, for the filter to drop.
+    counts: dict[str, Counter[str]]  # By task: groups aborted, expired, dropped and still held.
+
+
+@asynccontextmanager
+async def open_buffer(
+    feeds: Mapping[str, Feed], rules: Rules, state: BufferState, done: int
+) -> AsyncIterator["Buffer"]:
+    """For the steps after `done`. A source's error ends the block at once, whatever it awaits."""
+    async with supervised() as producers:
+        buffer = Buffer(feeds, rules, state, done, producers)
+        try:
+            yield buffer
+        finally:
+            buffer.close()
 
 
 class Buffer:
-    """Decides when work starts and when a batch is ready.
+    """Work starts only if the weights that sample it are new enough for a step that has room.
 
-    The rule is the synchronous one: a batch starts when it is asked for, and is ready when all
-    its groups have ended. So no data is ever stale.
-
-    With `resample_rounds`, a group whose returns are all equal stays in the batch, for the filter
-    to drop, and another is played in its place.
+    With no staleness allowed, that is the next step alone, and training is synchronous.
     """
 
     def __init__(
-        self, source: Source, groups_per_batch: int, state: BufferState, resample_rounds: int = 0
+        self,
+        feeds: Mapping[str, Feed],
+        rules: Rules,
+        state: BufferState,
+        done: int,
+        producers: asyncio.TaskGroup,
     ) -> None:
-        self._source, self._size, self.state = source, groups_per_batch, state
-        self._resample_rounds = resample_rounds
-
-    async def take(self) -> list[Group]:
-        first = self.state.next_group
-        groups = await self._play(first, self._size)
-        for _ in range(self._resample_rounds):
-            lacking = self._size - sum(map(has_spread, groups))
-            groups += await self._play(first + len(groups), lacking)
-        episodes = [episode for group in groups for episode in group.episodes]
-        failed = sum(episode.failed for episode in episodes)
-        streak = self.state.failing_batches + 1 if 2 * failed >= len(episodes) else 0
-        if failed == len(episodes) or streak >= _MAX_FAILING_BATCHES:
-            raise UserError(
-                f"stopping, because episodes keep failing. {describe_failures(episodes)}"
+        self._feeds, self._rules = feeds, rules
+        self._step, self._version = done + 1, done
+        weights = {task: feed.weight for task, feed in feeds.items()}
+        self._quotas = Quotas(rules.groups_per_step, weights, state.credit)
+        self._supplies = {
+            task: Supply(
+                feed.source, rules, state.supplies.get(task, SupplyState()), producers, self._ended
             )
-        self.state = BufferState(first + len(groups), streak)
-        return groups
+            for task, feed in feeds.items()
+        }
+        self._wanted = dict.fromkeys(feeds, 0)  # Groups to hold, running or finished.
+        self._lockstep = rules.lockstep
+        self._changed = asyncio.Event()
 
-    async def _play(self, first: int, count: int) -> list[Group]:
-        return await together(map(self._source.group, range(first, first + count)))
+    @property
+    def state(self) -> BufferState:
+        supplies = {task: supply.state for task, supply in self._supplies.items()}
+        return BufferState(supplies, dict(self._quotas.credit))
+
+    async def take(self) -> Batch:
+        """The next step's batch."""
+        plan = self._plan()
+        self._admit(plan)
+        await self._wait(plan)
+        served = {task: s.serve(self._step, plan[0][task]) for task, s in self._supplies.items()}
+        self._wanted = {task: counts["held"] for task, (_, counts) in served.items()}
+        self._quotas = self._quotas.after(self._step, plan[0])
+        self._step += 1
+        self._watch_failures({task: episodes_of(groups) for task, (groups, _) in served.items()})
+        groups = [group for own, _ in served.values() for group in own]
+        return Batch(groups, {task: counts for task, (_, counts) in served.items()})
+
+    @contextmanager
+    def changing_weights(self, version: int) -> Iterator[None]:
+        """Around the publication of new weights."""
+        for supply in self._supplies.values():
+            supply.interrupt()
+        yield
+        self._version = version
+        if self._rules.max_staleness:  # Or else work waits until this step is on record.
+            self._admit(self._plan())
+
+    def close(self) -> None:
+        for supply in self._supplies.values():
+            supply.stop()
+
+    def _plan(self) -> list[dict[str, int]]:
+        last = min(self._rules.deadline(self._version), self._rules.last_step)
+        return self._quotas.plan(range(self._step, last + 1))
+
+    def _admit(self, plan: list[dict[str, int]]) -> None:
+        most = self._rules.max_staleness + 1  # Batches that can be trained in time.
+        for task, feed in self._feeds.items():
+            batches = feed.oversampling or most
+            count = sum(own[task] * min(1, max(0, batches - n)) for n, own in enumerate(plan))
+            surplus = max(0, batches - most) * plan[0][task] if plan else 0
+            self._wanted[task] = math.ceil(round(count + surplus, 9))
+        self._fill()
+
+    def _fill(self) -> None:
+        for task, supply in self._supplies.items():
+            supply.fill(self._wanted[task], self._version)
+
+    def _ended(self) -> None:
+        if not (self._lockstep and any(supply.running for supply in self._supplies.values())):
+            self._fill()  # In place of groups with no spread.
+        self._changed.set()
+
+    async def _wait(self, plan: list[dict[str, int]]) -> None:
+        """Until every task can serve its quota. It moves those of late tasks to the others."""
+        step, late = self._step, set[str]()
+
+        def lacking() -> set[str]:
+            return {
+                task
+                for task, supply in self._supplies.items()
+                if task not in late and not supply.can_serve(step, [own[task] for own in plan])
+            }
+
+        def helpers() -> dict[str, float]:
+            excluded = late | lacking()
+            return {t: share for t, share in self._quotas.active(step).items() if t not in excluded}
+
+        while lacking():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._rules.timeout_seconds):
+                    return await self._until(lambda: not lacking())
+            self._lockstep = False
+            self._fill()
+            await self._until(lambda: not lacking() or bool(helpers()))
+            short, shares = lacking(), helpers()
+            late |= short
+            self._stand_in(plan[0], short, shares)
+            self._admit(plan)
+
+    def _stand_in(self, quotas: dict[str, int], late: set[str], shares: dict[str, float]) -> None:
+        for task in sorted(late):
+            missing = max(0, quotas[task] - self._supplies[task].finished)
+            due = {other: missing * share / sum(shares.values()) for other, share in shares.items()}
+            for other, count in apportion(missing, due).items():
+                quotas[other] += count
+            quotas[task] -= missing
+            _log.warning(
+                "step %d waited over %g s for %s (rollout.task_timeout_seconds), and takes %d of "
+                "its groups from %s",
+                *(self._step, self._rules.timeout_seconds, task, missing, " and ".join(shares)),
+            )
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._changed.clear()
+            await self._changed.wait()
+
+    def _watch_failures(self, by_task: Mapping[str, list[Episode]]) -> None:
+        all_failed = all(episode.failed for episodes in by_task.values() for episode in episodes)
+        for task, episodes in by_task.items():
+            if not episodes:
+                continue
+            supply, failed = self._supplies[task], sum(episode.failed for episode in episodes)
+            supply.failing_batches = (
+                supply.failing_batches + 1 if 2 * failed >= len(episodes) else 0
+            )
+            if all_failed or supply.failing_batches >= _MAX_FAILING_BATCHES:
+                raise UserError(
+                    f"stopping, because episodes of {task} keep failing. "
+                    f"{describe_failures(episodes)}"
+                )
 
 
 def describe_failures(episodes: Sequence[Episode]) -> str | None:

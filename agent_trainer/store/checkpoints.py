@@ -14,12 +14,11 @@ _STATE = "state.json"
 
 @dataclass(frozen=True)
 class State:
-    """What a run needs besides tensors to go on from a checkpoint."""
+    """What a run needs besides tensors and its buffer to go on from a checkpoint."""
 
     step: int  # RL steps done.
     warm_start_step: int | None  # Supervised steps done, if RL has not begun.
-    buffer: dict[str, int]
-    problems: dict[str, int]
+    problems: dict[str, dict[str, int]]  # By task: which list of problems, and where it is cut.
     eval_success: float | None
     settings: dict[str, Any]  # Those that affect training, by dotted key.
     permanent: bool = False  # Settled when it is saved, so that a later command cannot drop it.
@@ -56,13 +55,17 @@ class Checkpoint:
             if version <= FORMAT_VERSION:
                 return cls(folder, State(**record))
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(
-                f"the checkpoint {folder} is damaged ({one_line(error)}): "
-                "move it away to go on from the one before"
-            ) from error
+            raise damaged(folder, error) from error
         raise UserError(
             f"{folder} has the newer checkpoint format {version}: upgrade agent-trainer"
         )
+
+
+def damaged(folder: Path, error: Exception) -> UserError:
+    return UserError(
+        f"the checkpoint {folder} is damaged ({one_line(error)[:300]}): "
+        "move it away to go on from the one before"
+    )
 
 
 def list_checkpoints(run_folder: Path) -> list[Checkpoint]:

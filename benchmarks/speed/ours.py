@@ -7,16 +7,19 @@ from typing import Any
 
 import torch
 
-from agent_trainer.cluster.placement import WorkerHandle, place_workers
+from agent_trainer.cluster.placement import place_workers
+from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.cluster.worker import Worker
+from agent_trainer.concurrency import together
 from agent_trainer.config import load_config
 from agent_trainer.loop import train
-from agent_trainer.recorder import StepRecord
-from agent_trainer.rollout.episode import together
-from agent_trainer.sampler.interface import QueuedSampler, Request
+from agent_trainer.sampler.interface import Request, Sampler
 from agent_trainer.seeds import derive_seed
-from agent_trainer.sources.buffer import Buffer, BufferState
-from agent_trainer.trajectory import Episode, Group, Turn
+from agent_trainer.sources.buffer import Feed, open_buffer
+from agent_trainer.sources.state import BufferState
+from agent_trainer.sources.supply import Rules
+from agent_trainer.step_record import StepRecord
+from agent_trainer.trajectory import Episode, Group, Turn, episodes_of
 from benchmarks.speed.workload import LEARNING_RATE, Workload
 
 
@@ -30,7 +33,9 @@ def step(workload: Workload, overrides: Sequence[str] = (), onednn: bool = True)
         "grad_norm": metrics["train/grad_norm"],
         "logprob_max_diff": metrics["sampler/logprob_max_diff"],
         "computed_tokens": metrics["tokens/unique"],
-        "replies": [[[t.reply_ids for t in e.turns] for e in r.episodes] for r in records],
+        "replies": [
+            [[t.reply_ids for t in e.turns] for e in episodes_of(r.batch.groups)] for r in records
+        ],
     }
 
 
@@ -49,8 +54,10 @@ async def _train(workload: Workload, overrides: Sequence[str]) -> list[StepRecor
     recorder: Any = _Recorder()
     async with place_workers(config, Path()) as worker:
         await worker.call(Worker.load, config, workload.model)
-        buffer = Buffer(_Source(workload, worker), workload.groups, BufferState())
-        await train(config, buffer, worker, recorder, 0)
+        samplers = Samplers(config, worker, Path(), Path())
+        feeds = {"benchmark": Feed(_Source(workload, samplers.pool.engines[0]))}
+        async with open_buffer(feeds, Rules(workload.groups, 2), BufferState(), 0) as buffer:
+            await train(config, buffer, worker, samplers, recorder, 0)
     return recorder.records
 
 
@@ -58,14 +65,16 @@ class _Recorder:
     def __init__(self) -> None:
         self.records: list[StepRecord] = []
 
+    def evaluates(self, step: int) -> bool:
+        return False
+
     async def record_step(self, record: StepRecord, buffer: BufferState) -> None:
         self.records.append(record)
 
 
 class _Source:
-    def __init__(self, workload: Workload, worker: WorkerHandle) -> None:
-        self._workload = workload
-        self._sampler = QueuedSampler(lambda requests: worker.call(Worker.advance, requests))
+    def __init__(self, workload: Workload, sampler: Sampler) -> None:
+        self._workload, self._sampler = workload, sampler
 
     async def group(self, index: int) -> Group:
         timed, group = divmod(index, self._workload.groups)

@@ -5,6 +5,6 @@ env:
   id: agent_trainer/Bandit-v0
   arms: [Phoenix, Dragon]  # their names
   chances: [0.2, 0.8]  # that each pays 1
-  prompt: bandit  # or a Jinja template file
+  prompt: bandit  # or bandit_answer_only, or a Jinja template file
 rollout:
   max_turns: 1

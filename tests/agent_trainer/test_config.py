@@ -49,6 +49,31 @@ def test_a_folder_name_needs_no_quotes(folder):
         ("cluster.address=auto", "host:port"),
         ("cluster.address=node:99999", "host:port"),
         ("run.seed=${nope}", "nope"),
+        ("cluster=inline cluster.samplers=1", "set cluster=ray"),
+        (
+            "cluster.samplers=1 rollout.publish_every=3 rollout.max_staleness=1",
+            "raise rollout.max_",
+        ),
+        ("rollout.publish_every=2 rollout.max_staleness=1", "set cluster.samplers=1"),
+        ("rollout.oversampling=0.5", "greater than or equal to 1"),
+        ("correction.mode=mask", "set correction.level"),
+        ("correction.veto=[2,3]", "around 1"),
+        ("eval.repeats=4", "raise eval.temperature"),
+        ("experiment=cocktail env.size=6", "no effect beside a mix"),
+        ("experiment=cocktail env=bandit", "no effect beside a mix"),
+        ("experiment=cocktail tasks.laek.weight=2", "tasks.laek.env must name a preset"),
+        ("tasks.a=bandit", "tasks.a.env must name a preset"),
+        ("tasks=bandit", "holds tasks by name"),
+        ("tasks.a.env=bandit tasks.a.wieght=2", "Did you mean tasks.a.weight?"),
+        ("tasks.a.env=bandit tasks.a.env_args=2", "is a section"),
+        ("tasks.a.env=bandit tasks.a.rollout.temperature=2", "cannot differ between tasks"),
+        ("tasks.a.env=bandit tasks.a.rollout.max_turns=0", "tasks.a.rollout.max_turns=0 is not"),
+        ("tasks.a.env=bandit tasks.a.rollout.max_context_tokens=9000", "longer context"),
+        ("tasks.a.env=bandit tasks.a.rollout.episodes_per_group=1", "a group of one"),
+        ("tasks.a.env=bandit tasks.a.schedule=linear", "in tasks.a, final_weight goes with"),
+        ("tasks.a.env=bandit tasks.a.weight=0", "weight comes to 0"),
+        ("tasks.a.env=custom", "tasks.a.env_args.id is not set"),
+        ("tasks.a.env=bandit tasks.a.env_args.size=3", "in tasks.a, where env.* is env_args.*"),
     ],
 )
 def test_a_mistake_gets_one_line_and_a_failing_exit(capsys, argument, message):
@@ -81,7 +106,7 @@ def test_every_key_is_explained_where_it_is_declared():
     unexplained = [
         key for key in leaves if not re.search(rf"^ *{key.split('.')[-1]}:.*  # \S", text, re.M)
     ]
-    assert not unexplained and len(leaves) <= 110
+    assert not unexplained and len(leaves) <= 125
 
 
 def test_the_default_folder_follows_the_settings_that_affect_training():

@@ -6,8 +6,7 @@ from agent_trainer.algo.collapse import collapse_signs
 from agent_trainer.config import load_config
 from agent_trainer.errors import UserError
 from agent_trainer.run import run
-from agent_trainer.sources.buffer import Buffer, BufferState
-from tests.helpers import SMALL, differing, group, jsonl, toy_config, train, wait, weights
+from tests.helpers import SMALL, differing, jsonl, toy_config, train, weights
 
 OBJECTIVES = [
     "algo=grpo",
@@ -35,18 +34,6 @@ def test_every_objective_trains_and_no_two_alike(tmp_path, warm_model):
         assert all(row["train/grad_norm"] > 0 for row in jsonl(folder / "metrics.jsonl")[1:])
         ends.add(weights(folder, 3))
     assert len(ends) == len(OBJECTIVES)
-
-
-class EveryThirdHasSpread:
-    async def group(self, index):
-        return group(str(index), [0.0], [float(index % 3 == 0)])
-
-
-@pytest.mark.parametrize(("rounds", "played"), [(0, 3), (1, 5), (3, 7), (99, 7)])
-def test_groups_with_no_spread_are_replaced_up_to_the_bound(rounds, played):
-    buffer = Buffer(EveryThirdHasSpread(), 3, BufferState(), rounds)
-    assert [group.id for group in wait(buffer.take())] == [str(n) for n in range(played)]
-    assert wait(buffer.take())[0].id == str(played)
 
 
 def test_replaced_groups_are_recorded_and_a_resumed_run_is_the_same(tmp_path, warm_model):

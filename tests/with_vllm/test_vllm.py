@@ -14,7 +14,7 @@ from agent_trainer.errors import UserError
 from agent_trainer.model.loading import load_model
 from agent_trainer.model.precision import LOGPROB_TOLERANCE
 from agent_trainer.run import run
-from agent_trainer.sampler import vllm_engine
+from agent_trainer.sampler import transfer
 from agent_trainer.sampler.interface import Request
 from agent_trainer.sampler.vllm_engine import VllmEngine
 from tests.helpers import (
@@ -98,7 +98,7 @@ def test_two_learners_feed_two_engines_or_one_across_both(tmp_path, small, span)
 
 
 def test_replies_limits_and_the_cache_across_a_sync_in_many_chunks(small, monkeypatch):
-    monkeypatch.setattr(vllm_engine, "_CHUNK_BYTES", 50_000)
+    monkeypatch.setattr(transfer, "_CHUNK_BYTES", 50_000)
     prompt = tuple(range(200)) + tuple(range(48))  # Longer than a block of vLLM's cache.
     requests = [
         Request(prompt, 8, t, seed, tuple(range(30))) for t in (0, 1.5) for seed in range(9)
@@ -138,6 +138,36 @@ def test_a_bad_first_sync_stops_the_run(tmp_path, small, monkeypatch, fault, mes
     monkeypatch.setattr(VllmEngine, "_send", spoil)
     with pytest.raises(UserError, match=re.escape(message)):
         gaps(tmp_path, f"model.path={small}")
+
+
+def test_a_reply_goes_on_under_new_weights_and_a_cancelled_one_ends(small):
+    request = Request((3, 4, 5), 240, 1.0, 0, ())
+    models = [load_model(small, torch.device("cpu"))]
+    models.append(stock_model("qwen2", vocab_size=264, hidden_size=256, head_dim=64))
+    with closing(Worker("cpu")) as worker:
+        worker.load(small_config(*VLLM, *SHORT), str(small))
+        worker.publish(0)
+        done = worker.advance({0: request, 1: request, 2: Request((1,), 5, 1.0, 0, ())})
+        while not done:
+            done = worker.advance({})
+        worker.advance({}, [1])
+        worker._model.load_state_dict(models[1].state_dict())
+        worker.publish(1)
+        while 0 not in done:
+            done |= worker.advance({})
+        assert done.keys() == {0, 2} and not worker._engine._decoding
+    reply = done[0]
+    assert len(reply.ids) == 240 and (reply.versions[0], reply.versions[-1]) == (0, 1)
+    by_version = [stock_logprobs(model, request.prompt_ids, reply.ids).tolist() for model in models]
+    expected = [by_version[version][n] for n, version in enumerate(reply.versions)]
+    assert reply.logprobs == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("placement", ["cluster=inline", "cluster=ray cluster.samplers=1"])
+def test_stale_data_trains(tmp_path, small, placement):
+    settings = [f"model.path={small}", "rollout.max_staleness=1", *placement.split()]
+    assert gaps(tmp_path, *settings)[0] < 1e-3
+    assert max(row["staleness/max"] for row in jsonl(tmp_path / "metrics.jsonl")[1:]) == 1
 
 
 def test_evaluation_loads_the_model_itself_and_matches_native(tmp_path, small):

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from agent_trainer.algo.losses import clipped_surrogate, k3, surrogate, token_weights
-from agent_trainer.trajectory import Sample
 from tests.helpers import small_config
 
 
@@ -77,8 +76,7 @@ def test_extreme_ratios_stay_finite():
 )
 def test_two_tokens_at_one_and_six_at_a_half(aggregation, expected):
     lengths = {("a", 0): 2, ("b", 0): 1, ("b", 1): 5, ("masked", 0): 0}
-    samples = [Sample(*key, (1,), (2,) * length) for key, length in lengths.items()]
-    weights = token_weights(samples, aggregation, fixed_tokens=10)
+    weights = token_weights(lengths, aggregation, fixed_tokens=10).values()
     total = sum(
         w * n * loss for w, n, loss in zip(weights, lengths.values(), [1, 0.5, 0.5, 9], strict=True)
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from agent_trainer.cluster.placement import place_workers
+from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.errors import UserError
 from tests import probes
@@ -45,7 +46,12 @@ def two(tmp_path_factory):
     placed = place_workers(small_config(*TWO), tmp_path_factory.mktemp("meeting") / "file")
     with asyncio.Runner() as runner:
         workers = runner.run(placed.__aenter__())
-        yield lambda *call: runner.run(workers.call(*call))
+
+        def call(*arguments):
+            return runner.run(workers.call(*arguments))
+
+        call.sync = lambda: runner.run(Samplers(small_config(*TWO), workers, None, None).start(0))
+        yield call
         runner.run(placed.gen.aclose())  # As after an error: the actors are not asked to close.
 
 
@@ -161,11 +167,11 @@ def test_a_lost_shard_is_reported(tmp_path, one, two, model, part, lost):
 
 def test_a_sampler_that_disagrees_stops_the_run_at_the_first_sync(two, model):
     start(two, model, *TWO)
-    two(Worker.publish, 0)
+    two.sync()
     start(two, model, *TWO)
     two(probes.spoil_the_second_sampler)
     with pytest.raises(UserError, match="differ from the learner's"):
-        two(Worker.publish, 0)
+        two.sync()
 
 
 def test_one_learners_error_is_reported_while_the_other_waits(two):

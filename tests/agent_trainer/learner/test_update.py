@@ -51,7 +51,8 @@ def as_sampled(samples, temperature=1.0, error=0.0):
         stock_logprobs(model, s.prompt_ids, s.reply_ids, temperature) + error for s in samples
     ]
     return [
-        replace(s, fresh_logprobs=tuple(p.tolist())) for s, p in zip(samples, logprobs, strict=True)
+        replace(s, sampler_logprobs=tuple(p.tolist()))
+        for s, p in zip(samples, logprobs, strict=True)
     ]
 
 

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_trainer.errors import UserError
-from agent_trainer.sampler.interface import QueuedSampler, Request
+from agent_trainer.sampler.interface import Request
 from agent_trainer.sampler.native import NativeEngine
+from agent_trainer.sampler.queue import QueuedSampler
 from agent_trainer.sampler.stock import StockEngine
 from agent_trainer.schema import SamplerConfig
 from tests.helpers import complete, wait
@@ -155,7 +156,7 @@ def test_diverged_weights_reach_every_waiting_episode_as_an_error():
     ours.lm_head.weight.data[0, 0] = math.nan
     engine = NativeEngine(ours, ROOMY)
 
-    async def advance(requests):
+    async def advance(requests, cancelled):
         return engine.advance(requests)
 
     async def ask():

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from agent_trainer.cli import main
-from agent_trainer.sampler.vllm_engine import chunks, engine_arguments
+from agent_trainer.sampler.transfer import chunks
+from agent_trainer.sampler.vllm_engine import engine_arguments
 from tests.helpers import SMALL, small_config
 from tests.models import stock_model
 

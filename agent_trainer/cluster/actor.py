@@ -1,70 +1,40 @@
-"""The workers as Ray actors. `ray` is imported inside functions, as in `ray_session`."""
+"""A worker as a Ray actor. `ray` is imported inside functions, as in `ray_session`."""
 
 import asyncio
 import os
 import socket
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
 
 from agent_trainer.cluster.ray_session import WorkerDiedError
-from agent_trainer.cluster.reservation import reserve
+from agent_trainer.cluster.reservation import Place, Reservation
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.model.sharding import Ranks
-from agent_trainer.sampler.interface import Completion, Request
-from agent_trainer.schema import Config
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _GRACE_SECONDS = 3  # For the other learners to report, once one has failed.
 
 
-class RayWorkers:
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        self._actors: list[Any] = []
+def start_actor(reserved: Reservation, place: Place) -> Any:
+    import ray
+    from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-    async def start(self, meeting_file: Path) -> None:
-        import ray
-        from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
-
-        reserved = reserve(self._config)
-        nodes = [node for node, _ in reserved.places]
-        for node, bundle in reserved.places:
-            threads = max(1, torch.get_num_threads() // nodes.count(node))  # Ray would give one.
-            actor: Any = ray.remote(_Actor).options(
-                num_cpus=1,
-                num_gpus=int(reserved.device == "cuda"),
-                scheduling_strategy=PlacementGroupSchedulingStrategy(reserved.group, bundle),
-                runtime_env={"env_vars": {"OMP_NUM_THREADS": str(threads)}},
-            )
-            self._actors.append(actor.remote(reserved.device, Path.cwd()))
-        await _first([actor.enter.remote(meeting_file.parent) for actor in self._actors])
-        if len(nodes) > 1:
-            await self._introduce(meeting_file)
-
-    async def call(
-        self, method: Callable[Concatenate[Worker, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        return await _first([actor.run.remote(method, args, kwargs) for actor in self._actors])
-
-    async def advance(self, index: int, requests: dict[int, Request]) -> dict[int, Completion]:
-        return await _first([self._actors[index].run.remote(Worker.advance, (requests,), {})])
-
-    async def _introduce(self, meeting_file: Path) -> None:
-        meeting: Path | tuple[str, int] = meeting_file
-        if port := self._config.cluster.rendezvous_port:
-            meeting = await _first([self._actors[0].listen.remote(port)])
-        count = len(self._actors)
-        await _first([a.join.remote(meeting, n, count) for n, a in enumerate(self._actors)])
+    on_node = sum(other.node == place.node for other in reserved.learners + reserved.samplers)
+    threads = max(1, torch.get_num_threads() // on_node)  # Ray would give one.
+    kind = _SamplerActor if place in reserved.samplers else _Actor
+    actor: Any = ray.remote(kind).options(
+        num_cpus=1,
+        num_gpus=place.gpus,
+        scheduling_strategy=PlacementGroupSchedulingStrategy(reserved.group, place.bundle),
+        runtime_env={"env_vars": {"OMP_NUM_THREADS": str(threads)}},
+    )
+    return actor.remote("cuda" if place.gpus else "cpu", Path.cwd())
 
 
-async def _first(calls: list[Any]) -> Any:
+async def first_result(calls: list[Any]) -> Any:
     """The first call's result. When one learner fails the others do too, so look for the cause."""
     import ray
 
@@ -131,3 +101,7 @@ class _Actor(Worker):
                 "cluster.rendezvous_port if the run folder's file system has no locks. "
                 f"{one_line(error)[:300]}"
             ) from error
+
+
+class _SamplerActor(_Actor):
+    """The same under a name of its own, for process lists and Ray's logs."""

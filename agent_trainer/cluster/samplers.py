@@ -1,0 +1,67 @@
+"""The run's engines, and how the learner's weights reach them."""
+
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from agent_trainer.cluster.agreement import check_agreement
+from agent_trainer.cluster.handles import SamplerHandle, WorkerHandle
+from agent_trainer.cluster.worker import Worker
+from agent_trainer.concurrency import together
+from agent_trainer.sampler.pool import SamplerPool
+from agent_trainer.sampler.queue import Advance, QueuedSampler
+from agent_trainer.schema import Config
+
+
+def sampler_pool(config: Config, worker: WorkerHandle) -> SamplerPool:
+    colocated = range(0, config.cluster.learners, config.sampler.tensor_parallel)
+    calls: list[Advance] = [sampler.advance for sampler in worker.samplers]
+    calls = calls or [partial(worker.advance, index) for index in colocated]
+    engines = list(map(QueuedSampler, calls))
+    return SamplerPool(engines, config.sampler.max_batch_replies, config.lockstep)
+
+
+class Samplers:
+    def __init__(self, config: Config, worker: WorkerHandle, model: Path, scratch: Path) -> None:
+        """For samplers with devices of their own: a model folder, and a new path for weights."""
+        self._config, self._worker, self._model, self._scratch = config, worker, model, scratch
+        self.pool = sampler_pool(config, worker)
+        self._drain = not config.rollout.continue_replies
+
+    @property
+    def restarts(self) -> int:
+        return sum(sampler.restarts for sampler in self._worker.samplers)
+
+    async def start(self, version: int) -> None:
+        await self.publish(version)
+        if self._config.sampler_has_copy:
+            await check_agreement(self._config, self.pool.engines, self._worker)
+            await self.publish(version)
+
+    @asynccontextmanager
+    async def making_way(self) -> AsyncIterator[None]:
+        """Engines on the learners' devices stop for an update and its `publish`. Others go on."""
+        async with AsyncExitStack() as stack:
+            for engine in () if self._worker.samplers else self.pool.engines:
+                await stack.enter_async_context(engine.paused(self._drain))
+            yield
+
+    async def publish(self, version: int) -> None:
+        """The same version again only empties the caches."""
+        previous = self.pool.version
+        if not self._worker.samplers:
+            await self._worker.call(Worker.publish, version)
+        else:
+            if version != previous:
+                await self._worker.call(Worker.export, self._scratch / str(version))
+            pairs = zip(self.pool.engines, self._worker.samplers, strict=True)
+            await together(self._send(engine, sampler, version) for engine, sampler in pairs)
+            if previous not in (-1, version):  # The latest stay, for an actor that is replaced.
+                shutil.rmtree(self._scratch / str(previous))
+        self.pool.version = version
+
+    async def _send(self, engine: QueuedSampler, sampler: SamplerHandle, version: int) -> None:
+        async with engine.paused(self._drain):
+            await sampler.receive(version, self._model, self._scratch / str(version))

@@ -1,0 +1,88 @@
+"""Which engine serves an episode, and how evaluation and training share the engines."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+
+from agent_trainer.sampler.interface import Completion, Request, Sampler
+from agent_trainer.sampler.queue import QueuedSampler
+
+
+class SamplerPool:
+    def __init__(self, engines: Sequence[QueuedSampler], replies_each: int, by_seed: bool) -> None:
+        """`by_seed` is for runs that must repeat: the load on an engine depends on timing."""
+        self.engines, self.version = engines, -1
+        self._capacity, self._by_seed = len(engines) * replies_each, by_seed
+        self._training, self._evaluation = _Lane(), _Lane()
+
+    def route(self, seed: int, evaluation: bool = False) -> Sampler:
+        """For one episode."""
+        return _Route(self, self._evaluation if evaluation else self._training, seed)
+
+    def close(self) -> None:
+        for engine in self.engines:
+            engine.close()
+
+    def choose(self, seed: int) -> QueuedSampler:
+        if self._by_seed:
+            return self.engines[seed % len(self.engines)]
+        return min(self.engines, key=lambda engine: engine.load)
+
+    @contextmanager
+    def evaluating(self, share: float | None) -> Iterator[None]:
+        """Meanwhile evaluation has a share of the replies in progress, and training the rest."""
+        if share is not None:
+            places = math.ceil(share * self._capacity)
+            self._evaluation.set_limit(places)
+            self._training.set_limit(self._capacity - places)
+        try:
+            yield
+        finally:
+            self._evaluation.set_limit(math.inf)
+            self._training.set_limit(math.inf)
+
+
+class _Route:
+    """It stays with the engine that has its keys and values, until new weights empty the caches."""
+
+    def __init__(self, pool: SamplerPool, lane: "_Lane", seed: int) -> None:
+        self._pool, self._lane, self._seed = pool, lane, seed
+        self._home: tuple[int, QueuedSampler] | None = None
+
+    async def generate(self, request: Request) -> Completion:
+        async with self._lane.place():
+            if self._home is None or self._home[0] != self._pool.version:
+                self._home = self._pool.version, self._pool.choose(self._seed)
+            return await self._home[1].generate(request)
+
+
+class _Lane:
+    """A semaphore whose limit can change."""
+
+    def __init__(self) -> None:
+        self._limit: float = math.inf
+        self._taken = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    def set_limit(self, limit: float) -> None:
+        self._limit = limit
+        self._let_in()
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[None]:
+        self._waiting.append(turn := asyncio.get_running_loop().create_future())
+        self._let_in()
+        try:
+            await turn
+            yield
+        finally:
+            self._taken -= not turn.cancelled()
+            self._let_in()
+
+    def _let_in(self) -> None:
+        while self._waiting and self._taken < self._limit:
+            if not (turn := self._waiting.popleft()).cancelled():
+                self._taken += 1
+                turn.set_result(None)

@@ -1,0 +1,1 @@
+"""Asynchronous against synchronous training, on an environment that keeps episodes waiting."""
