@@ -41,7 +41,7 @@ async def _example(config: Config, task: Task, chat: Chat) -> Episode:
     [episode] = (await task.demonstrations(chat, "rl").group(0)).episodes
     if episode.failed:
         raise UserError(f"the first episode of {task.name} failed: {episode.error}")
-    if config.warm_start.steps and task.can("teacher"):
+    if config.warm_start.steps and task.warms_up:
         check_teacher(episode.turns, task.own.rollout.max_reply_tokens)
     if config.algo.gigpo:
         state_keys(episode)

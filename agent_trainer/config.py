@@ -46,7 +46,9 @@ def load_config(arguments: Sequence[str] = (), config_dir: str | None = None) ->
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
         raise UserError(f"cannot compose the config: {one_line(error)[:300]}") from error
     except pydantic.ValidationError as error:
-        raise UserError(_explain(error.errors()[0])) from error
+        # Tasks inherit from `rollout`, so a fault there shows in them too.
+        first = min(error.errors(), key=lambda problem: problem["loc"][:1] == ("tasks",))
+        raise UserError(_explain(first)) from error
 
 
 def presets(folders: Sequence[Path] = (CONFIG_DIR,)) -> dict[str, list[str]]:
@@ -78,19 +80,33 @@ def _compose(overrides: list[str], search: str, envs: list[str]) -> dict[str, An
     tree: Any = OmegaConf.to_container(OmegaConf.masked_copy(composed, keys), resolve=True)
     if not isinstance(tree["tasks"] or {}, dict):
         raise UserError("tasks holds tasks by name, as in tasks.lake.env=frozen_lake")
+    _check_removals(overrides, search)
     tasks = {name: task for name, task in (tree["tasks"] or {}).items() if task is not None}
     if not tasks:
         return tree | {"tasks": {}}
     commanded = any(re.match(r"(\+\+)?env[.=]", override) for override in overrides)
     if commanded or tree["env"] != preset(f"env={env}")["env"]:
         raise UserError(
-            "env and env.* have no effect beside a mix: set tasks.<name>.env or "
-            f"tasks.<name>.env_args.*, for a name among {', '.join(map(str, tasks))}"
+            "env and env.* have no effect beside a mix"
+            + ("" if commanded else ", and this experiment sets them. Start from another, and")
+            + f"{':' * commanded} set tasks.<name>.env or tasks.<name>.env_args.*, "
+            f"for a name among {', '.join(map(str, tasks))}"
         )
     filled = {
         name: _task(name, task, tree["rollout"], envs, preset) for name, task in tasks.items()
     }
     return tree | {"env": None, "tasks": filled}
+
+
+def _check_removals(overrides: list[str], search: str) -> None:
+    """`tasks.<name>=null` takes a task out, so there must be one of that name."""
+    removals = [one for one in overrides if re.fullmatch(r"\+\+tasks\.[^.=]+=null", one)]
+    if removals:
+        others = [override for override in overrides if override not in removals]
+        names = list(map(str, hydra.compose("config", [*others, search]).tasks or ()))
+        for name in (removal[len("++tasks.") : -len("=null")] for removal in removals):
+            if name not in names:
+                raise UserError(f"there is no task {name} to take out. {nearest(name, names)}")
 
 
 def _preset(choice: str, search: str) -> Any:
@@ -160,6 +176,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
         known = dict(declared_keys(TaskConfig if task else Config, task))
         if task and key.removeprefix(task) in dict(declared_keys()):
             return f"{key} cannot differ between tasks: set {key.removeprefix(task)}"
+        if task and f"env.{key.removeprefix(task)}" in _env_keys():
+            known = {f"{task}env_args.{key.removeprefix(task)}": None}
         return f"unknown key {key}. {nearest(key, known)}"
     if problem["type"] == "value_error":
         return (f"in {key}, " if key.startswith("tasks.") else "") + str(problem["ctx"]["error"])

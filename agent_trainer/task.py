@@ -51,6 +51,11 @@ class Task:
     def can(self, method: str) -> bool:
         return method in self.runner.host.abilities.methods
 
+    @property
+    def warms_up(self) -> bool:
+        """A task that never has weight is only evaluated, so nothing may be learnt from it."""
+        return self.can("teacher") and bool(self.own.weight or self.own.last_weight)
+
     def model_agent(self, pool: SamplerPool, chat: Chat, evaluation: bool = False) -> AgentFactory:
         temperature = (self.config.eval if evaluation else self.config.rollout).temperature
 
@@ -121,9 +126,9 @@ async def open_tasks(config: Config) -> AsyncIterator[list[Task]]:
                 if not config.tasks:
                     raise
                 raise UserError(f"in tasks.{name}, where env.* is env_args.*: {error}") from error
-        if config.mode != "eval" and config.warm_start.steps:
-            taught = max(tasks, key=lambda task: task.can("teacher"))  # One is enough.
-            taught.runner.host.require("teacher", "the warm start", "set warm_start.steps=0")
+        if config.mode != "eval" and config.warm_start.steps and not any(t.warms_up for t in tasks):
+            trained = max(tasks, key=lambda task: task.own.last_weight)
+            trained.runner.host.require("teacher", "the warm start", "set warm_start.steps=0")
         yield tasks
 
 

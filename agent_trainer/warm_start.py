@@ -38,7 +38,7 @@ async def warm_start(
     done = (resumed.state.warm_start_step or 0) if resumed else 0
     if resumed:
         await worker.call(Worker.restore_learner, resumed.folder)
-    feeds = {task.name: Feed(task.demonstrations(chat)) for task in tasks if task.can("teacher")}
+    feeds = {task.name: Feed(task.demonstrations(chat)) for task in tasks if task.warms_up}
     rules = Rules(config.warm_start.episodes_per_step, steps)
     state = BufferState.read(resumed.folder) if resumed else BufferState()
     async with open_buffer(feeds, rules, state, done) as buffer:

@@ -54,7 +54,7 @@ rollout:
   require_think: true  # whether a reply with no <think> block is malformed
   format_penalty: -0.5  # reward for a malformed reply or an invalid action
   short_think_penalty: 0.0  # reward for a valid reply that thinks for under 10 characters
-  max_concurrent_episodes: 256  # also bounds the processes of an environment that asks for them
+  max_concurrent_episodes: 256  # of each task; also bounds the processes of an environment that asks for them
   env_timeout_seconds: 60  # one call into the environment; past it the episode fails
   task_timeout_seconds: 1800  # a step waits this long for a task of a mix; then the others fill in
   max_staleness: 0  # learner steps that data may lag; 0 is synchronous

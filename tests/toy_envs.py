@@ -131,3 +131,21 @@ class Paced(Lottery):
     @property
     def name(self):
         return self.options["problem"]["id"]
+
+
+class Tidy(Bare):
+    """It leaves a file for as long as it is open, and its reset takes a moment."""
+
+    own_process = True
+
+    def __init__(self, marker):
+        super().__init__()
+        self.marker = Path(marker)
+
+    def reset(self, **arguments):
+        self.marker.touch()
+        time.sleep(0.2)
+        return super().reset(**arguments)
+
+    def close(self):
+        self.marker.unlink(missing_ok=True)

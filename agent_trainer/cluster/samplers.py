@@ -44,8 +44,8 @@ class Samplers:
     async def making_way(self) -> AsyncIterator[None]:
         """Engines on the learners' devices stop for an update and its `publish`. Others go on."""
         async with AsyncExitStack() as stack:
-            for engine in () if self._worker.samplers else self.pool.engines:
-                await stack.enter_async_context(engine.paused(self._drain))
+            engines = () if self._worker.samplers else self.pool.engines
+            await together(stack.enter_async_context(e.paused(self._drain)) for e in engines)
             yield
 
     async def publish(self, version: int) -> None:

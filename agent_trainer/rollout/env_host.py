@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -16,6 +16,8 @@ from agent_trainer.schema import EnvConfig
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_GRACE_SECONDS = 3.0  # For a call whose episode was cancelled, so that close() can follow it.
 
 
 class EnvError(Exception):
@@ -55,6 +57,7 @@ class _ProcessEnv(Env):
         self._process.start()
         far_end.close()
         self.usable = True
+        self._abandoned = False
 
     async def call(
         self, method: Callable[Concatenate[EnvAdapter, P], T], *args: P.args, **kwargs: P.kwargs
@@ -62,25 +65,36 @@ class _ProcessEnv(Env):
         self.usable = False  # Until it has answered.
         try:
             self._pipe.send((method, args, kwargs))
-            if not await self._answered():
+            if not await self._answered(self._timeout):
                 raise EnvTimeoutError(method.__name__, self._timeout)
             result = self._pipe.recv()
         except (EOFError, OSError) as error:
             raise EnvError(f"the environment's process died in {method.__name__}()") from error
+        except asyncio.CancelledError:
+            self._abandoned = True
+            raise
         self.usable = True
         if isinstance(result, Exception):
             raise result
         return result
+
+    async def settle(self) -> None:
+        """Wait briefly for an answer that nobody wants any more."""
+        abandoned, self._abandoned = self._abandoned, False
+        if abandoned and await self._answered(min(self._timeout, _GRACE_SECONDS)):
+            with suppress(EOFError, OSError):  # It died, and so stays unusable.
+                self._pipe.recv()
+                self.usable = True
 
     def kill(self) -> None:
         self._process.kill()
         self._process.join()
         self._pipe.close()
 
-    async def _answered(self) -> bool:
+    async def _answered(self, seconds: float) -> bool:
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
         loop.add_reader(self._pipe.fileno(), readable.set)
-        timer = loop.call_later(self._timeout, readable.set)
+        timer = loop.call_later(seconds, readable.set)
         try:
             await readable.wait()
         finally:
@@ -127,6 +141,8 @@ class EnvHost:
 
     async def _take_back(self, env: Env) -> None:
         try:
+            if isinstance(env, _ProcessEnv):
+                await env.settle()
             if not isinstance(env, _ProcessEnv) or env.usable:
                 await env.call(EnvAdapter.close)
         finally:

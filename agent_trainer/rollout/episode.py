@@ -44,7 +44,7 @@ class EpisodeRunner:
         progress, error = _Progress(problem.id, []), None
         end: EndReason
         try:
-            async with self._pacer.episode(), self.host.lend() as env:
+            async with self._pacer.episode(self.host.name), self.host.lend() as env:
                 end = await self._play(env, problem, agent, seed, progress)
         except ContextFullError as full:
             end, error = "context_full", None if progress.turns else str(full)

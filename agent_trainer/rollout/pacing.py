@@ -1,7 +1,8 @@
-"""How many episodes run at once, and whether they keep in step."""
+"""How many episodes of each task run at once, and whether they keep in step."""
 
 import asyncio
 import logging
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -17,20 +18,20 @@ class Pacer:
 
     def __init__(self, max_running: int, lockstep: bool, patience: float | None = None) -> None:
         self._max_running, self._lockstep, self._patience = max_running, lockstep, patience
-        self._places = asyncio.Semaphore(max_running)
-        self._unfinished = 0
+        self._places = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(max_running))
+        self._unfinished: Counter[str] = Counter()
         self._ready = 0
         self._go = asyncio.Event()
 
     @asynccontextmanager
-    async def episode(self) -> AsyncIterator[None]:
-        self._unfinished += 1
+    async def episode(self, task: str) -> AsyncIterator[None]:
+        self._unfinished[task] += 1
         try:
             await asyncio.sleep(0)  # Episodes that were launched together are all counted first.
-            async with self._places:
+            async with self._places[task]:
                 yield
         finally:
-            self._unfinished -= 1
+            self._unfinished[task] -= 1
             self._release()
 
     async def turn(self) -> None:
@@ -50,6 +51,7 @@ class Pacer:
             self._go.set()
 
     def _release(self) -> None:
-        if self._ready and self._ready >= min(self._unfinished, self._max_running):
+        running = sum(min(count, self._max_running) for count in self._unfinished.values())
+        if self._ready and self._ready >= running:
             self._go.set()
             self._ready, self._go = 0, asyncio.Event()

@@ -71,6 +71,7 @@ class Buffer:
             for task, feed in feeds.items()
         }
         self._wanted = dict.fromkeys(feeds, 0)  # Groups to hold, running or finished.
+        self._failing_batches: Counter[str] = Counter()  # In a row, by task.
         self._lockstep = rules.lockstep
         self._changed = asyncio.Event()
 
@@ -130,14 +131,17 @@ class Buffer:
 
     async def _wait(self, plan: list[dict[str, int]]) -> None:
         """Until every task can serve its quota. It moves those of late tasks to the others."""
-        step, late = self._step, set[str]()
+        step, late, fair = self._step, set[str](), [dict(plan[0]), *plan[1:]]
 
-        def lacking() -> set[str]:
+        def behind(quotas: list[dict[str, int]]) -> set[str]:
             return {
                 task
                 for task, supply in self._supplies.items()
-                if task not in late and not supply.can_serve(step, [own[task] for own in plan])
+                if not supply.can_serve(step, [own[task] for own in quotas])
             }
+
+        def lacking() -> set[str]:
+            return behind(plan) - late if behind(fair) else set()
 
         def helpers() -> dict[str, float]:
             excluded = late | lacking()
@@ -146,7 +150,8 @@ class Buffer:
         while lacking():
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._rules.timeout_seconds):
-                    return await self._until(lambda: not lacking())
+                    await self._until(lambda: not lacking())
+                    break
             self._lockstep = False
             self._fill()
             await self._until(lambda: not lacking() or bool(helpers()))
@@ -154,6 +159,8 @@ class Buffer:
             late |= short
             self._stand_in(plan[0], short, shares)
             self._admit(plan)
+        if not behind(fair):  # Also when late tasks came in before those that stood in for them.
+            plan[0] = fair[0]
 
     def _stand_in(self, quotas: dict[str, int], late: set[str], shares: dict[str, float]) -> None:
         for task in sorted(late):
@@ -178,11 +185,9 @@ class Buffer:
         for task, episodes in by_task.items():
             if not episodes:
                 continue
-            supply, failed = self._supplies[task], sum(episode.failed for episode in episodes)
-            supply.failing_batches = (
-                supply.failing_batches + 1 if 2 * failed >= len(episodes) else 0
-            )
-            if all_failed or supply.failing_batches >= _MAX_FAILING_BATCHES:
+            bad = 2 * sum(episode.failed for episode in episodes) >= len(episodes)
+            self._failing_batches[task] = self._failing_batches[task] + 1 if bad else 0
+            if all_failed or self._failing_batches[task] >= _MAX_FAILING_BATCHES:
                 raise UserError(
                     f"stopping, because episodes of {task} keep failing. "
                     f"{describe_failures(episodes)}"

@@ -22,6 +22,10 @@ class Job:
     version: int = 0  # Of the weights that it started under. None of its tokens is older.
     group: Group | None = None
 
+    @property
+    def failed(self) -> bool:
+        return bool(self.group and any(episode.failed for episode in self.group.episodes))
+
 
 @dataclass(frozen=True)
 class SupplyState:
@@ -30,7 +34,6 @@ class SupplyState:
     finished: tuple[Job, ...] = ()
     replaced: tuple[Job, ...] = ()  # With no spread. The next batch records them.
     counts: dict[str, int] = field(default_factory=dict)  # Since the last batch.
-    failing_batches: int = 0
 
 
 @dataclass(frozen=True)

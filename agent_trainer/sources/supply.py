@@ -58,11 +58,15 @@ class Supply:
         self._source, self._rules = source, rules
         self._producers, self._on_finish = producers, on_finish
         self._next_index = state.next_index
-        self._queued = list(state.unfinished)
+        # What made episodes fail may have been mended since the state was saved.
+        self._queued = [
+            *state.unfinished,
+            *(replace(j, group=None) for j in state.finished if j.failed),
+        ]
         self._running: dict[asyncio.Task[None], Job] = {}
-        self._finished, self._replaced = list(state.finished), list(state.replaced)
+        self._finished = [job for job in state.finished if not job.failed]
+        self._replaced = list(state.replaced)
         self._counts = Counter(state.counts)
-        self.failing_batches = state.failing_batches
 
     @property
     def running(self) -> int:
@@ -80,7 +84,6 @@ class Supply:
             tuple(self._finished),
             tuple(self._replaced),
             dict(self._counts),
-            self.failing_batches,
         )
 
     def fill(self, count: int, version: int) -> None:

@@ -123,9 +123,10 @@ def test_a_driver_killed_while_one_slow_episode_runs_loses_no_problem(tmp_path, 
     process = launch(*settings)
     wait_for_file(folder / "checkpoints" / "step_3", process)  # Step 4 has to wait for it.
     children = process.children(recursive=True)
+    agents = named(children, "Agent")  # Ray's two would take a minute to notice.
     process.send_signal(signal.SIGKILL)
     process.wait()
-    for agent in named(children, "Agent"):  # Ray's two would take a minute to notice.
+    for agent in agents:
         with contextlib.suppress(psutil.NoSuchProcess):
             agent.kill()
     saved = json.loads((folder / "checkpoints" / "step_3" / "buffer.json").read_text())

@@ -46,6 +46,25 @@ def test_an_experiments_env_keys_beside_a_mix_are_an_error():
         load_config(["experiment=bandit_smollm2", "tasks.a.env=bandit"])
 
 
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("tasks.bandti=null", "no task bandti to take out. Did you mean bandit"),
+        ("tasks.lake.size=4", "Did you mean tasks.lake.env_args.size"),
+        ("rollout.oversampling=0.5", "^rollout.oversampling"),
+    ],
+)
+def test_a_mistake_in_a_mix_names_its_own_key(override, message):
+    with pytest.raises(UserError, match=message):
+        load_config(["experiment=cocktail", override])
+
+
+def test_a_task_with_no_weight_stays_out_of_the_warm_start(tmp_path):
+    settings = toy("trained", "Lottery") + task("watched", "env=bandit", "weight=0")
+    with pytest.raises(UserError, match=r"needs teacher\(\), which trained does not have"):
+        go(tmp_path, *settings, "warm_start.steps=1")
+
+
 def test_a_mix_follows_its_schedule_reports_by_task_and_resumes_exactly(tmp_path, capsys):
     settings = toy("fading", "Taught", "weight=3", "schedule=linear", "final_weight=0")
     settings += task("fading", "schedule_steps=3", "rollout.max_turns=1")
@@ -75,6 +94,7 @@ def test_a_stuck_task_does_not_block_a_run_in_lockstep(tmp_path, warm_model, cap
     settings = toy("stuck", "Paced", f"env_args.gate={tmp_path / 'never'}") + toy("free", "Lottery")
     settings += [
         "rollout.task_timeout_seconds=1",
+        "rollout.max_concurrent_episodes=2",
         f"model.path={warm_model}",
         "rollout.episodes_per_group=2",
     ]

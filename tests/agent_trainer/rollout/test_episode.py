@@ -1,3 +1,4 @@
+import asyncio
 import multiprocessing
 import sys
 
@@ -145,3 +146,18 @@ def test_a_users_file_can_register_an_id_and_import_its_neighbours(tmp_path, mon
         "gymnasium.register('Mine-v0', neighbour.Bare, max_episode_steps=2)"
     )
     assert episode_of("Bare", f"env.id={tmp_path / 'mine.py'}:Mine-v0").end_reason == "truncated"
+
+
+def test_an_environment_is_closed_when_its_episode_is_cancelled_during_a_call(tmp_path):
+    marker = tmp_path / "open"
+
+    async def cancel(source):
+        playing = asyncio.ensure_future(source.group(0))
+        while not marker.exists():
+            await asyncio.sleep(0.01)
+        playing.cancel()
+        await asyncio.wait([playing])
+        return playing.cancelled()
+
+    assert play(toy_config("Tidy", *ONE, f"env.marker={marker}"), then=cancel)[0]
+    assert not marker.exists()

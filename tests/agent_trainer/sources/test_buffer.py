@@ -294,6 +294,33 @@ def test_others_stand_in_for_a_stuck_task_which_gets_a_capped_debt_back(caplog):
     assert "for slow (rollout.task_timeout_seconds), and takes 2 of its groups" in caplog.text
 
 
+def test_a_late_task_that_beats_its_stand_in_serves_after_all(caplog):
+    async def main():
+        slow, other = Manual("slow"), Manual("other")
+        feeds, rules = {"slow": Feed(slow), "other": Feed(other)}, Rules(2, 1, timeout_seconds=0.01)
+        async with open_buffer(feeds, rules, BufferState(), 0) as buffer:
+            taking = asyncio.ensure_future(buffer.take())
+            await other.finish(0)
+            while 1 not in other.running:
+                await asyncio.sleep(0.01)
+            await slow.finish(0)
+            return [own.id for own in taking.result().groups]
+
+    assert wait(main()) == ["slow/0", "other/0"]
+
+
+def test_a_resumed_run_plays_groups_with_failures_again():
+    async def main(source, state, done):
+        rules = Rules(1, 9, max_staleness=1)
+        async with open_buffer({"task": Feed(source)}, rules, state, done) as buffer:
+            return await buffer.take(), buffer.state
+
+    _, state = wait(main(Failing([0, 4]), BufferState(), 0))
+    assert state.supplies["task"].finished[0].failed
+    batch, _ = wait(main(Failing([0] * 9), state, 1))
+    assert indices(batch) == [1] and len(batch.groups[0].completed) == 4
+
+
 @pytest.mark.parametrize("text", ["", "[]", '{"supplies": {"a": {"finished": [{}]}}}'])
 def test_a_damaged_buffer_file_is_named(tmp_path, text):
     (tmp_path / "buffer.json").write_text(text)
