@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import yaml
 
-from agent_trainer import pause
+from agent_trainer import pause, ragen
 from agent_trainer.config import CONFIG_DIR, load_config, presets
 from agent_trainer.errors import UserError
 from agent_trainer.sweep import load_sweep
@@ -16,7 +16,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_intermixed_args(argv)
     pause.listen()
     try:
-        arguments = options.overrides, options.config_dir
+        overrides, notes = ragen.translate(options.overrides, options.config_name)
+        for note in notes:
+            print(f"RAGEN's {note}", file=sys.stderr)
+        arguments = overrides, options.config_dir
         for config in load_sweep(*arguments) if options.multirun else [load_config(*arguments)]:
             if options.cfg:
                 settings = config.model_dump(mode="json")
@@ -58,4 +61,5 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--config-dir", help="a folder of your own presets, such as DIR/experiment/NAME.yaml"
     )
+    parser.add_argument("-cn", "--config-name", help="for RAGEN's command lines")
     return parser

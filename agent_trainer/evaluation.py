@@ -14,8 +14,9 @@ from agent_trainer.rollout.agents import AgentFactory, Baseline
 from agent_trainer.schema import Config
 from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.buffer import describe_failures
+from agent_trainer.store.journal import Journal
 from agent_trainer.task import Task
-from agent_trainer.trajectory import Group, episodes_of
+from agent_trainer.trajectory import Episode, Group, episodes_of
 
 _log = logging.getLogger(__name__)
 
@@ -30,15 +31,26 @@ class Evaluator:
     """Every evaluation of a run plays the same problems with the same sampling seeds."""
 
     def __init__(
-        self, config: Config, tasks: list[Task], agent: Callable[[Task], AgentFactory]
+        self,
+        config: Config,
+        tasks: list[Task],
+        agent: Callable[[Task], AgentFactory],
+        journal: Journal | None = None,
     ) -> None:
-        self._config, self._tasks, self._agent = config, tasks, agent
+        self._config, self._tasks, self._agent, self._journal = config, tasks, agent, journal
         self._random: list[Group] | None = None
 
     async def run(self, step: int) -> Evaluation:
         config, tasks = self._config, self._tasks
         played = await together(
-            self._play(task, self._agent(task), f"eval{step}", task.seed, config.eval.repeats)
+            self._play(
+                task,
+                self._agent(task),
+                f"eval{step}",
+                task.seed,
+                config.eval.repeats,
+                self._journal,
+            )
             for task in tasks
         )
         groups = [group for own in played for group in own]
@@ -68,18 +80,30 @@ class Evaluator:
         }
 
     async def _play(
-        self, task: Task, agent: AgentFactory, name: str, seed: int, repeats: int
+        self,
+        task: Task,
+        agent: AgentFactory,
+        name: str,
+        seed: int,
+        repeats: int,
+        journal: Journal | None = None,
     ) -> list[Group]:
         count, name = self._config.eval.episodes, task.prefix + name
-        episodes = await together(
-            task.evaluation_runner.play(
+
+        async def play(n: int) -> Episode:
+            if journal and (known := journal.episodes.get(f"{name}-{n}")):
+                return known
+            episode = await task.evaluation_runner.play(
                 f"{name}-{n}",
                 task.problems.evaluation(n % count),
                 agent,
                 derive_seed(seed, "eval", n),
             )
-            for n in range(count * repeats)
-        )
+            if journal and not episode.failed:
+                journal.add(episode)
+            return episode
+
+        episodes = await together(map(play, range(count * repeats)))
         groups = [Group(f"{name}-{n}", task.name, tuple(episodes[n::count])) for n in range(count)]
         if failures := describe_failures(episodes_of(groups)):
             if all(episode.failed for episode in episodes):

@@ -22,7 +22,7 @@ def plan_evaluation(config: Config, tasks: list[Task]) -> tuple[Config, RunFolde
     """The config with its model settled, and a folder that is never that of a training run."""
     named = RunFolder(identity.training_folder(config))
     is_training_run = named.holds_training()
-    if config.eval.agent == "model":
+    if config.eval.agent == "model" and config.sampler.backend != "api":
         path = _model_path(config, named)
         model = config.model.model_copy(update={"path": path})
         config = config.model_copy(update={"model": model})
@@ -34,13 +34,19 @@ def plan_evaluation(config: Config, tasks: list[Task]) -> tuple[Config, RunFolde
     return config, RunFolder(named.path.with_name(f"{stem}-eval-{suffix}"))
 
 
-def refuse_to_overwrite(config: Config, folder: RunFolder) -> None:
-    if (stored := folder.read_config()) and folder.read_metrics():
+def claim(config: Config, folder: RunFolder) -> bool:
+    """Whether there are episodes left to play. A folder with another's results is refused."""
+    started = folder.progress.exists() and folder.progress.stat().st_size
+    if (stored := folder.read_config()) and (started or folder.read_metrics()):
         old, new = identity.evaluation_settings(stored), identity.evaluation_settings(config)
         if changes := identity.differences(old, new):
             raise UserError(
                 f"{folder.path} holds another evaluation ({changes}): choose a new run.dir"
             )
+    if folder.read_metrics() and not folder.progress.exists():
+        return False
+    folder.write_config(config.model_dump(mode="json"))
+    return True
 
 
 def _model_path(config: Config, trained: RunFolder) -> str | None:

@@ -32,8 +32,11 @@ def training_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
 
 def evaluation_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
     """What decides the result of `mode=eval`."""
-    decisive = ("mode", "run.seed", "model.", "env.", "tasks.", "rollout.", "eval.")
-    return {key: value for key, value in flatten(config).items() if key.startswith(decisive)}
+    flat = flatten(config)
+    decisive = [key for key in flat if key.startswith(("env.", "tasks.", "model.", "rollout."))]
+    keys = [key for key in decisive if not key.startswith(_FREE)]
+    keys += [key for key in flat if key.startswith("eval.")]
+    return {key: flat.get(key) for key in ("mode", "run.seed", "sampler.base_url", *keys)}
 
 
 def training_folder(config: Config) -> Path:

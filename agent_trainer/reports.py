@@ -1,8 +1,6 @@
 """What is printed at the end of training, of an evaluation and of a check."""
 
 import math
-import shlex
-import sys
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -14,8 +12,9 @@ from agent_trainer.schema import Config
 from agent_trainer.sources.quotas import Quotas
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.trajectory import Episode
-from analysis.map_table import format_table, summarise
+from analysis.map_table import format_table
 from analysis.reader import step_files
+from analysis.summary import summarise
 
 _MAX_TABLE_ROWS = 6
 
@@ -35,13 +34,7 @@ def training_summary(config: Config, folder: RunFolder) -> None:
         _success_tables(config, results, "held-out problems")
     _map_table(folder.path / ("eval" if evaluated else "traj"))
     say(f"\nThe run is in {shown(folder.path)}.")
-    if step := rows[-1]["step"] if rows else 0:
-        python = shlex.quote(shown(Path(sys.executable)))
-        command = f"{python} -m analysis" if sys.argv[0].endswith("main.py") else "agent-analysis"
-        say("Next, read some episodes:")
-        say(
-            f"  {command} map {shlex.quote(shown(folder.path))} --episode_detail {step} --max_eps 2"
-        )
+    _write_report(config, folder)
 
 
 def _success_tables(config: Config, results: Mapping[str, Mapping[str, Any]], kind: str) -> None:
@@ -67,10 +60,19 @@ def _success_table(results: Mapping[str, Mapping[str, Any]], section: str, probl
         say(f"  {name:<22} {rate(row, f'{section}/success')}{score}{''.join(passes[-1:])}{note}")
 
 
-def evaluation_summary(config: Config, folder: RunFolder, metrics: Mapping[str, Any]) -> None:
-    _success_tables(config, {config.eval.agent: metrics}, "problems")
+def evaluation_summary(config: Config, folder: RunFolder) -> None:
+    _success_tables(config, {config.eval.agent: folder.read_metrics()[-1]}, "problems")
     _map_table(folder.path / "eval")
     say(f"\nThe episodes are in {shown(folder.path / 'eval' / '0.jsonl')}")
+    _write_report(config, folder)
+
+
+def _write_report(config: Config, folder: RunFolder) -> None:
+    if config.log.report and any(folder.path.glob("*/[0-9]*.jsonl")):
+        from analysis.report.page import render  # Imports matplotlib.
+
+        folder.staging.write(folder.report, [render(folder.path)])
+        say(f"Open {shown(folder.report)} for its curves and episodes.")
 
 
 def check_summary(

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from contextlib import AsyncExitStack, closing
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 
@@ -13,16 +14,18 @@ from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.placement import place_workers
 from agent_trainer.cluster.samplers import Samplers, sampler_pool
 from agent_trainer.cluster.worker import Worker
-from agent_trainer.evaluation import Evaluation, Evaluator
-from agent_trainer.evaluation_plan import plan_evaluation, refuse_to_overwrite
+from agent_trainer.evaluation import Evaluator
+from agent_trainer.evaluation_plan import claim, plan_evaluation
 from agent_trainer.loop import train
 from agent_trainer.model.loading import empty_model, load_model_config
 from agent_trainer.recorder import Recorder
 from agent_trainer.rollout.agents import AgentFactory, Baseline
+from agent_trainer.sampler.api import ApiSampler
 from agent_trainer.saver import Saver, prune
 from agent_trainer.schema import Config
 from agent_trainer.sources.buffer import Feed, open_buffer
 from agent_trainer.sources.supply import Rules
+from agent_trainer.store.journal import Journal
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
 from agent_trainer.store.wandb_log import open_wandb
@@ -110,32 +113,52 @@ async def _begin_rl(
 
 async def _evaluate(config: Config, tasks: list[Task]) -> Path:
     config, folder = plan_evaluation(config, tasks)
-    settings = config.model_dump(mode="json")
-    with folder.locked(), open_wandb(config.log, folder.path, settings) as wandb:
-        refuse_to_overwrite(config, folder)
-        evaluation = await _play_evaluation(config, tasks, folder)
+    with folder.locked():
+        if claim(config, folder):
+            await _play_evaluation(config, tasks, folder)
+        else:
+            console.say(
+                f"This evaluation is done. Remove {reports.shown(folder.path)} to repeat it."
+            )
+        reports.evaluation_summary(config, folder)
+    return folder.path
+
+
+async def _play_evaluation(config: Config, tasks: list[Task], folder: RunFolder) -> None:
+    with open_wandb(config.log, folder.path, config.model_dump(mode="json")) as wandb:
+        journal = Journal(folder.progress)
+        if journal.episodes:
+            console.say(f"Resuming after {len(journal.episodes)} finished episode(s)")
+        async with _evaluated_agent(config, tasks, folder) as agent:
+            evaluation = await Evaluator(config, tasks, agent, journal).run(0)
         metrics = {"step": 0, **evaluation.metrics}
-        folder.write_config(settings)
         folder.rewind(-1)
         lines = trajectory_lines(0, evaluation.groups, TrainingNotes(), config.log.token_ids)
         folder.write_turns("eval", 0, lines)
         folder.append_metrics(metrics)
+        if not metrics["eval/failed_episodes"]:  # Or else the same command tries those again.
+            folder.progress.unlink()
         wandb.log(metrics, episodes_of(evaluation.groups))
-    reports.evaluation_summary(config, folder, metrics)
-    return folder.path
 
 
-async def _play_evaluation(config: Config, tasks: list[Task], folder: RunFolder) -> Evaluation:
+@asynccontextmanager
+async def _evaluated_agent(
+    config: Config, tasks: list[Task], folder: RunFolder
+) -> AsyncIterator[Callable[[Task], AgentFactory]]:
     if config.eval.agent != "model":
-        return await Evaluator(config, tasks, lambda _: partial(Baseline, config.eval.agent)).run(0)
-    path = await origin.initial_model(config, tasks, folder.staging.new_path())
-    if config.model.path:
-        console.say(f"Evaluating {reports.shown(Path(path))}")
-    _, chat = origin.open_chat(config, path)
-    async with place_workers(config, folder.staging.new_path()) as worker:
-        await _load(config, worker, path)
-        with closing(sampler_pool(config, worker)) as pool:
-            return await Evaluator(config, tasks, lambda t: t.model_agent(pool, chat, True)).run(0)
+        yield lambda _: partial(Baseline, config.eval.agent)
+    elif config.sampler.backend == "api":
+        async with aclosing(ApiSampler(config.sampler, str(config.model.path))) as api:
+            yield lambda task: task.api_agent(api)
+    else:
+        path = await origin.initial_model(config, tasks, folder.staging.new_path())
+        if config.model.path:
+            console.say(f"Evaluating {reports.shown(Path(path))}")
+        _, chat = origin.open_chat(config, path)
+        async with place_workers(config, folder.staging.new_path()) as worker:
+            await _load(config, worker, path)
+            with closing(sampler_pool(config, worker)) as pool:
+                yield lambda task: task.model_agent(pool, chat, True)
 
 
 async def _load(config: Config, worker: WorkerHandle, path: str) -> None:

@@ -250,10 +250,24 @@ class LearnerConfig(_Section):
 
 
 class SamplerConfig(_Section):
-    backend: Literal["native", "vllm"]
+    backend: Literal["native", "vllm", "api"]
     max_batch_replies: Count
     cache_mb: Positive
     tensor_parallel: Count
+    base_url: Text | None
+    retries: Whole
+
+    @model_validator(mode="after")
+    def _url_goes_with_the_api(self) -> Self:
+        if self.base_url and self.backend != "api":
+            raise ValueError("sampler.base_url has no effect on a local model: add sampler=api")
+        url = r"https?://([\w.-]+|\[[\w:.]+\])(:\d{1,5})?(/[^\s?#]*)?"
+        if self.backend == "api" and not re.fullmatch(url, self.base_url or ""):
+            raise ValueError(
+                "sampler=api needs sampler.base_url, as in http://127.0.0.1:8000/v1, with no query "
+                "or password: the key comes from OPENAI_API_KEY"
+            )
+        return self
 
     @model_validator(mode="after")
     def _only_vllm_spans_devices(self) -> Self:
@@ -306,6 +320,7 @@ class LogConfig(_Section):
     wandb: Literal["disabled", "offline", "online"]
     wandb_project: Text
     token_ids: bool
+    report: bool
 
 
 class Config(_Section):
@@ -344,7 +359,7 @@ class Config(_Section):
 
     @property
     def lockstep(self) -> bool:
-        return self.run.deterministic and self.synchronous
+        return self.run.deterministic and self.synchronous and self.sampler.backend != "api"
 
     @property
     def task_timeout(self) -> float | None:
@@ -387,6 +402,14 @@ class Config(_Section):
                 "vLLM runs on the learners' devices: set cluster.learners to a multiple of "
                 f"sampler.tensor_parallel={self.sampler.tensor_parallel}"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _an_api_only_evaluates(self) -> Self:
+        if self.sampler.backend == "api" and self.mode != "eval":
+            raise ValueError("an API gives no tokens to train on: add mode=eval to sampler=api")
+        if self.sampler.backend == "api" and not self.model.path:
+            raise ValueError("sampler=api needs the server's name for its model: set model.path")
         return self
 
     @model_validator(mode="after")

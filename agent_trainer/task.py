@@ -9,6 +9,7 @@ from agent_trainer.concurrency import together
 from agent_trainer.errors import UserError
 from agent_trainer.rollout.agents import (
     AgentFactory,
+    ApiAgent,
     Baseline,
     Demonstrator,
     ModelAgent,
@@ -20,13 +21,14 @@ from agent_trainer.rollout.env_adapter import EnvAdapter
 from agent_trainer.rollout.env_host import Env, EnvError, EnvHost
 from agent_trainer.rollout.episode import EpisodeRunner
 from agent_trainer.rollout.pacing import Pacer
+from agent_trainer.sampler.api import ApiSampler
 from agent_trainer.sampler.pool import SamplerPool
 from agent_trainer.schema import Config, TaskConfig
 from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.environment import EnvironmentSource
 from agent_trainer.sources.problems import Problems
 
-_TEXT_EPISODES = 256
+_MIN_TEXT_EPISODES, _MAX_TEXT_EPISODES = 256, 2048
 _RESET_TRIES = 3
 
 
@@ -67,6 +69,9 @@ class Task:
 
         return agent
 
+    def api_agent(self, sampler: ApiSampler) -> AgentFactory:
+        return partial(ApiAgent, sampler, self.own.rollout, self.config.eval.temperature)
+
     def source(self, agent: AgentFactory) -> EnvironmentSource:
         size = self.own.rollout.episodes_per_group
         return EnvironmentSource(self.runner, self.problems, agent, size, self.seed, self.prefix)
@@ -85,7 +90,11 @@ class Task:
 
     async def texts(self) -> list[str]:
         """Text of this task, from training problems only, to fit a tokenizer to."""
-        groups = await together(map(self.demonstrations(None).group, range(_TEXT_EPISODES)))
+        warm = self.config.warm_start  # The longer it is, the more rare phrases it meets.
+        count = min(
+            max(warm.steps * warm.episodes_per_step // 3, _MIN_TEXT_EPISODES), _MAX_TEXT_EPISODES
+        )
+        groups = await together(map(self.demonstrations(None).group, range(count)))
         turns = [turn for group in groups for turn in group.episodes[0].turns]
         texts = [text for turn in turns for text in (turn.prompt, turn.output)]
         return [await self.system_prompt(), *texts]
@@ -113,6 +122,8 @@ def splits(tasks: list[Task]) -> dict[str, dict[str, int]]:
 @asynccontextmanager
 async def open_tasks(config: Config) -> AsyncIterator[list[Task]]:
     most = config.rollout.max_concurrent_episodes
+    if config.sampler.backend == "api":  # More would only be more work to lose at a stop.
+        most = min(most, config.sampler.max_batch_replies)
     pacers = Pacer(most, config.lockstep, config.task_timeout), Pacer(most, config.lockstep)
     async with AsyncExitStack() as stack:
         tasks = []

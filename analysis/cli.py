@@ -1,29 +1,31 @@
-"""`python -m analysis`, installed as `agent-analysis`."""
+"""`python -m analysis`, installed as `agent-analysis`. Each command imports only what it needs."""
 
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-
-from analysis.reader import InputError, step_files
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
+    from analysis.reader import InputError
+
     try:
-        _map(options)
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+        options.run(options)
     except BrokenPipeError:  # A reader such as `head` has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
     return 0
 
 
 def _map(options: argparse.Namespace) -> None:
+    from analysis import map_table
     from analysis.episodes import describe_episodes
-    from analysis.map_table import format_retention, format_table, summarise
+    from analysis.reader import InputError, step_files
+    from analysis.summary import missing_board_note, summarise
 
     files, detail = step_files(options.traj_dir), options.episode_detail
     wanted = options.steps or ([] if detail is None or options.every else [detail])
@@ -37,14 +39,45 @@ def _map(options: argparse.Namespace) -> None:
     if not steps:
         raise InputError(f"no step is a multiple of {options.every}: lower --every")
     summaries = [summarise(step, files[step]) for step in steps]
-    print(format_table(summaries))
-    if all(summary["map_pct"] is None for summary in summaries):
-        print("\nThe MAP columns need a true board in 'info', and these turns have none.")
-    elif any(summary["retention_pct"] is not None for summary in summaries):
-        print(f"\nRetain% by turns since the cell was last in view\n{format_retention(summaries)}")
+    plain = not (options.json or options.csv)
+    form = map_table.format_json if options.json else map_table.format_csv
+    print((map_table.format_table if plain else form)(summaries))
+    if note := missing_board_note(summaries):
+        print(f"\n{note}", file=sys.stdout if plain else sys.stderr)
+    elif plain and any(summary["retention_pct"] is not None for summary in summaries):
+        print("\nRetain% by turns since the cell was last in view")
+        print(map_table.format_retention(summaries))
     if detail is not None:
         for line in describe_episodes(files[detail], options.max_eps):
             print(line)
+
+
+def _report(options: argparse.Namespace) -> None:
+    from analysis.report.page import render
+
+    out = options.out or (options.folder if options.folder.is_dir() else Path()) / "report.html"
+    page = render(options.folder, options.max_steps, options.max_mb)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(page, encoding="utf-8")
+    print(f"Wrote {out}")
+
+
+def _compare(options: argparse.Namespace) -> None:
+    from analysis.compare.conditions import read_conditions
+    from analysis.compare.plot import save_plot
+    from analysis.compare.table import format_comparison
+
+    conditions = read_conditions(options.folders)
+    print(format_comparison(conditions))
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    save_plot(conditions, options.out)
+    print(f"\nWrote {options.out}")
+
+
+def _zeroshot(options: argparse.Namespace) -> None:
+    from analysis.zeroshot import launch
+
+    launch(options)
 
 
 def _count(text: str) -> int:
@@ -53,19 +86,71 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _file(*suffixes: str) -> Callable[[str], Path]:
+    def checked(text: str) -> Path:
+        if Path(text).suffix.lower() not in suffixes:
+            raise argparse.ArgumentTypeError(f"the name must end in {' or '.join(suffixes)}")
+        return Path(text)
+
+    return checked
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="agent-analysis", description="Analyse trajectory files.")
     commands = parser.add_subparsers(dest="command", required=True)
-    table = commands.add_parser("map", help="how well the written MAP matches the board, by step")
-    table.add_argument("traj_dir", type=Path, help="a run folder, or its traj or eval folder")
-    table.add_argument("--steps", type=int, nargs="+", metavar="N", help="only these steps")
-    table.add_argument(
-        "--every", type=_count, metavar="N", help="only steps that are multiples of N"
-    )
-    table.add_argument(
-        "--episode_detail", type=int, metavar="STEP", help="show episodes turn by turn"
-    )
-    table.add_argument(
-        "--max_eps", type=_count, default=10, metavar="N", help="how many to show (10)"
-    )
+    for name, run, add_flags, purpose in (
+        ("map", _map, _map_flags, "how well the written MAP matches the board, by step"),
+        ("report", _report, _report_flags, "curves and an episode browser in one HTML file"),
+        ("compare", _compare, _compare_flags, "conditions side by side, seeds pooled"),
+        ("zeroshot", _zeroshot, _zeroshot_flags, "evaluate a model without training it"),
+    ):
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        command.set_defaults(run=run)
+        add_flags(command)
     return parser
+
+
+def _map_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("traj_dir", type=Path, help="a run folder, or a folder of <step>.jsonl, RAGEN's too")
+    add("--steps", type=int, nargs="+", metavar="N", help="only these steps")
+    add("--every", type=_count, metavar="N", help="only steps that are multiples of N")
+    add("--max_eps", type=_count, default=10, metavar="N", help="episodes in the detail (10)")
+    one_of = parser.add_mutually_exclusive_group().add_argument
+    one_of("--episode_detail", type=int, metavar="STEP", help="show episodes turn by turn")
+    one_of("--json", action="store_true", help="print a list with one object a step")
+    one_of("--csv", action="store_true", help="print one row a step")
+
+
+def _report_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="RUN", help="a run folder, or a folder of <step>.jsonl")
+    add("--out", type=_file(".html", ".htm"), metavar="FILE", help="default: RUN/report.html")
+    add("--max_steps", type=_count, default=10, metavar="N", help="files read of each kind (10)")
+    add("--max_mb", type=_count, default=12, metavar="N", help="rough size of the episodes (12)")
+
+
+def _compare_flags(parser: argparse.ArgumentParser) -> None:
+    add, picture = parser.add_argument, _file(".png", ".svg", ".pdf")
+    add("folders", type=Path, nargs="+", metavar="RUN", help="the first is the baseline")
+    add("--out", type=picture, default="compare.png", metavar="FILE", help="the plot (compare.png)")
+
+
+def _zeroshot_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="key=value", help="for the trainer; these win")
+    add("--model", required=True, help="a hub name, a checkpoint, or a model of --base_url")
+    add("--base_url", metavar="URL", help="an OpenAI-compatible endpoint; key in OPENAI_API_KEY")
+    add("--like", type=Path, metavar="RUN", help="take its boards, prompt, limits and temperature")
+    add("--n_episodes", type=_count, metavar="N", help="default: 50")
+    add("--max_steps", type=_count, metavar="N", help="turns in an episode (150)")
+    add("--seed", type=int, help="for sampling; the boards are the same in every run (42)")
+    add("--tensor_parallel_size", type=_count, default=1, metavar="N", help="above 1, uses vLLM")
+    add(
+        "--max_context_window",
+        type=int,
+        metavar="N",
+        help="past turns shown; the default, -1, is all",
+    )
+    add("--min_solution_steps", type=_count, nargs=2, metavar=("MIN", "MAX"), help="default: 4 8")
+    add("--output", metavar="FOLDER", help="default: runs/zeroshot-eval-<hash>")

@@ -1,13 +1,19 @@
 """Read the MAP in a reply, and compare it with the true board."""
 
 import itertools
-import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
-from envs.sokoban.board import BOXES, PLAYERS, SYMBOLS, TARGETS, UNSEEN, Cell, window
+from analysis.reader import InputError, Row, read_rows
+from envs.sokoban.board import BOXES, PLAYERS, TARGETS, UNSEEN, Cell, window
+from envs.sokoban.maps import inner_cells, map_rows, parse_map
 
-_MAP_SYMBOLS = frozenset(SYMBOLS + UNSEEN)
+Verdicts = dict[str, dict[Any, bool]]  # For each metric, what it counts and whether that is a hit.
+
+_SMALLEST_BOARD = 4  # So that a copy of the 3x3 view is no map.
 
 
 def thinking(reply: str) -> str:
@@ -15,15 +21,6 @@ def thinking(reply: str) -> str:
     if "<think>" not in reply and "</think>" not in reply:
         return ""
     return reply.split("<think>", 1)[-1].partition("</think>")[0]
-
-
-def parse_map(reply: str, height: int, width: int) -> list[str] | None:
-    """The rows after the reply's last `MAP:`, if they are `height` rows of `width` symbols."""
-    _, found, rest = reply.rpartition("MAP:")
-    lines = ("".join(line.split()) for line in re.split(r"PLAN:|<", rest)[0].splitlines())
-    filled = (line for line in lines if line and not line.startswith("```"))
-    rows = list(itertools.takewhile(_MAP_SYMBOLS.issuperset, filled))
-    return rows if found and [len(row) for row in rows] == [width] * height else None
 
 
 @dataclass(frozen=True)
@@ -40,28 +37,96 @@ class Truth:
         """None for tasks that have no such board."""
         if not {"board", "seen", "position", "view_radius"} <= info.keys():
             return None
-        board, (row, column), radius = info["board"], info["position"], info["view_radius"]
-        cells = list(itertools.product(range(len(board)), range(len(board[0]))))
-        if any(len(line) != len(board[0]) for line in board) or (row, column) not in cells:
-            raise ValueError("the board is ragged, or the position is off it")
-        seen = frozenset((r, c) for r, c in cells if info["seen"][r][c] == "1")
-        in_view = seen if radius is None else seen.intersection(window((row, column), radius))
-        return cls(board, (row, column), seen, in_view)
+        row, column = info["position"]
+        return _truth(tuple(info["board"]), tuple(info["seen"]), (row, column), info["view_radius"])
 
 
-def judge(written: list[str], truth: Truth) -> dict[str, dict[Any, bool]]:
-    """For each metric, the things that it counts and whether each is a hit."""
-    board = truth.board
-    right = {(r, c): written[r][c] == board[r][c] for r, c in truth.seen}
-    inner = itertools.product(range(1, len(board) - 1), range(1, len(board[0]) - 1))
-    invented = {(r, c): written[r][c] != UNSEEN for r, c in inner if (r, c) not in truth.seen}
-    players = sum(symbol in PLAYERS for row in written for symbol in row)
-    row, column = truth.player
+@lru_cache(maxsize=4096)  # The episodes of a group meet the same states.
+def _truth(
+    board: tuple[str, ...], marks: tuple[str, ...], player: Cell, radius: int | None
+) -> Truth:
+    cells = list(itertools.product(range(len(board)), range(len(board[0]))))
+    if any(type(line) is not str or len(line) != len(board[0]) for line in board):
+        raise ValueError("its rows are not texts of one length")
+    if player not in cells or set(map(type, player)) != {int}:
+        raise ValueError("the position is off the board")
+    seen = frozenset((r, c) for r, c in cells if marks[r][c] == "1")
+    reach = max(len(board), len(board[0]))
+    in_view = seen.intersection(window(player, reach if radius is None else min(radius, reach)))
+    return Truth(list(board), player, seen, in_view)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A row, with its true board and its written map where it has them."""
+
+    row: Row
+    truth: Truth | None
+    written: list[str] | None
+    wants_map: bool
+
+    @classmethod
+    def of(cls, row: Row) -> "Reading":
+        if truth := Truth.from_info(row.get("info") or {}):
+            shape = len(truth.board), len(truth.board[0])
+            return cls(row, truth, parse_map(row["output"], *shape), True)
+        if not row.get("foreign"):
+            return cls(row, None, None, False)
+        size = row["size"] or max(_SMALLEST_BOARD, len(map_rows(row["output"])))
+        return cls(row, None, parse_map(row["output"], size, size), row["on_board"])
+
+    @cached_property
+    def verdicts(self) -> Verdicts:
+        written, truth = self.written, self.truth
+        if written is None:
+            return {"exact": {"map": False}} if truth else {}
+        player = truth.player if truth else self.row["position"]
+        return (_against_position(written, player) if player else {}) | (
+            _against_board(written, truth) if truth else {}
+        )
+
+    @property
+    def wrong_cells(self) -> set[Cell]:
+        of = self.verdicts.get
+        wrong = {
+            c for c, right in (of("perception", {}) | of("retention", {})).items() if not right
+        }
+        return wrong | {cell for cell, invented in of("hallucination", {}).items() if invented}
+
+
+def readings(path: Path, wanted: Callable[[str | int], bool] = lambda _: True) -> Iterator[Reading]:
+    """Of the episodes whose ids are wanted."""
+    for place, row in read_rows(path):
+        if not wanted(row["episode_id"]):
+            continue
+        try:
+            reading = Reading.of(row)
+        except (TypeError, ValueError, LookupError) as error:
+            raise InputError(
+                f"{place} has a broken board in 'info' ({error}): mend or remove it"
+            ) from error
+        yield reading
+
+
+def _against_position(written: list[str], player: Cell) -> Verdicts:
+    row, column = player
+    on_map = row < len(written) and column < len(written[0])
     return {
-        "position": {"map": written[row][column] in PLAYERS},
+        "position": {"map": on_map and written[row][column] in PLAYERS},
         "row0": {"map": set(written[0]) == {UNSEEN}} if row >= 2 else {},
+    }
+
+
+def _against_board(written: list[str], truth: Truth) -> Verdicts:
+    board, inner = truth.board, inner_cells(truth.board)
+    right = {(r, c): written[r][c] == board[r][c] for r, c in truth.seen}
+    invented = {(r, c): written[r][c] != UNSEEN for r, c in inner if (r, c) not in truth.seen}
+    players = sum(map("".join(written).count, PLAYERS))
+    remembered = truth.seen - truth.in_view
+    return {
         "perception": {cell: right[cell] for cell in truth.in_view},
-        "retention": {cell: right[cell] for cell in truth.seen - truth.in_view},
+        "retention": {cell: right[cell] for cell in remembered},
+        "inner_retention": {cell: right[cell] for cell in inner if cell in remembered},
         "hallucination": dict(invented),
         "recall": {
             (r, c, kind): written[r][c] in kind

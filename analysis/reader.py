@@ -9,13 +9,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from analysis.foreign import ForeignRows, is_foreign
+
 FORMAT_VERSION = 1
 MAX_ROW_CHARACTERS = 2**26
 
 Row = dict[str, Any]
 
 _REQUIRED: dict[str, Any] = {"episode_id": str | int, "turn": int, "output": str}
-_OPTIONAL: dict[str, Any] = {"score": int | float, "info": dict, "format_version": int}
+_REQUIRED_OF_OTHERS: dict[str, Any] = {"input": str, "output": str}
+_OPTIONAL: dict[str, Any] = {
+    **dict.fromkeys(("score", "reward", "advantage", "kl"), int | float),
+    **dict.fromkeys(("info", "reward_breakdown"), dict),
+    **dict.fromkeys(("format_version", "parent_turn"), int),
+    **dict.fromkeys(("episode_id", "problem_id"), str | int),
+    **dict.fromkeys(("input", "task"), str),
+}
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # NaN is not a measurement.
 
 
 class InputError(Exception):
@@ -42,7 +52,15 @@ def step_files(path: Path) -> dict[int, Path]:
 
 
 def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
-    """Each row, with its place for messages."""
+    """Each row, with its place for messages. RAGEN's and verl's come in our shape."""
+    foreign = ForeignRows()
+    for place, line in read_lines(path):
+        row = _checked(parse_object(line, place), place)
+        if converted := foreign.convert(row) if is_foreign(row) else row:
+            yield place, converted
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, str]]:
     opener: Any = gzip.open if path.suffix == ".gz" else open
     number = 0
     try:
@@ -51,34 +69,35 @@ def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
         with opener(path, "rt", encoding="utf-16" if wide else "utf-8-sig") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS), ""), 1):
                 if line.strip():
-                    place = f"{path}, line {number}"
-                    yield place, _parse(line, place)
+                    yield f"{path}, line {number}", line
     except (UnicodeError, OSError, EOFError, zlib.error) as error:
         raise InputError(
             f"{path} cannot be read past line {number} as UTF-8 text: {error}"
         ) from error
 
 
-def _parse(line: str, place: str) -> Row:
+def parse_object(line: str, place: str) -> Row:
     if len(line) >= MAX_ROW_CHARACTERS:
         raise InputError(
             f"{place} has over {MAX_ROW_CHARACTERS:,} characters: write one row a line"
         )
     try:
-        row = json.loads(line)
+        row = _DECODER.decode(line)
     except (ValueError, RecursionError) as error:
         cause = "is not valid JSON" if line.endswith("\n") else "is cut short"
         raise InputError(f"{place} {cause} ({error}): mend or remove that line") from error
     if not isinstance(row, dict):
         raise InputError(f"{place} is not a JSON object: write one row a line")
+    if isinstance(version := row.get("format_version"), int) and version > FORMAT_VERSION:
+        raise InputError(f"{place} has the newer format {version}: upgrade agent-trainer")
+    return row
+
+
+def _checked(row: Row, place: str) -> Row:
     given = {name: kind for name, kind in _OPTIONAL.items() if row.get(name) is not None}
-    for name, kind in (_REQUIRED | given).items():
+    for name, kind in ((_REQUIRED_OF_OTHERS if is_foreign(row) else _REQUIRED) | given).items():
         if not isinstance(row.get(name), kind):
             raise InputError(
                 f"{place} is not a trajectory row: its {name!r} is missing or of the wrong type"
             )
-    if (row.get("format_version") or 0) > FORMAT_VERSION:
-        raise InputError(
-            f"{place} has the newer format {row['format_version']}: upgrade agent-trainer"
-        )
     return row

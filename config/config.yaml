@@ -119,6 +119,7 @@ log:
   wandb: disabled  # disabled, offline or online
   wandb_project: agent-trainer  # the project that wandb files the run under
   token_ids: false  # whether trajectory files also hold token ids and log-probs
+  report: true  # whether a run ends by writing report.html
 
 check:
   device_gb: null  # mode=check compares its estimate with this much memory; null is this machine's

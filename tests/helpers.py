@@ -35,6 +35,7 @@ SMALL = [
     "eval.episodes=8",
     "run.eval_every=0",
     "run.steps=2",
+    "log.report=false",
 ]
 
 

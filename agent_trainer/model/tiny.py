@@ -16,6 +16,8 @@ _CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
 _MAX_VOCABULARY = 2048
+_EMBEDDING_STD, _HEAD_STD = 0.3, 0.1  # Large, so that the spelling outlasts the first updates.
+_CENTRING = 0.8  # How much is taken out of what all tokens of a length have in common.
 
 # No token crosses these pieces: an answer, a line, or a |-separated field of a line. So a phrase
 # or a row of a grid that the task repeats becomes one token, and a Sokoban reply takes nine.
@@ -42,8 +44,33 @@ def build_tiny(
     )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        LlamaForCausalLM(architecture).save_pretrained(folder)
+        model = LlamaForCausalLM(architecture)
+        vectors = _spelt_vectors(
+            [str(tokenizer.decode([n])) for n in range(len(tokenizer))], config.width
+        )
+    with torch.no_grad():
+        model.model.embed_tokens.weight.copy_(_EMBEDDING_STD * vectors)
+        model.lm_head.weight.copy_(_HEAD_STD * vectors)
+    model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+
+
+def _spelt_vectors(tokens: list[str], width: int) -> torch.Tensor:
+    """A token starts as a sum of random vectors, one for each character in its place.
+
+    So two rows of a grid that differ in one cell start alike, and what the model learns about a
+    cell holds for rows that it has rarely seen.
+    """
+    vectors = torch.zeros(len(tokens), width)
+    for length in sorted(set(map(len, tokens))):
+        ids = [n for n, token in enumerate(tokens) if len(token) == length]
+        for place in range(length):
+            _, which = torch.tensor([ord(tokens[n][place]) for n in ids]).unique(
+                return_inverse=True
+            )
+            vectors[ids] += torch.randn(int(which.max()) + 1, width)[which]
+        vectors[ids] -= _CENTRING * vectors[ids].mean(0)
+    return vectors / vectors.std(1, keepdim=True)
 
 
 def _train_tokenizer(texts: Iterable[str]) -> PreTrainedTokenizerFast:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
-from agent_trainer.rollout.chat import Chat
-from agent_trainer.rollout.context import Context
+from agent_trainer.rollout.chat import Chat, Piece
+from agent_trainer.rollout.context import Context, ContextFullError, History
 from agent_trainer.rollout.env_adapter import EnvAdapter
 from agent_trainer.rollout.env_host import Env
 from agent_trainer.rollout.reply import bare_reply, with_action
+from agent_trainer.sampler.api import ApiSampler, PromptTooLongError
 from agent_trainer.sampler.interface import Request, Sampler
 from agent_trainer.schema import EpisodeConfig
 from agent_trainer.seeds import derive_seed
@@ -36,7 +37,7 @@ class ModelAgent:
         system_prompt: str,
         seed: int,
     ) -> None:
-        self._sampler, self._chat = sampler, chat
+        self._sampler, self._chat, self._env = sampler, chat, env
         self._context = Context(chat, system_prompt, config)
         self._request = Request((), config.max_reply_tokens, temperature, seed, chat.stop_ids)
 
@@ -46,7 +47,8 @@ class ModelAgent:
         self._request = replace(self._request, prompt_ids=prompt.ids, seed=seed)
         sampled = await self._sampler.generate(self._request)
         output, reply = self._chat.sampled_reply(sampled.ids)
-        self._context.add_reply(reply)
+        kept = await _remembered(self._env, output)
+        self._context.add_reply(reply if kept == output else self._chat.written_reply(kept))
         return Turn(
             prompt.text,
             output,
@@ -56,6 +58,43 @@ class ModelAgent:
             sampled.versions,
             sampled.finish_reason,
         )
+
+
+class ApiAgent:
+    """Only the server knows what fits, so the oldest turns go when it says that they do not."""
+
+    def __init__(
+        self,
+        sampler: ApiSampler,
+        config: EpisodeConfig,
+        temperature: float,
+        env: Env,
+        system_prompt: str,
+        seed: int,
+    ) -> None:
+        self._sampler, self._env, self._seed = sampler, env, seed
+        self._limits = config.max_reply_tokens, temperature
+        self._history, self._oldest = History(system_prompt, config), 0
+
+    async def reply(self, observation: str) -> Turn:
+        self._seed = derive_seed(self._seed)
+        starts = self._history.observe(observation)
+        for first in range(max(starts[0], self._oldest), starts.stop):
+            messages, self._oldest = self._history.messages(first), first
+            try:
+                output, finish = await self._sampler.chat(messages, *self._limits, self._seed)
+            except PromptTooLongError as error:
+                refusal = error
+                continue
+            self._history.add_reply(Piece(await _remembered(self._env, output), ()))
+            prompt = "".join(f"[{m.role}]\n{m.content}\n\n" for m in messages) + "[assistant]\n"
+            return Turn(prompt, output, finish_reason=finish)
+        raise ContextFullError(f"the system prompt and the observation do not fit: {refusal}")
+
+
+async def _remembered(env: Env, reply: str) -> str:
+    rewrites = "remember" in env.abilities.methods
+    return await env.call(EnvAdapter.remember, reply) if rewrites else reply
 
 
 class Transcriber:
@@ -71,13 +110,15 @@ class Transcriber:
         seed: int,
     ) -> None:
         self._writer, self._chat = writer(env, system_prompt, seed), chat
-        self._context = Context(chat, system_prompt, config)
+        self._context, self._env = Context(chat, system_prompt, config), env
 
     async def reply(self, observation: str) -> Turn | None:
         prompt = self._context.prompt(observation)
         if (written := await self._writer.reply(observation)) is None:
             return None
-        self._context.add_reply(reply := self._chat.written_reply(written.output))
+        reply = self._chat.written_reply(written.output)
+        kept = await _remembered(self._env, written.output)
+        self._context.add_reply(reply if kept == written.output else self._chat.written_reply(kept))
         return Turn(prompt.text, written.output, prompt.ids, reply.ids)
 
 

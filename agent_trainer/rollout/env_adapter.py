@@ -21,7 +21,7 @@ from agent_trainer.rollout.reply import DEFAULT_SYSTEM_PROMPT
 from agent_trainer.schema import EnvConfig
 from agent_trainer.seeds import derive_seed
 
-_OPTIONAL = ("legal_actions", "teacher", "optimal_action", "score_reply", "problems")
+_OPTIONAL = ("legal_actions", "teacher", "optimal_action", "score_reply", "remember", "problems")
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,9 @@ class EnvAdapter:
     def score_reply(self, reply: str) -> dict[str, float]:
         score = self._attribute("score_reply")(reply)
         return _rewards(score if isinstance(score, Mapping) else {"reply": score})
+
+    def remember(self, reply: str) -> str:
+        return _text(self._attribute("remember")(reply), "remember()")
 
     def teacher(self) -> str:
         return _text(self._attribute("teacher")(), "teacher()")

@@ -32,6 +32,8 @@ class EnvTimeoutError(EnvError):
 class Env:
     """An environment in this process. A timer signal interrupts a call that takes too long."""
 
+    abilities: Abilities
+
     def __init__(self, config: EnvConfig, timeout: float) -> None:
         self._adapter, self._timeout = EnvAdapter(config), timeout
 
@@ -51,7 +53,8 @@ class _ProcessEnv(Env):
     def __init__(self, config: EnvConfig, timeout: float) -> None:
         self._timeout = timeout
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__])
+        # Each process runs the main script's imports again, unless the server already has them.
+        context.set_forkserver_preload([__name__, "agent_trainer.cli", "envs.sokoban"])
         self._pipe, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(far_end, config))
         self._process.start()
@@ -134,7 +137,7 @@ class EnvHost:
         kind = _ProcessEnv if self.abilities.own_process else Env
         env = self._idle.pop() if self._idle else kind(self._config, self._timeout)
         try:
-            await env.call(EnvAdapter.open)
+            env.abilities = await env.call(EnvAdapter.open)
             yield env
         finally:
             await self._take_back(env)

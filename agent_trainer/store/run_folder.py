@@ -16,7 +16,16 @@ from agent_trainer.errors import UserError
 from agent_trainer.store.atomic import Staging
 
 FORMAT_VERSION = 1
-_OURS = ("config.yaml", "metrics.jsonl", "traj", "eval", "checkpoints", "reference")
+_OURS = (
+    "config.yaml",
+    "metrics.jsonl",
+    "traj",
+    "eval",
+    "checkpoints",
+    "reference",
+    "progress.jsonl",
+    "report.html",
+)
 
 _log = logging.getLogger(__name__)
 
@@ -26,6 +35,8 @@ class RunFolder:
         self.path = path
         self.staging = Staging(path / ".staging")
         self.reference = path / "reference"
+        self.progress = path / "progress.jsonl"
+        self.report = path / "report.html"
         self._metrics = path / "metrics.jsonl"
 
     @contextmanager

@@ -78,7 +78,7 @@ def _parent(turn: Turn, earlier: Sequence[Turn]) -> tuple[int | None, int, int]:
     """The latest turn that this prompt only extends, and the characters and ids they share."""
     for index in reversed(range(len(earlier))):
         other = earlier[index]
-        if turn.prompt_ids and turn.prompt.startswith(other.prompt):
+        if turn.prompt.startswith(other.prompt):
             text, ids = other.prompt + other.output, other.prompt_ids + other.reply_ids
             if turn.prompt.startswith(text) and turn.prompt_ids[: len(ids)] == ids:
                 return index, len(text), len(ids)

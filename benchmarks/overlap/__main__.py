@@ -15,26 +15,26 @@ from pathlib import Path
 
 MAIN = Path(__file__).parents[2] / "main.py"
 
-MODEL = ["model.tiny.width=192", "model.tiny.layers=4", "run.eval_every=0", "run.save_every=0"]
-WARM_START = ["cluster=inline", "warm_start.steps=120", "warm_start.lr=3e-3", "run.steps=0"]
+MODEL = ["run.eval_every=0", "run.save_every=0", "log.report=false"]
+WARM_START = ["cluster=inline", "warm_start.steps=120", "run.steps=0"]
 WORK = [
     f"env.id={Path(__file__).with_name('env.py')}:SlowSokoban",
     "warm_start.steps=0",
     "run.deterministic=false",
     "rollout.groups_per_step=4",
     "rollout.episodes_per_group=4",
-    "rollout.max_turns=8",
-    "algo.minibatch_episodes=null",
-    "algo.epochs=4",
+    "rollout.max_turns=4",
+    # Many small optimizer steps gain little from a second core, which the sampler then has.
+    "algo.minibatch_episodes=1",
+    "algo.epochs=5",
     "optim.lr=1e-5",  # So that episodes keep their length, and all runs do the same work.
 ]
 SYNCHRONOUS = {
-    "synchronous, inline": ["cluster=inline"],
-    "synchronous, Ray": [],
-    "synchronous, inline, oversampling 1.5": ["cluster=inline", "rollout.oversampling=1.5"],
+    "synchronous": ["cluster=inline"],
+    "synchronous, oversampling 1.5": ["cluster=inline", "rollout.oversampling=1.5"],
 }
 ASYNCHRONOUS = {
-    f"staleness {lag}, one sampler": ["cluster.samplers=1", f"rollout.max_staleness={lag}"]
+    f"one sampler, staleness {lag}": ["cluster.samplers=1", f"rollout.max_staleness={lag}"]
     for lag in (1, 2)
 }
 _SHARE = 0.1  # How close the rollout's time must be to the update's.
@@ -54,26 +54,27 @@ def measure(folder: Path, overrides: list[str]) -> Figures:
         started = time.monotonic()
         train(folder, overrides)
         seconds = time.monotonic() - started
-        rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()][
-            1:
-        ]
+        _, *rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
         summed = ("time/step", "time/rollout", "time/update", "tokens/unique")
         figures = {name: sum(row[name] for row in rows) for name in summed}
         figures["staleness"] = statistics.fmean(row["staleness/mean"] for row in rows)
+        waits, updates = (
+            [row[f"time/{part}"] for row in rows[1:]] for part in ("rollout", "update")
+        )
+        figures["balance"] = sum(waits) / sum(updates)  # The first step also starts processes.
         result.write_text(json.dumps(figures | {"command": seconds}))
     return json.loads(result.read_text())
 
 
 def tune(out: Path, work: list[str]) -> float:
-    """The median latency at which a synchronous step waits about as long as it updates."""
-    latency = 0.05
+    """The median latency at which the synchronous run that waits least updates for as long."""
+    latency, quickest = 0.13, SYNCHRONOUS["synchronous, oversampling 1.5"]
     for attempt in range(5):
-        settings = [*work, "cluster=inline", "run.steps=8", f"env.median_seconds={latency}"]
-        figures = measure(out / f"tuning_{attempt}", settings)
-        ratio = figures["time/update"] / figures["time/rollout"]
-        if abs(ratio - 1) < _SHARE:
+        settings = [*work, *quickest, "run.steps=8", f"env.median_seconds={latency}"]
+        balance = measure(out / f"tuning_{attempt}", settings)["balance"]
+        if abs(balance - 1) < _SHARE:
             return latency
-        latency = round(latency * ratio**1.3, 4)  # Part of a rollout is not latency.
+        latency = round(latency / balance**1.3, 4)  # Part of a rollout is not latency.
     sys.exit("rollout and update did not come to the same time: is the machine busy?")
 
 

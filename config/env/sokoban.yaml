@@ -11,3 +11,5 @@ rewards: pomdp  # pomdp or classic
 actions_per_turn: 1  # most moves in one answer, separated by ||
 max_actions: null  # moves in an episode; null leaves only rollout.max_turns
 prompt: full  # full, brief, or a Jinja template file
+map_reward: 0.0  # each turn costs this much times the share of the written map that is wrong
+remembered_map: intact  # blank or corrupt spoils the maps of earlier turns in the prompt

@@ -9,7 +9,7 @@ run:
   steps: 80
   deterministic: true
 warm_start:
-  steps: 800
+  steps: 400
   random_action_share: 0.7
 rollout:
   groups_per_step: 16

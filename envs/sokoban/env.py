@@ -1,5 +1,6 @@
 """Sokoban as a gymnasium environment with text in and text out."""
 
+import math
 import string
 from collections import defaultdict
 from functools import lru_cache
@@ -14,11 +15,13 @@ from envs.base import check_count, wanted_split
 from envs.sokoban.board import BOX_ON_TARGET, MOVES, Board, Cell, shift, spaced, window
 from envs.sokoban.generator import generate
 from envs.sokoban.levels import read_levels
+from envs.sokoban.maps import agreement, spoil
 from envs.sokoban.rewards import SCHEMES
 from envs.sokoban.solver import SearchLimitError, solve
 from envs.sokoban.teacher import Teacher
 
 _CHARSET = string.printable + BOX_ON_TARGET
+_MEMORIES = ("intact", "blank", "corrupt")
 
 
 class SokobanEnv(gymnasium.Env[str, str]):
@@ -42,6 +45,8 @@ class SokobanEnv(gymnasium.Env[str, str]):
         actions_per_turn: int = 1,
         max_actions: int | None = None,
         prompt: str = "full",
+        map_reward: float = 0.0,
+        remembered_map: str = "intact",
         render_mode: str | None = None,
     ) -> None:
         check_count("size", size, 5)
@@ -54,6 +59,13 @@ class SokobanEnv(gymnasium.Env[str, str]):
             raise ValueError(f"rewards must be one of {', '.join(SCHEMES)}, not {rewards!r}")
         if not isinstance(show_position, bool):
             raise ValueError(f"show_position must be true or false, not {show_position!r}")
+        if type(map_reward) not in (int, float) or not 0 <= map_reward < math.inf:
+            raise ValueError(f"map_reward must be a number of at least 0, not {map_reward!r}")
+        if remembered_map not in _MEMORIES:
+            raise ValueError(
+                f"remembered_map must be one of {', '.join(_MEMORIES)}, not {remembered_map!r}"
+            )
+        self._map_reward, self._remembered_map = map_reward, remembered_map
         self._recipe = (size, boxes, _checked_range(solution_steps))
         self._view_radius, self._show_position = view_radius, show_position
         self._actions_per_turn, self._max_actions = actions_per_turn, max_actions
@@ -133,6 +145,19 @@ class SokobanEnv(gymnasium.Env[str, str]):
         """The whole reply of a player that has seen only this episode's observations."""
         return self._teacher.reply(self._actions_per_turn)
 
+    def score_reply(self, reply: str) -> dict[str, float]:
+        """At most 0, or an agent could earn more by putting off the end."""
+        if not self._map_reward:
+            return {}
+        return {"map": self._map_reward * (agreement(reply, self.board.rows(), self._seen) - 1)}
+
+    def remember(self, reply: str) -> str:
+        """What later prompts hold in place of this turn's reply."""
+        if self._remembered_map == "intact":
+            return reply
+        shape, blank = (self.board.height, self.board.width), self._remembered_map == "blank"
+        return spoil(reply, shape, self._in_view, blank, self.np_random)
+
     def optimal_action(self) -> str | None:
         """The start of a shortest solution of the true board; None if the search finds none."""
         try:
@@ -165,6 +190,7 @@ class SokobanEnv(gymnasium.Env[str, str]):
             cells, width = window(board.player, radius), 2 * radius + 1
         view = "".join(map(board.symbol, cells))
         self._seen.update(cells)
+        self._in_view = cells
         relative = [shift(cell, self._origin, -1) for cell in cells]
         self._teacher.observe(
             dict(zip(relative, view, strict=True)), shift(board.player, self._origin, -1)

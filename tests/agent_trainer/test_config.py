@@ -43,6 +43,12 @@ def test_a_folder_name_needs_no_quotes(folder):
         ("eval.agent=random", "add mode=eval"),
         ("model.path=", "model.path is not set"),
         ("env=custom", "env.id is not set"),
+        ("sampler=api", "needs sampler.base_url"),
+        ("sampler=api sampler.base_url=http://me:pw@127.0.0.1/v1", "no query or password"),
+        ("sampler=api sampler.base_url=http://127.0.0.1/v1", "add mode=eval"),
+        ("sampler.base_url=http://127.0.0.1/v1", "add sampler=api"),
+        ("env.map_reward=-1", "map_reward must be"),
+        ("env.remembered_map=lost", "intact, blank, corrupt"),
         ("sampler.tensor_parallel=2", "add sampler=vllm"),
         ("sampler=vllm sampler.tensor_parallel=2", "set cluster.learners to a multiple"),
         ("cluster=inline cluster.learners=2", "set cluster=ray"),
@@ -86,7 +92,11 @@ def test_a_mistake_gets_one_line_and_a_failing_exit(capsys, argument, message):
     "choice", [f"{group}={name}" for group, names in presets().items() for name in names]
 )
 def test_every_preset_composes(choice):
-    config = load_config([choice, *(["env.id=x"] if choice == "env=custom" else [])])
+    needs = {
+        "env=custom": "env.id=x",
+        "sampler=api": "mode=eval model.path=m sampler.base_url=http://127.0.0.1",
+    }
+    config = load_config([choice, *needs.get(choice, "").split()])
     group, name = choice.split("=")
     assert config.run.name == (name if group == "experiment" else "pomdp_tiny")
 
@@ -106,7 +116,7 @@ def test_every_key_is_explained_where_it_is_declared():
     unexplained = [
         key for key in leaves if not re.search(rf"^ *{key.split('.')[-1]}:.*  # \S", text, re.M)
     ]
-    assert not unexplained and len(leaves) <= 125
+    assert not unexplained and len(leaves) <= 128
 
 
 def test_the_default_folder_follows_the_settings_that_affect_training():

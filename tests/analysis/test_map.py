@@ -1,42 +1,20 @@
+import csv
 import gzip
 import json
+import subprocess
+import sys
+import tracemalloc
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent_trainer.run import run
 from analysis.cli import main
-from analysis.map_table import summarise
-from analysis.maps import parse_map
-from envs.sokoban import SokobanEnv
-
-BOARD = "######\n#PO__#\n#_X__#\n#____#\n#____#\n######"
-
-
-def game(moves=("Down", "Down"), episode="a", **changes):
-    """The teacher's rows. Its last map is `######/#_O??#/#_X??#/#P_??#/#__??#/######`."""
-    env = SokobanEnv(size=6)
-    info, rows = env.reset(options={"problem": BOARD})[1], []
-    for turn, move in enumerate([*moves, "Left"]):
-        row = {
-            "episode_id": episode,
-            "turn": turn,
-            "output": env.teacher(),
-            "action": move,
-            "score": 1.0,
-            "info": info,
-        }
-        rows.append(row | changes)
-        info = env.step(move)[4]
-    return rows
-
-
-def write(folder, rows, step=1):
-    path = folder / f"{step}.jsonl"
-    path.write_text(
-        "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8"
-    )
-    return path
+from analysis.summary import summarise
+from envs.sokoban.maps import parse_map
+from tests.dumps import game, write
+from tests.helpers import ROOT, load_config
 
 
 def of_last_map(tmp_path, text):
@@ -49,7 +27,10 @@ def of_last_map(tmp_path, text):
     [
         ("######/#_O??#/#_X??#/#P_??#/#__??#/######", {"exact": 100}),
         ("??????/#_O??#/#_X??#/#P_??#/#__??#/######", {"retention": 50, "row0": 100}),
-        ("######/#__??#/#_X??#/#P_??#/#__??#/######", {"retention": 500 / 6, "recall": 50}),
+        (
+            "######/#__??#/#_X??#/#P_??#/#__??#/######",
+            {"retention": 500 / 6, "inner_retention": 50, "recall": 50},
+        ),
         ("######/#_O??#/#_X??#/#_P??#/#__??#/######", {"perception": 700 / 9, "position": 0}),
         ("######/#_O__#/#_X??#/#P_??#/#__??#/######", {"hallucination": 25}),
         ("######/#_O??#/#_X??#/#P_??#/#__??#/#####P", {}),
@@ -57,7 +38,9 @@ def of_last_map(tmp_path, text):
     ids=["exact", "forgot the top", "forgot the target", "misplaced", "guessed", "two players"],
 )
 def test_each_kind_of_mistake_moves_its_own_metric(tmp_path, written, changes):
-    expected = dict.fromkeys(["map", "position", "perception", "retention", "recall"], 100)
+    expected = dict.fromkeys(
+        ["map", "position", "perception", "retention", "inner_retention", "recall"], 100
+    )
     expected |= {"row0": 0, "hallucination": 0, "exact": 0} | changes
     summary = of_last_map(tmp_path, written)
     assert {name: summary[f"{name}_pct"] for name in expected} == pytest.approx(expected)
@@ -106,7 +89,7 @@ def test_flags_choose_steps_and_show_episodes_as_harmless_text(tmp_path, capsys)
 
 def test_a_task_without_a_board_shows_no_zeros(tmp_path, capsys):
     assert main(["map", str(write(tmp_path, game(info={})))]) == 0
-    assert capsys.readouterr().out.splitlines()[1].count("n/a") == 8
+    assert capsys.readouterr().out.splitlines()[1].count("n/a") == 9
 
 
 def test_files_read_the_same_however_they_were_saved(tmp_path):
@@ -138,3 +121,42 @@ def test_a_bad_row_is_reported_with_its_place(tmp_path, capsys, line, message):
         file.write(line)
     assert main(["map", str(tmp_path)]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_json_and_csv_hold_the_same_figures(tmp_path, capsys):
+    write(tmp_path, game(), 3)
+    write(tmp_path, game(info={}), 20)
+    assert main(["map", str(tmp_path), "--json"]) == 0
+    objects = json.loads(capsys.readouterr().out)
+    known = {"step": 3, "n": 3, "score": 1, "act_pct": 100, "map_pct": 100, "position_pct": 100}
+    assert objects[0].items() >= (known | {"row0_pct": 0}).items()
+    assert main(["map", str(tmp_path), "--csv"]) == 0
+    rows = csv.DictReader(capsys.readouterr().out.splitlines())
+    for row, expected in zip(rows, objects, strict=True):
+        ages = expected.pop("retention_by_age")
+        assert [float(v) if v else None for v in row.values()] == [*expected.values(), *ages]
+
+
+@pytest.mark.parametrize("size", [5, 7])
+def test_the_teacher_scores_100(tmp_path, size):
+    settings = ["mode=eval", "eval.agent=teacher", "eval.episodes=20", "log.report=false"]
+    folder = run(load_config([*settings, f"env.size={size}", f"run.dir={tmp_path}"]))
+    summary = summarise(0, folder / "eval" / "0.jsonl")
+    assert (summary.pop("hallucination_pct"), summary.pop("row0_pct")) == (0, 0)
+    assert {value for name, value in summary.items() if name.endswith("_pct")} == {100}
+
+
+def test_memory_does_not_grow_with_the_turns(tmp_path):
+    rows = [row | {"input": "x" * 5000} for n in range(300) for row in game(episode=n)]
+    path = write(tmp_path, rows)
+    tracemalloc.start()
+    summarise(1, path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 10
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "analysis", "map", "--help"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert "--episode_detail" in done.stdout and "numpy" not in done.stderr

@@ -1,0 +1,168 @@
+"""Runs, grouped into conditions: those that differ in nothing but their seed."""
+
+import json
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from analysis.compare.intervals import Counts
+from analysis.maps import readings
+from analysis.reader import InputError
+from analysis.runs import Run, read_settings
+from analysis.summary import Summary, Tally
+
+_INCIDENTAL = (
+    *("run.", "cluster.", "learner.", "sampler.", "log.", "check.", "model.device"),
+    *(
+        "eval.capacity_share",
+        "rollout.max_concurrent",
+        "rollout.env_timeout",
+        "rollout.task_timeout",
+    ),
+)
+_DECISIVE = ("run.fork_from", "sampler.base_url")
+_OF_EVALUATION = (
+    "sampler.base_url",
+    *("mode", "env.", "tasks.", "eval.", "model.path", "model.dtype", "model.chat", "model.templ"),
+    *("rollout.max_turns", "rollout.history", "rollout.max_reply", "rollout.max_context"),
+    "rollout.require_think",
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run's last evaluation."""
+
+    run: Run
+    settings: dict[str, Any]  # Those that make its condition.
+    counts: Counts
+    summary: Summary
+    source: Path | None  # The training run that an evaluated model is from.
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    results: list[Result]  # By seed.
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.results[0].settings
+
+    @property
+    def seeds(self) -> list[int]:
+        return [result.run.settings["run.seed"] for result in self.results]
+
+    @property
+    def counts(self) -> list[Counts]:
+        return [result.counts for result in self.results]
+
+    @property
+    def trained(self) -> bool:
+        return self.settings["mode"] == "train"
+
+
+def read_conditions(paths: Sequence[Path]) -> list[Condition]:
+    groups: dict[str, list[Result]] = {}
+    for path in dict.fromkeys(path.resolve() for path in paths):
+        result = _read(path)
+        groups.setdefault(_text(result.settings), []).append(result)
+    pools = [sorted(own, key=lambda r: r.run.settings["run.seed"]) for own in groups.values()]
+    return [Condition(name, pool) for name, pool in zip(_names(pools), pools, strict=True)]
+
+
+def differing(settings: Sequence[dict[str, Any]]) -> list[str]:
+    keys = sorted({key for own in settings for key in own})
+    return [k for k in keys if len({_text(own.get(k)) for own in settings if applies(k, own)}) > 1]
+
+
+def applies(key: str, settings: dict[str, Any]) -> bool:
+    """An evaluation has no use for the settings of training."""
+    return settings["mode"] == "train" or key.startswith(_OF_EVALUATION)
+
+
+def _read(path: Path) -> Result:
+    run = Run.read(path)
+    if not {"run.seed", "run.name", "mode"} <= run.settings.keys() or "evaluation" not in run.files:
+        raise InputError(
+            f"{path} is not a run folder with an evaluation: give the folder that holds "
+            "config.yaml, and evaluate a run that has none with mode=eval"
+        )
+    step, file = max(run.files["evaluation"].items())
+    tally, outcomes = Tally(), {}
+    for turn in readings(file):
+        tally.add(turn)
+        if (row := turn.row).get("error") is None:
+            board = str(row.get("task")), str(row.get("problem_id"))
+            outcomes[row["episode_id"]] = board, row.get("success")
+    # Some tasks report success only at their end, so once an episode does, silence is failure.
+    judged = {task for (task, _), success in outcomes.values() if success is not None}
+    played = Counter(board for board, _ in outcomes.values() if board[0] in judged)
+    solved = Counter(board for board, success in outcomes.values() if success)
+    settings, source = _condition(run.settings), _source(run.settings.get("model.path"))
+    if settings["mode"] == "train":
+        settings["run.steps"] = step
+    counts = {board: (solved[board], count) for board, count in played.items()}
+    return Result(run, settings, counts, tally.summary(step), source)
+
+
+def _condition(settings: dict[str, Any]) -> dict[str, Any]:
+    own = {
+        key: value
+        for key, value in settings.items()
+        if applies(key, settings) and (key in _DECISIVE or not key.startswith(_INCIDENTAL))
+    }
+    return own | {
+        key: _seedless(own[key]) for key in ("model.path", "run.fork_from") if own.get(key)
+    }
+
+
+def _seedless(path: str) -> str:
+    """A model from one of our runs is named by that run's condition, so that seeds still pool."""
+    if not (source := _source(path)):
+        return path
+    trained = read_settings(source)
+    own = {key: value for key, value in trained.items() if not key.startswith(_INCIDENTAL)}
+    part = Path(path).resolve().relative_to(source).parts[:2][-1:]
+    return "/".join((f"{trained['run.name']}-{zlib.crc32(_text(own).encode()) % 2**16:04x}", *part))
+
+
+def _source(model: str | None) -> Path | None:
+    if not model or not Path(model).exists():
+        return None
+    path = Path(model).resolve()
+    return next((f for f in (path, *path.parents[:3]) if "run.name" in read_settings(f)), None)
+
+
+def _names(pools: Sequence[list[Result]]) -> list[str]:
+    """The run's name, and as much of its settings as tells it from its namesakes."""
+
+    def plain(result: Result) -> str:
+        settings = result.run.settings
+        if settings["mode"] == "eval" and settings.get("eval.agent") != "model":
+            return f"{settings.get('eval.agent')} agent"
+        local = settings["mode"] == "train" or result.source or not settings.get("model.path")
+        return str(settings["run.name"] if local else Path(settings["model.path"]).name)
+
+    firsts, names = [pool[0] for pool in pools], []
+    for result in firsts:
+        namesakes = [other.settings for other in firsts if plain(other) == plain(result)]
+        keys = [key for key in differing(namesakes) if applies(key, result.settings)]
+        keys = [key for key in keys if key not in ("mode", "model.path")] or keys
+        shown = (f"{key.split('.')[-1]}={show(result.settings.get(key))}" for key in keys[:2])
+        names.append(" ".join([plain(result), *shown]))
+    return [
+        f"{name} #{names[: n + 1].count(name)}" if names.count(name) > 1 else name
+        for n, name in enumerate(names)
+    ]
+
+
+def show(value: Any) -> str:
+    return value if isinstance(value, str) else _text(value)
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=str, separators=(",", ":"), ensure_ascii=False)

@@ -1,0 +1,72 @@
+"""Intervals over boards and seeds. Turns and repeated episodes are not independent evidence."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+Counts = Mapping[tuple[str, str], tuple[int, int]]  # (task, problem) -> (solved, played)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    low: float
+    high: float
+    boards: int
+
+
+def success(runs: Sequence[Counts]) -> Estimate | None:
+    """Wilson's interval, at the sample size that the variance implies."""
+    if not (spread := _spread([runs], paired_seeds=False)):
+        return None
+    mean, variance, quantile, boards = spread
+    share = quantile**2 * (variance / (mean * (1 - mean)) if variance else 1 / boards)
+    centre, half = mean + share / 2, math.sqrt(share * mean * (1 - mean) + share**2 / 4)
+    return Estimate(
+        mean, max(0, centre - half) / (1 + share), (centre + half) / (1 + share), boards
+    )
+
+
+def difference(
+    runs: Sequence[Counts], base: Sequence[Counts], paired_seeds: bool
+) -> Estimate | None:
+    """Board by board, on those that both played."""
+    if not (spread := _spread([runs, base], paired_seeds)):
+        return None
+    mean, variance, quantile, boards = spread
+    half = quantile * math.sqrt(variance) if variance else 3 / boards  # The rule of three.
+    return Estimate(mean, max(-1, mean - half), min(1, mean + half), boards)
+
+
+def _spread(
+    sides: Sequence[Sequence[Counts]], paired_seeds: bool
+) -> tuple[float, float, float, int] | None:
+    """The first side's rate less the second's, its variance, Student's quantile, and the boards."""
+    boards = sorted(set.intersection(*(set(run) for side in sides for run in side)))
+    if not boards:
+        return None
+    tables = [np.array([[run[board] for board in boards] for run in side]) for side in sides]
+    played = np.concatenate(tables)[..., 1].sum(0)
+    weights = played / played.sum()
+    rates = [sign * t[..., 0] / t[..., 1] for sign, t in zip((1, -1), tables, strict=False)]
+    by_board, by_seed = np.sum([own.mean(0) for own in rates], 0), [own @ weights for own in rates]
+    mean, count = round(float(weights @ by_board), 12), len(boards)
+    parts = [(np.sum((weights * (by_board - mean)) ** 2) * count / max(1, count - 1), count - 1)]
+    for own in [np.sum(by_seed, 0)] if paired_seeds else by_seed:
+        parts += [(own.var(ddof=1) / len(own), len(own) - 1)] if len(own) > 1 else []
+    variance = round(float(sum(part for part, _ in parts)), 12)
+    if not variance:
+        return mean, 0, _student(1e4), count
+    freedom = variance**2 / sum(
+        part**2 / max(1, degrees) for part, degrees in parts
+    )  # Satterthwaite.
+    return mean, variance, _student(max(1, freedom)), count
+
+
+def _student(freedom: float) -> float:
+    """The 97.5% point of t. Over the angle arctan(t / √freedom), its density is a power of cos."""
+    edges = np.linspace(0, math.pi / 2, 50_001)
+    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))

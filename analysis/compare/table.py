@@ -1,0 +1,108 @@
+"""The comparison as text."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+
+from analysis.compare import intervals
+from analysis.compare.conditions import Condition, applies, differing, show
+from analysis.summary import SHARES
+from analysis.text import align, cell, harmless
+
+_MAP_SHARES = ("retention", "inner_retention", "recall", "exact")
+_OF_THE_TEST = ("env.", "tasks.", "rollout.max_turns", "eval.temperature")
+_NOT_OF_THE_TEST = (
+    ".map_reward",
+    ".remembered_map",
+    ".history_turns",
+    "weight",
+    ".schedule",
+    ".schedule_steps",
+)
+
+
+def format_comparison(conditions: Sequence[Condition]) -> str:
+    header = ["Condition", "Against", "Seeds", "Boards", "Success%", "Difference", "By seed"]
+    rows = [header + [SHARES[name] for name in _MAP_SHARES]]
+    rows += [_row(condition, baseline(condition, conditions)) for condition in conditions]
+    parts = [align(rows, left=2), "\n".join(map(harmless, _notes(conditions)))]
+    if keys := differing([condition.settings for condition in conditions]):
+        lines = [["Setting that differs", "Value", "In"]]
+        for key in keys:
+            holders: dict[str, list[str]] = {}
+            for own in (own for own in conditions if applies(key, own.settings)):
+                holders.setdefault(show(own.settings.get(key)), []).append(own.name)
+            lines += [
+                [key * (n == 0), v, ", ".join(of)] for n, (v, of) in enumerate(holders.items())
+            ]
+        parts.append(align(lines, left=3))
+    return "\n\n".join(parts)
+
+
+def baseline(condition: Condition, conditions: Sequence[Condition]) -> Condition | None:
+    """For an evaluation of checkpoints, the runs that they are from. Or else the first."""
+    sources = {result.source for result in condition.results if not condition.trained}
+    for other in conditions:
+        if sources & {result.run.folder for result in other.results}:
+            return other
+    return None if condition is conditions[0] else conditions[0]
+
+
+def chance(conditions: Sequence[Condition]) -> list[float]:
+    """The distinct rates of the random agent."""
+    series = (r.run.series("eval/random_success") for own in conditions for r in own.results)
+    return sorted({own[max(own)] for own in series if own})
+
+
+def _row(condition: Condition, base: Condition | None) -> list[str]:
+    success = intervals.success(condition.counts)
+    change = None
+    if base:
+        change = intervals.difference(condition.counts, base.counts, condition.seeds == base.seeds)
+    shared = f" on {change.boards}" if change and success and change.boards < success.boards else ""
+    seeds = (
+        cell(100 * sum(s for s, _ in own.values()) / sum(n for _, n in own.values()), ".0f")
+        for own in condition.counts
+        if own
+    )
+    shares = (
+        [
+            r.summary[f"{name}_pct"]
+            for r in condition.results
+            if r.summary[f"{name}_pct"] is not None
+        ]
+        for name in _MAP_SHARES
+    )
+    return [
+        condition.name,
+        base.name if base else "",
+        str(len(condition.results)),
+        str(success.boards) if success else "n/a",
+        _interval(success, ""),
+        _interval(change, "+") + shared if base else "",
+        " ".join(seeds),
+        *(cell(statistics.fmean(own) if own else None) for own in shares),
+    ]
+
+
+def _interval(estimate: intervals.Estimate | None, sign: str) -> str:
+    if estimate is None:
+        return "n/a"
+    mean, low, high = (f"{100 * x:{sign}.1f}" for x in (estimate.mean, estimate.low, estimate.high))
+    return f"{mean} [{low}, {high}]"
+
+
+def _notes(conditions: Sequence[Condition]) -> Iterator[str]:
+    yield "Last evaluations, with 95% intervals over boards and seeds. Differences pair by board."
+    if rates := chance(conditions):
+        yield f"Chance (random agent): {', '.join(f'{rate:.1%}' for rate in rates)}"
+    keys = differing([condition.settings for condition in conditions])
+    unequal = [
+        key for key in keys if key.startswith(_OF_THE_TEST) and not key.endswith(_NOT_OF_THE_TEST)
+    ]
+    if unequal:
+        yield f"Warning: the conditions did not take the same test: {', '.join(unequal)}"
+    for own in conditions:
+        if len(set(own.seeds)) < len(own.seeds):
+            yield f"Warning: {own.name} has a seed twice, so its interval may be too narrow"
+    if lone := [own.name for own in conditions if own.trained and len(own.seeds) == 1]:
+        yield f"One seed only, so the interval is over boards alone: {', '.join(lone)}"

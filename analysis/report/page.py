@@ -1,0 +1,74 @@
+"""Puts the report together. All text from a run is escaped, or set as text by the script."""
+
+import base64
+import hashlib
+from pathlib import Path
+
+import jinja2
+
+from analysis.map_table import table_cells
+from analysis.report.curves import learning_plots, map_plots
+from analysis.report.sample import Step, read_steps
+from analysis.runs import Run
+from analysis.summary import missing_board_note
+
+_HERE = Path(__file__).parent
+
+
+def render(path: Path, max_steps: int = 10, max_mb: float = 12) -> str:
+    run = Run.read(path)
+    steps = read_steps(run, max_steps, max_mb * 1e6)
+    script, style, template = (
+        (_HERE / name).read_text(encoding="utf-8")
+        for name in ("browser.js", "page.css", "page.html")
+    )
+    has_maps = any(step.summary["map_pct"] is not None for step in steps)
+    page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
+        title=path.resolve().name,
+        headline=_headline(run),
+        sampling=_sampling_note(run, steps),
+        learning=learning_plots(run, steps),
+        maps=map_plots(steps),
+        board_note=missing_board_note([step.summary for step in steps]) if has_maps else None,
+        tables={
+            kind: table_cells([step.summary for step in steps if step.kind == kind])
+            for kind in (run.files if has_maps else ())
+        },
+        settings=run.settings,
+        episodes=[episode for step in steps for episode in step.shown],
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=style,
+    )
+    return page.encode(errors="backslashreplace").decode()
+
+
+def _headline(run: Run) -> list[tuple[str, str]]:
+    def rate(name: str, step: int) -> str:
+        mean, low, high = (run.series(name + end).get(step) for end in ("", "_low", "_high"))
+        return f"{mean:.1%}" + (f" [{low:.1%}, {high:.1%}]" if None not in (low, high) else "")
+
+    steps = list(run.series("eval/success"))
+    ends = dict.fromkeys(steps[:1] + steps[-1:])
+    figures = [(f"Held-out success at step {n}", rate("eval/success", n)) for n in ends]
+    chance = list(run.series("eval/random_success"))[-1:]
+    return [("Chance (random agent)", rate("eval/random_success", n)) for n in chance] + figures
+
+
+def _sampling_note(run: Run, steps: list[Step]) -> str | None:
+    files = sum(map(len, run.files.values()))
+    shown, read = (
+        sum(len(getattr(step, part)) for step in steps) for part in ("shown", "outlines")
+    )
+    notes = []
+    if len(steps) < files:
+        notes.append(
+            f"Maps and episodes come from {len(steps)} of the run's {files} trajectory files "
+            "(--max_steps raises that)."
+        )
+    if shown < read:
+        notes.append(
+            f"The browser holds {shown:,} of {read:,} episodes read: for each step the highest KL, "
+            "the worst and best score, and others at random (--max_mb raises that)."
+        )
+    return " ".join(["This is a sample.", *notes]) if notes else None

@@ -1,0 +1,74 @@
+"""A run folder's settings and metrics. A bare folder of trajectories has neither."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from analysis.reader import FORMAT_VERSION, InputError, Row, parse_object, read_lines, step_files
+
+_MAX_CONFIG_BYTES = 2**22
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    settings: dict[str, Any]  # By dotted key.
+    metrics: list[Row]
+    files: dict[str, dict[int, Path]]  # Under `training` and `evaluation`, by step.
+
+    @classmethod
+    def read(cls, path: Path) -> "Run":
+        folders = {"training": path / "traj", "evaluation": path / "eval"}
+        files = {k: step_files(f) for k, f in folders.items() if any(f.glob("[0-9]*.jsonl*"))}
+        kind = "evaluation" if path.resolve().name == "eval" else "training"
+        files = files or {kind: step_files(path)}
+        return cls(path, read_settings(path), _read_metrics(path / "metrics.jsonl"), files)
+
+    def series(self, name: str) -> dict[int, float]:
+        return {r["step"]: r[name] for r in self.metrics if isinstance(r.get(name), int | float)}
+
+    @property
+    def tasks(self) -> list[str]:
+        """Of a mix."""
+        return list(dict.fromkeys(k.split(".")[1] for k in self.settings if k.startswith("tasks.")))
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """Empty if this is not the folder of one of our runs."""
+    path = folder / "config.yaml"
+    if not path.is_file():
+        return {}
+    if path.stat().st_size > _MAX_CONFIG_BYTES:
+        raise InputError(f"{path} has over {_MAX_CONFIG_BYTES:,} bytes: restore the run's own")
+    try:
+        stored = yaml.safe_load(path.read_bytes())
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not YAML: restore the run's own") from error
+    if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
+        return {}
+    if (version := stored.pop("format_version")) > FORMAT_VERSION:
+        raise InputError(f"{folder} has the newer format {version}: upgrade agent-trainer")
+    return _flat(stored)
+
+
+def _flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.")
+            if isinstance(value, dict)
+            else {f"{prefix}{key}": value}
+        )
+    return flat
+
+
+def _read_metrics(path: Path) -> list[Row]:
+    rows = []
+    for place, line in read_lines(path) if path.is_file() else ():
+        rows.append(parse_object(line, place))
+        if not isinstance(rows[-1].get("step"), int):
+            raise InputError(f"{place} has no step: mend or remove that line")
+    return rows

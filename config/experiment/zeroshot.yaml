@@ -1,0 +1,9 @@
+# @package _global_
+# No training: a pretrained model plays POMDP Sokoban from the full instructions.
+defaults:
+  - override /model: smollm2_135m
+  - override /env: sokoban
+  - override /cluster: inline
+mode: eval
+run:
+  name: zeroshot

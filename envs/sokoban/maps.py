@@ -1,0 +1,64 @@
+"""The MAP in a reply: reading it, scoring it, and spoiling it."""
+
+import itertools
+import re
+from collections.abc import Collection
+
+import numpy as np
+
+from envs.sokoban.board import SYMBOLS, UNSEEN, Cell, spaced
+
+_MAP_SYMBOLS = frozenset(SYMBOLS + UNSEEN)
+_END = re.compile(r"PLAN:|<|\Z")
+
+
+def map_rows(reply: str) -> list[str]:
+    """The rows of symbols after the reply's last `MAP:`, whatever their shape."""
+    start, end = _span(reply)
+    lines = ("".join(line.split()) for line in reply[start:end].splitlines())
+    filled = (line for line in lines if line and not line.startswith("```"))
+    return list(itertools.takewhile(_MAP_SYMBOLS.issuperset, filled))
+
+
+def parse_map(reply: str, height: int, width: int) -> list[str] | None:
+    rows = map_rows(reply)
+    return rows if [len(row) for row in rows] == [width] * height else None
+
+
+def inner_cells(rows: list[str]) -> list[Cell]:
+    """All but the outer wall, which the prompt gives away."""
+    return list(itertools.product(range(1, len(rows) - 1), range(1, len(rows[0]) - 1)))
+
+
+def agreement(reply: str, board: list[str], seen: Collection[Cell]) -> float:
+    """Of the inner cells that were seen or that the map claims, the share seen and right."""
+    written = parse_map(reply, len(board), len(board[0]))
+    if written is None:
+        return 0.0
+    counted = [(r, c) for r, c in inner_cells(board) if (r, c) in seen or written[r][c] != UNSEEN]
+    return sum((r, c) in seen and written[r][c] == board[r][c] for r, c in counted) / len(counted)
+
+
+def spoil(
+    reply: str, shape: Cell, in_view: Collection[Cell], blank: bool, rng: np.random.Generator
+) -> str:
+    """With the cells that the map knows from memory alone blanked, or each moved to another."""
+    written = parse_map(reply, *shape)
+    if written is None:
+        return reply
+    cells = [(r, c) for r, c in inner_cells(written) if (r, c) not in in_view]
+    cells = [(r, c) for r, c in cells if written[r][c] != UNSEEN]
+    symbols = [UNSEEN if blank else written[r][c] for r, c in cells]
+    turn = 1 + int(rng.integers(max(1, len(cells) - 1)))
+    grid = list(map(list, written))
+    for (r, c), symbol in zip(cells, symbols[turn:] + symbols[:turn], strict=True):
+        grid[r][c] = symbol
+    if (rows := list(map("".join, grid))) == written:
+        return reply
+    start, end = _span(reply)
+    return f"{reply[:start]}\n{spaced(rows)}\n{reply[end:]}"
+
+
+def _span(reply: str) -> tuple[int, int]:
+    start = reply.rfind("MAP:") + len("MAP:") if "MAP:" in reply else len(reply)
+    return start, next(_END.finditer(reply, start)).start()
