@@ -9,7 +9,7 @@ from agent_trainer.errors import UserError
 from agent_trainer.schema import Config
 from agent_trainer.store.checkpoints import find_checkpoint
 from agent_trainer.store.run_folder import RunFolder
-from agent_trainer.task import Task
+from agent_trainer.task import Task, splits
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def plan_evaluation(config: Config, tasks: list[Task]) -> tuple[Config, RunFolde
     return config, RunFolder(named.path.with_name(f"{stem}-eval-{suffix}"))
 
 
-def claim(config: Config, folder: RunFolder) -> bool:
+def claim(config: Config, folder: RunFolder, tasks: list[Task]) -> bool:
     """Whether there are episodes left to play. A folder with another's results is refused."""
     started = folder.progress.exists() and folder.progress.stat().st_size
     if (stored := folder.read_config()) and (started or folder.read_metrics()):
@@ -43,10 +43,26 @@ def claim(config: Config, folder: RunFolder) -> bool:
             raise UserError(
                 f"{folder.path} holds another evaluation ({changes}): choose a new run.dir"
             )
+    inputs, note = _inputs(config, tasks), folder.path / ".inputs"
+    if note.exists() and note.read_text() != inputs:
+        _log.warning(
+            "the model's files or the problems have changed, so the evaluation starts again"
+        )
+        folder.progress.unlink(missing_ok=True)
+        folder.rewind(-1)
     if folder.read_metrics() and not folder.progress.exists():
         return False
     folder.write_config(config.model_dump(mode="json"))
+    folder.staging.write(note, [inputs])
     return True
+
+
+def _inputs(config: Config, tasks: list[Task]) -> str:
+    """A digest of what can change behind the same settings."""
+    weights = Path(config.model.path).glob("*.safetensors") if config.model.path else ()
+    return identity.digest(
+        {str(file): file.stat().st_mtime_ns for file in weights} | {"": splits(tasks)}
+    )
 
 
 def _model_path(config: Config, trained: RunFolder) -> str | None:

@@ -114,7 +114,7 @@ async def _begin_rl(
 async def _evaluate(config: Config, tasks: list[Task]) -> Path:
     config, folder = plan_evaluation(config, tasks)
     with folder.locked():
-        if claim(config, folder):
+        if claim(config, folder, tasks):
             await _play_evaluation(config, tasks, folder)
         else:
             console.say(

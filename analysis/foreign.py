@@ -65,13 +65,14 @@ def _split(given: str, output: str) -> tuple[str, str]:
     ends = [*(mark.start() for mark in marks[1:]), len(output)]
     replies = [(m.end(), end) for m, end in zip(marks, ends, strict=False) if m[1] == "assistant"]
     whole = bool(marks) and (not output[: marks[0].start()].strip() or output.strip() in given)
-    if replies and not whole and not output[replies[-1][0] :].strip():  # A turn that never came.
-        replies = [(0, marks[0].start()), *replies[:-1]]
+    if (
+        marks and not whole
+    ):  # The output starts with a reply, and may end with a turn that never came.
+        replies = [(0, marks[0].start()), *(r for r in replies if output[r[0] :].strip())]
     if replies:
         start, end = replies[-1]
-        return ("" if whole else given) + output[:start], _END_OF_TURN.split(output[start:end])[
-            0
-        ].rstrip()
+        reply = _END_OF_TURN.split(output[start:end])[0].rstrip()
+        return ("" if whole else given) + output[:start], reply
     start = max(0, output.rfind("<think>"))
     # An observation after the last block means that the block is not this turn's.
     closed = output.find("</think>", start) if "<think>" in output else 0

@@ -59,12 +59,15 @@ def overrides(options: argparse.Namespace) -> list[str]:
     if (window := options.max_context_window) is not None:
         given["rollout.history_turns"] = None if window == -1 else window
     named = {*given, *(override.lstrip("+").partition("=")[0] for override in options.overrides)}
+    if named & {"env", "experiment"}:
+        if options.like:
+            raise InputError("--like chooses the task: change it by keys, such as env.prompt=full")
+        del settings["rollout.max_turns"]  # That many is for Sokoban.
     # The tasks of a mix have copies of the limits, which would win over the run's.
-    settings = {
-        k: v
-        for k, v in settings.items()
-        if not (k.startswith("tasks.") and k.split(".", 2)[-1] in named)
-    } | given
+    copies = {
+        key for key in settings if key.startswith("tasks.") and key.split(".", 2)[-1] in named
+    }
+    settings = {key: value for key, value in settings.items() if key not in copies} | given
     if options.base_url:
         presets.append("sampler=api")
     if (devices := options.tensor_parallel_size) > 1:

@@ -38,7 +38,7 @@ def measure(folder: Path, overrides: list[str]) -> list[str]:
         for name, model in (("start", folder / "train" / "reference"), ("final", folder / "train")):
             settings = [
                 "mode=eval",
-                "cluster=inline",
+                *("cluster=inline", "cluster.samplers=0", "cluster.learners=1", "log.report=false"),
                 f"model.path={model}",
                 f"eval.temperature={temperature}",
             ]

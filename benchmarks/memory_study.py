@@ -3,6 +3,7 @@
     python benchmarks/memory_study.py [--seeds 0 1 2] [--jobs 2] [--out runs/memory] [overrides]
 
 Each run is the real command on one thread. Run it again to go on after a stop.
+Other overrides need another --out.
 """
 
 import argparse
@@ -10,11 +11,11 @@ import os
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-CONDITIONS = ("memory_none", "memory_turn", "memory_reward")
+WITH_MEMORY = ("memory_turn", "memory_reward")
 SPOILERS = ("blank", "corrupt")
 
 
@@ -38,8 +39,9 @@ def train(out: Path, conditions: tuple[str, ...], seed: int, overrides: list[str
         folder = out / f"{condition}-{seed}"
         settings = [f"experiment={condition}", *overrides, f"run.seed={seed}"]
         run(folder, [*settings, *fork])
-        fork = fork or [f"run.fork_from={folder / 'checkpoints' / 'step_0'}"]
-        for spoiler in SPOILERS if condition != "memory_none" else ():
+        if not fork and (warm := folder / "checkpoints" / "step_0").exists():
+            fork = [f"run.fork_from={warm}"]
+        for spoiler in SPOILERS if condition in WITH_MEMORY else ():
             spoilt = ["mode=eval", f"model.path={folder}", f"env.remembered_map={spoiler}"]
             run(out / f"{condition}-{spoiler}-{seed}", [*settings, *spoilt, f"run.name={spoiler}"])
 
@@ -53,19 +55,25 @@ def main() -> None:
     options = parser.parse_args()
     out, seeds = options.out.resolve(), options.seeds
     out.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(options.jobs) as pool:
-        jobs = [
+    pool = ThreadPoolExecutor(options.jobs)
+    try:
+        for job in as_completed(
             pool.submit(train, out, conditions, seed, options.overrides)
-            for conditions in (CONDITIONS[1:], CONDITIONS[:1])
+            for conditions in (WITH_MEMORY, ("memory_none",))
             for seed in seeds
-        ]
-    for job in jobs:
-        job.result()
+        ):
+            job.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
     run(
         out / "teacher",
         ["experiment=memory_turn", *options.overrides, "mode=eval", "eval.agent=teacher"],
     )
-    names = [*CONDITIONS, *(f"{name}-{spoiler}" for name in CONDITIONS[1:] for spoiler in SPOILERS)]
+    names = [
+        *WITH_MEMORY,
+        "memory_none",
+        *(f"{name}-{how}" for name in WITH_MEMORY for how in SPOILERS),
+    ]
     folders = [
         *(str(out / f"{name}-{seed}") for name in names for seed in seeds),
         str(out / "teacher"),

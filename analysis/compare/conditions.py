@@ -38,6 +38,7 @@ class Result:
 
     run: Run
     settings: dict[str, Any]  # Those that make its condition.
+    seed: int  # Of the training, where that is known.
     counts: Counts
     summary: Summary
     source: Path | None  # The training run that an evaluated model is from.
@@ -54,7 +55,7 @@ class Condition:
 
     @property
     def seeds(self) -> list[int]:
-        return [result.run.settings["run.seed"] for result in self.results]
+        return [result.seed for result in self.results]
 
     @property
     def counts(self) -> list[Counts]:
@@ -70,7 +71,7 @@ def read_conditions(paths: Sequence[Path]) -> list[Condition]:
     for path in dict.fromkeys(path.resolve() for path in paths):
         result = _read(path)
         groups.setdefault(_text(result.settings), []).append(result)
-    pools = [sorted(own, key=lambda r: r.run.settings["run.seed"]) for own in groups.values()]
+    pools = [sorted(own, key=lambda r: r.seed) for own in groups.values()]
     return [Condition(name, pool) for name, pool in zip(_names(pools), pools, strict=True)]
 
 
@@ -102,39 +103,39 @@ def _read(path: Path) -> Result:
     judged = {task for (task, _), success in outcomes.values() if success is not None}
     played = Counter(board for board, _ in outcomes.values() if board[0] in judged)
     solved = Counter(board for board, success in outcomes.values() if success)
-    settings, source = _condition(run.settings), _source(run.settings.get("model.path"))
+    settings = _condition(run)
     if settings["mode"] == "train":
         settings["run.steps"] = step
+    source = _source(run, "model.path") if settings["mode"] == "eval" else None
+    seed = (read_settings(source[0]) if source else run.settings)["run.seed"]
     counts = {board: (solved[board], count) for board, count in played.items()}
-    return Result(run, settings, counts, tally.summary(step), source)
+    return Result(run, settings, seed, counts, tally.summary(step), source[0] if source else None)
 
 
-def _condition(settings: dict[str, Any]) -> dict[str, Any]:
+def _condition(run: Run) -> dict[str, Any]:
+    """A model from one of our runs is named by that run's condition, so that seeds still pool."""
     own = {
         key: value
-        for key, value in settings.items()
-        if applies(key, settings) and (key in _DECISIVE or not key.startswith(_INCIDENTAL))
+        for key, value in run.settings.items()
+        if applies(key, run.settings) and (key in _DECISIVE or not key.startswith(_INCIDENTAL))
     }
-    return own | {
-        key: _seedless(own[key]) for key in ("model.path", "run.fork_from") if own.get(key)
-    }
+    for key in ("model.path", "run.fork_from"):
+        if source := _source(run, key):
+            trained = read_settings(source[0])
+            decisive = {k: v for k, v in trained.items() if not k.startswith(_INCIDENTAL)}
+            digest = zlib.crc32(_text(decisive).encode()) % 2**16
+            own[key] = "/".join((f"{trained['run.name']}-{digest:04x}", *source[1].parts[:2][-1:]))
+    return own
 
 
-def _seedless(path: str) -> str:
-    """A model from one of our runs is named by that run's condition, so that seeds still pool."""
-    if not (source := _source(path)):
-        return path
-    trained = read_settings(source)
-    own = {key: value for key, value in trained.items() if not key.startswith(_INCIDENTAL)}
-    part = Path(path).resolve().relative_to(source).parts[:2][-1:]
-    return "/".join((f"{trained['run.name']}-{zlib.crc32(_text(own).encode()) % 2**16:04x}", *part))
-
-
-def _source(model: str | None) -> Path | None:
-    if not model or not Path(model).exists():
-        return None
-    path = Path(model).resolve()
-    return next((f for f in (path, *path.parents[:3]) if "run.name" in read_settings(f)), None)
+def _source(run: Run, key: str) -> tuple[Path, Path] | None:
+    """The run that a setting points into, and where in it. The two may have moved together."""
+    path = Path(str(run.settings.get(key) or ""))
+    for folder in (path, *path.parents[:3]) if path.name else ():
+        for place in (folder, run.folder.parent / folder.name) if folder.name else ():
+            if {"run.name", "run.seed"} <= read_settings(place).keys():
+                return place.resolve(), path.relative_to(folder)
+    return None
 
 
 def _names(pools: Sequence[list[Result]]) -> list[str]:

@@ -5,15 +5,15 @@ defaults:
   - override /env: sokoban_brief
 run:
   name: memory_turn
-  steps: 16
-  eval_every: 8
+  steps: 12
+  eval_every: 6
   deterministic: true
 env:
   size: 6
 model:
   tiny: {layers: 4, width: 96}
 warm_start:
-  steps: 400
+  steps: 700
   random_action_share: 0.15
 rollout:
   groups_per_step: 16
@@ -25,6 +25,6 @@ algo:
   aggregation: sequence_mean
   minibatch_episodes: 32
 optim:
-  lr: 6.0e-4
+  lr: 3.0e-4  # twice this makes the agent worse
   schedule: linear
-  decay_steps: 16
+  decay_steps: 12

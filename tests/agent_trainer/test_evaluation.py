@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 
@@ -94,7 +95,9 @@ def test_evaluating_on_training_problems_is_pointed_out(tmp_path, capsys):
     run(toy_config("Listed", *settings, "run.steps=1", "run.eval_every=1", "eval.episodes=2"))
     for episodes in (2, 3):
         run(toy_config("Listed", *settings, "mode=eval", f"eval.episodes={episodes}"))
-        assert ("only the first 2 were held out" in capsys.readouterr().err) == (episodes == 3)
+        assert ("only the first 2 of custom were held out" in capsys.readouterr().err) == (
+            episodes == 3
+        )
 
 
 def test_results_are_labelled_with_the_decoding_that_gave_them(tmp_path, capsys):
@@ -104,3 +107,13 @@ def test_results_are_labelled_with_the_decoding_that_gave_them(tmp_path, capsys)
     assert "temperature 1.5" not in capsys.readouterr().out
     train(tmp_path, *settings, "run.steps=2", "eval.temperature=1.5")
     assert re.search(r"temperature 1\.5.*before RL.*but in.*greedy", capsys.readouterr().out, re.S)
+
+
+def test_an_evaluation_is_played_again_only_for_new_weights(tmp_path, warm_model, capsys):
+    model = shutil.copytree(warm_model, tmp_path / "model")
+    config = small_config("mode=eval", f"model.path={model}", f"run.dir={tmp_path / 'out'}")
+    for changed, played in ((False, True), (False, False), (True, True)):
+        if changed:
+            (model / "model.safetensors").touch()
+        assert results(run(config))["eval/episodes"] == 8
+        assert ("Evaluating" in capsys.readouterr().out) == played

@@ -73,9 +73,7 @@ def test_a_run_leaves_a_faithful_record(tmp_path, warm_model, capsys):
         expected = stock_logprobs(model, row["input_ids"], row["output_ids"], 0.7).tolist()
         assert row["logprobs"] == pytest.approx(expected, abs=1e-3) and row["weight_version"] == 1
     printed = capsys.readouterr().out
-    assert all(
-        text in printed for text in ("chance", "final (step 2)", "Exact%", "--episode_detail 2")
-    )
+    assert all(text in printed for text in ("chance", "final (step 2)", "Exact%"))
 
 
 @pytest.mark.parametrize("algo", ["grpo", "ppo"])

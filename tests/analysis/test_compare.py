@@ -85,12 +85,15 @@ def test_seeds_pool_zero_shot_runs_are_lines_and_differences_are_flagged(tmp_pat
 def test_evaluations_of_checkpoints_pool_and_pair_with_their_runs(tmp_path, warm_model, capsys):
     settings, folders = [f"model.path={warm_model}", "run.eval_every=1", "run.steps=1"], []
     for seed in (0, 1):
-        folders.append(train(tmp_path / str(seed), *settings, f"run.seed={seed}"))
+        folders.append(train(tmp_path / "all" / str(seed), *settings, f"run.seed={seed}"))
         again = ["mode=eval", "env.remembered_map=blank", f"run.dir={folders[-1]}"]
-        folders.append(run(small_config(*settings, f"run.seed={seed}", *again)))
+        folders.append(run(small_config(*settings, *again)))
+    moved = (tmp_path / "all").rename(tmp_path / "moved")
+    folders = [moved / folder.name for folder in folders]
     capsys.readouterr()
     assert main(["compare", *map(str, folders), "--out", str(tmp_path / "plot.png")]) == 0
-    _, intact, blank, gap, *_ = capsys.readouterr().out.splitlines()
+    _, intact, blank, gap, *notes = capsys.readouterr().out.splitlines()
+    assert "Warning" not in str(notes)
     mean = sum(jsonl(folder / "metrics.jsonl")[-1]["eval/success"] for folder in folders[::2]) / 2
     assert f" {100 * mean:.1f} [" in intact and not gap
     assert blank.split()[1:5] == [

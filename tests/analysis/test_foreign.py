@@ -68,3 +68,8 @@ def test_verls_later_turns_keep_their_prompt(tmp_path, tail):
         "user\nOne?\nassistant\n1\nuser\nTwo?\nassistant\n",
         "2",
     )
+
+
+def test_an_observation_after_verls_reply_is_not_the_reply(tmp_path):
+    row = ragen_row("") | {"output": f"{PERFECT}\nuser\nPosition: (1, 2) | Step: 1"}
+    assert summarise(1, write(tmp_path, [row]))["position_pct"] == 100

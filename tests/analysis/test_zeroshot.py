@@ -17,6 +17,7 @@ def test_ragens_flags_and_their_defaults():
     config = composed("")
     assert (config.mode, config.model.path, config.eval.temperature) == ("eval", "a/b", 0)
     assert (config.eval.episodes, config.rollout.max_turns, config.run.seed) == (50, 150, 42)
+    assert composed("env=countdown").rollout.max_turns == 1
     config = composed("--max_context_window 1 --min_solution_steps 2 3 --tensor_parallel_size 2")
     assert (config.rollout.history_turns, config.env.args["solution_steps"]) == (1, [2, 3])
     assert (config.sampler.backend, config.sampler.tensor_parallel) == ("vllm", 2)

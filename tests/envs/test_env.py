@@ -2,8 +2,9 @@ import gymnasium
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from analysis.maps import Truth, judge, parse_map
+from analysis.maps import Reading
 from envs.sokoban import SokobanEnv
+from envs.sokoban.maps import parse_map
 
 BOARD = "#####\n#P__#\n#_X_#\n#_O_#\n#####"
 VARIANTS = [
@@ -97,7 +98,7 @@ def test_the_teacher_wins_and_its_maps_are_exact(arguments):
             written = parse_map(reply, size, size)
             assert written and "PLAN: " in reply
             if arguments.get("show_position", True):
-                assert judge(written, Truth.from_info(info))["exact"]["map"]
+                assert Reading.of({"output": reply, "info": info}).verdicts["exact"]["map"]
             else:
                 assert reply.startswith("<think>POS: (")
             _, _, solved, _, info = env.step(answer(reply))

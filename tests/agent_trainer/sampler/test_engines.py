@@ -26,7 +26,7 @@ from tests.models import (
     stock_model,
 )
 
-limits = partial(SamplerConfig, backend="native", tensor_parallel=1)
+limits = partial(SamplerConfig, backend="native", tensor_parallel=1, base_url=None, retries=0)
 ROOMY = limits(max_batch_replies=4096, cache_mb=64)
 
 
