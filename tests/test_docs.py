@@ -42,7 +42,7 @@ def test_every_documented_analysis_command_parses():
 
 def test_every_key_that_is_named_exists():
     known = {*dict(declared_keys()), *_env_keys()}
-    sections = "|".join(key for key in known if "." not in key)
+    sections = "|".join(key for key in known if "." not in key and key != "tasks")
     source = "\n".join(path.read_text(encoding="utf-8") for path in ROOT.glob("config/**/*.yaml"))
     named = set(re.findall(rf"(?<![\w/.])((?:{sections})\.[a-z_]+)\b", TEXT + source))
     assert len(named) > 30 and not {

@@ -158,5 +158,6 @@ def test_a_schedulers_warning_saves_at_every_kind_of_step_boundary(tmp_path, mon
     monkeypatch.setattr(pause, "listen", lambda: (listen(), signal.raise_signal(signal.SIGUSR1)))
     while cli.main([*settings, f"run.dir={tmp_path / 'paused'}"]) == pause.EXIT_CODE:
         saved.append(list_checkpoints(tmp_path / "paused")[-1].folder.name)
+    pause.requested.clear()
     assert saved == ["warm_1", "warm_2", "step_0", "step_1"]
     assert weights(tmp_path / "alone", 2) == weights(tmp_path / "paused", 2)

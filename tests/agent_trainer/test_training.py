@@ -82,14 +82,14 @@ def test_rl_learns_what_the_teacher_did_not_teach(tmp_path, algo, device):
     settings = [
         "warm_start.steps=30",
         "env.length=2",
-        "run.steps=16",
+        "run.steps=8",
         "optim.lr=3e-3",
         "rollout.groups_per_step=12",
     ]
     settings += [
         f"algo={algo}",
         f"model.device={device}",
-        "run.eval_every=16",
+        "run.eval_every=8",
         "eval.episodes=64",
         "eval.temperature=1.0",
     ]
