@@ -48,8 +48,7 @@ def claim(config: Config, folder: RunFolder, tasks: list[Task]) -> bool:
         _log.warning(
             "the model's files or the problems have changed, so the evaluation starts again"
         )
-        folder.progress.unlink(missing_ok=True)
-        folder.rewind(-1)
+        folder.progress.write_text("")  # The old results stay until there are new ones.
     if folder.read_metrics() and not folder.progress.exists():
         return False
     folder.write_config(config.model_dump(mode="json"))
