@@ -39,7 +39,7 @@ def save_plot(conditions: Sequence[Condition], path: Path) -> None:
             ylim=(0, 102),
         )
         if curves.get_legend_handles_labels()[0]:
-            curves.legend()
+            figure.legend(loc="outside lower left", ncols=5)
         ends.set_yticks(range(len(conditions)), [harmless(own.name) for own in conditions])
         ends.set(title="At the end, with 95% intervals", xlabel="%", xlim=(0, 102))
         ends.set_ylim(len(conditions) - 0.5, -0.5)
