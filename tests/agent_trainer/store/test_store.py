@@ -54,10 +54,9 @@ def test_any_info_is_written_as_strict_json():
 
 
 def test_pruning_keeps_the_last_the_best_and_the_permanent(tmp_path):
-    states = [State(0, 50, {}, {}, None, {})]
+    states = [State(0, 50, {}, None, {})]
     states += [
-        State(step, None, {}, {}, 0.9 if step == 3 else 0.1, {}, step % 4 == 0)
-        for step in range(12)
+        State(step, None, {}, 0.9 if step == 3 else 0.1, {}, step % 4 == 0) for step in range(12)
     ]
     for state in states:
         (folder := tmp_path / "checkpoints" / state.name).mkdir(parents=True)
