@@ -1,6 +1,6 @@
 """A whole environment: guess a number from hints. It uses nothing of agent-trainer's.
 
-python main.py experiment=pomdp_smollm2 env=custom env.id=examples/guess.py:Guess warm_start.steps=0 rollout.max_turns=4 rollout.history_turns=null
+python main.py experiment=pomdp_smollm2 env=custom env.id=examples/guess.py:Guess warm_start.steps=0 rollout.require_think=false rollout.max_reply_tokens=12 rollout.max_turns=2 rollout.groups_per_step=8 rollout.temperature=1.0 run.steps=20
 """  # noqa: E501
 
 from typing import Any
@@ -10,17 +10,18 @@ import gymnasium
 
 class Guess(gymnasium.Env[str, str]):
     observation_space = action_space = gymnasium.spaces.Text(100)
-    system_prompt = (
-        "Find my number. Reply in this form: <think>I try the middle.</think><answer>5</answer>"
-    )
+    system_prompt = "Guess my number."
 
-    def __init__(self, largest: int = 10) -> None:  # Arguments become keys under env.
+    def __init__(self, largest: int = 3) -> None:  # Arguments become keys under env.
         self.largest = largest
+        # A very small model keeps to the format only if it can copy it.
+        answers = " ".join(f"<answer>{n}</answer>" for n in range(1, largest + 1))
+        self.question = f"Repeat exactly one of these: {answers}"
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[str, dict[str, Any]]:
         super().reset(seed=seed)
         self.secret = int(self.np_random.integers(1, self.largest + 1))
-        return f"My number is from 1 to {self.largest}.", {"success": False}
+        return self.question, {"success": False}
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         if not action.isdecimal():
@@ -28,4 +29,4 @@ class Guess(gymnasium.Env[str, str]):
         if int(action) == self.secret:
             return "Right.", 1.0, True, False, {"success": True}
         hint = "higher" if int(action) < self.secret else "lower"
-        return f"My number is {hint} than {action}.", -0.1, False, False, {}
+        return f"My number is {hint} than {action}. {self.question}", -0.1, False, False, {}
