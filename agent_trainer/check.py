@@ -7,6 +7,7 @@ from pathlib import Path
 from agent_trainer import console, identity, origin, reports
 from agent_trainer.cluster.placement import check_installed
 from agent_trainer.errors import UserError
+from agent_trainer.gateway.guard import read_token
 from agent_trainer.memory import device_bytes, estimate_bytes, evaluation_bytes
 from agent_trainer.model.loading import choose_device, fetch_weights, load_model_config
 from agent_trainer.rollout.chat import Chat
@@ -22,6 +23,8 @@ _log = logging.getLogger(__name__)
 
 async def check(config: Config, tasks: list[Task]) -> Path:
     check_installed(config)
+    if config.outside:
+        read_token(config.gateway.host)
     folder = identity.training_folder(config)
     start = origin.find_start(config, RunFolder(folder), tasks)
     with tempfile.TemporaryDirectory() as scratch:

@@ -49,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     groups = "\n".join(f"  {group}={'|'.join(names)}" for group, names in presets().items())
     parser = argparse.ArgumentParser(
         description="Train a language-model agent by reinforcement learning.",
-        epilog=f"modes:\n  mode=train|eval|check\n\npresets:\n{groups}\n\n"
+        epilog=f"modes:\n  mode=train|eval|collect|check\n\npresets:\n{groups}\n\n"
         f"Every key is explained in {CONFIG_DIR}.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

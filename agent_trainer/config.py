@@ -17,6 +17,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from agent_trainer.consistency import check_consistency
 from agent_trainer.errors import UserError, nearest, one_line
 from agent_trainer.schema import Config, EpisodeConfig, TaskConfig, Text, flatten
 
@@ -42,13 +43,15 @@ def load_config(arguments: Sequence[str] = (), config_dir: str | None = None) ->
     try:
         with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
             tree = _compose(overrides, search, groups["env"])
-        return Config.model_validate(tree)
+        config = Config.model_validate(tree)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
         raise UserError(f"cannot compose the config: {one_line(error)[:300]}") from error
     except pydantic.ValidationError as error:
         # Tasks inherit from `rollout`, so a fault there shows in them too.
         first = min(error.errors(), key=lambda problem: problem["loc"][:1] == ("tasks",))
         raise UserError(_explain(first)) from error
+    check_consistency(config)
+    return config
 
 
 def presets(folders: Sequence[Path] = (CONFIG_DIR,)) -> dict[str, list[str]]:

@@ -35,8 +35,8 @@ def say_step(metrics: Mapping[str, Any], steps: int, mix: Iterable[str]) -> None
     ]
     if parts:
         say("  ".join([label, *parts]))
-    if "eval/success" in metrics:
-        for part in ("", *(f"{task}/" for task in mix)):
+    for part in ("", *(f"{task}/" for task in mix)):
+        if f"eval/{part}success" in metrics:
             success, chance = (rate(metrics, f"eval/{part}{n}success") for n in ("", "random_"))
             say(f"{label}  held-out {part}success {success}, random agent {chance}")
 

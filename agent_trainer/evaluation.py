@@ -58,26 +58,13 @@ class Evaluator:
             self._random = []
             for task in (task for task in tasks if task.can("legal_actions")):
                 self._random += await self._play(task, partial(Baseline, "random"), "random", 0, 1)
-        metrics = by_task("eval", config.tasks, partial(self._metrics, groups, self._random))
+        names = [task.name for task in tasks if config.tasks]
+        metrics = by_task(
+            "eval", names, partial(measure, groups, self._random, config.eval.repeats)
+        )
         by_model = config.eval.agent == "model"
         metrics["eval/temperature"] = config.eval.temperature if by_model else None
         return Evaluation(groups, metrics)
-
-    def _metrics(
-        self, groups: list[Group], random: list[Group], covers: Callable[[str], bool]
-    ) -> Metrics:
-        groups = [group for group in groups if covers(group.task)]
-        judged = scored(groups)
-        tasks = {group.task for group in judged or groups}
-        random = [group for group in random if group.task in tasks]
-        comparable = tasks == {group.task for group in random}
-        return {
-            **episode_metrics(groups),
-            **_rate("success", judged),
-            **_rate("random_success", scored(random) if comparable else []),
-            **_pass_rates(judged, self._config.eval.repeats),
-            "problems": len({(g.task, e.problem_id) for g in groups for e in g.completed}),
-        }
 
     async def _play(
         self,
@@ -110,6 +97,24 @@ class Evaluator:
                 raise UserError(f"cannot evaluate {task.name}. {failures}")
             _log.warning("the evaluation of %s leaves out failed episodes. %s", task.name, failures)
         return groups
+
+
+def measure(
+    groups: list[Group], random: list[Group], repeats: int, covers: Callable[[str], bool]
+) -> Metrics:
+    """`random` are the random agent's episodes on the same problems."""
+    groups = [group for group in groups if covers(group.task)]
+    judged = scored(groups)
+    tasks = {group.task for group in judged or groups}
+    random = [group for group in random if group.task in tasks]
+    comparable = tasks == {group.task for group in random}
+    return {
+        **episode_metrics(groups),
+        **_rate("success", judged),
+        **_rate("random_success", scored(random) if comparable else []),
+        **_pass_rates(judged, repeats),
+        "problems": len({(g.task, e.problem_id) for g in groups for e in g.completed}),
+    }
 
 
 def _rate(name: str, groups: Sequence[Group]) -> Metrics:

@@ -1,4 +1,4 @@
-"""Which model `mode=eval` evaluates, and where it writes."""
+"""Which model plays in `mode=eval` and `mode=collect`, and where they write."""
 
 import itertools
 import logging
@@ -31,18 +31,21 @@ def plan_evaluation(config: Config, tasks: list[Task]) -> tuple[Config, RunFolde
         return config, named
     stem = named.path.name if config.run.dir else config.run.name
     suffix = identity.digest(identity.evaluation_settings(config))
-    return config, RunFolder(named.path.with_name(f"{stem}-eval-{suffix}"))
+    return config, RunFolder(named.path.with_name(f"{stem}-{config.mode}-{suffix}"))
 
 
-def claim(config: Config, folder: RunFolder, tasks: list[Task]) -> bool:
-    """Whether there are episodes left to play. A folder with another's results is refused."""
+def refuse_other_results(config: Config, folder: RunFolder) -> None:
     started = folder.progress.exists() and folder.progress.stat().st_size
     if (stored := folder.read_config()) and (started or folder.read_metrics()):
         old, new = identity.evaluation_settings(stored), identity.evaluation_settings(config)
         if changes := identity.differences(old, new):
-            raise UserError(
-                f"{folder.path} holds another evaluation ({changes}): choose a new run.dir"
-            )
+            kind = "evaluation" if stored["mode"] == "eval" else "collection"
+            raise UserError(f"{folder.path} holds another {kind} ({changes}): choose a new run.dir")
+
+
+def claim(config: Config, folder: RunFolder, tasks: list[Task]) -> bool:
+    """Whether there are episodes left to play."""
+    refuse_other_results(config, folder)
     inputs, note = _inputs(config, tasks), folder.path / ".inputs"
     if note.exists() and note.read_text() != inputs:
         _log.warning(
@@ -80,14 +83,16 @@ def _warn_about_model(config: Config, tasks: list[Task]) -> None:
     if not config.model.path:
         _log.warning(
             "no run with these settings has a checkpoint, so this is an untrained model: "
-            "set model.path to evaluate another run's"
+            "set model.path to use another run's"
         )
     elif checkpoint := find_checkpoint(Path(config.model.path)):
         state, now = checkpoint.state, identity.training_settings(config)
         own = (key for key in now.keys() & state.settings if key.endswith(_TASK_PROMPT_KEYS))
         if changes := identity.differences(state.settings, now, (*_PROMPT_KEYS, *own)):
             _log.warning("this model was trained on other prompts: %s", changes)
-        for task, split in itertools.product(tasks, state.problems.values()):
+        for task, split in itertools.product(
+            tasks * (config.mode == "eval"), state.problems.values()
+        ):
             if task.problems.overlaps_training(config.eval.episodes, **split):
                 _log.warning(
                     "this model was trained on some of these problems: "

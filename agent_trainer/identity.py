@@ -17,6 +17,7 @@ _FREE = (
     "learner.",
     "sampler.",
     "cluster.",
+    "gateway.",
     "eval.",
     "log.",
     "check.",
@@ -31,11 +32,12 @@ def training_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def evaluation_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
-    """What decides the result of `mode=eval`."""
+    """What decides the result of `mode=eval` or `mode=collect`."""
     flat = flatten(config)
     decisive = [key for key in flat if key.startswith(("env.", "tasks.", "model.", "rollout."))]
     keys = [key for key in decisive if not key.startswith(_FREE)]
-    keys += [key for key in flat if key.startswith("eval.")]
+    own = ("eval.agent", "filter.", "collect.") if flat["mode"] == "collect" else ("eval.",)
+    keys += [key for key in flat if key.startswith(own)]
     return {key: flat.get(key) for key in ("mode", "run.seed", "sampler.base_url", *keys)}
 
 

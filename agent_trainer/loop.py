@@ -44,7 +44,7 @@ async def train(
 
         seconds = {"rollout": sampled - started, "update": time.perf_counter() - sampled}
         record = StepRecord(step, batch, kept, samples, result, no_signal, seconds)
-        await recorder.record_step(record, buffer.state)
+        await recorder.record_step(record, buffer)
 
 
 def _no_signal(kept: list[Group], samples: list[Sample], config: Config) -> bool:

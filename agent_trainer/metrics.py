@@ -2,9 +2,10 @@
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from agent_trainer.learner.stats import Metrics
-from agent_trainer.trajectory import Group, episodes_of
+from agent_trainer.trajectory import UNPARSED, Group, episodes_of
 
 
 def mean(values: Iterable[float]) -> float | None:
@@ -17,8 +18,13 @@ def by_task(
 ) -> Metrics:
     """Over all tasks, then over each of a mix. `measure` gets a test of which tasks to cover."""
     parts = {section: measure(lambda _: True)}
-    parts |= {f"{section}/{task}": measure(task.__eq__) for task in mix}
+    parts |= {f"{section}/{task}": measure(partial(_within, task)) for task in mix}
     return {f"{part}/{name}": value for part, own in parts.items() for name, value in own.items()}
+
+
+def _within(task: str, name: str) -> bool:
+    """A source may name parts of its task, as in `outside/gsm8k_0`."""
+    return name == task or name.startswith(f"{task}/")
 
 
 def scored(groups: Sequence[Group]) -> list[Group]:
@@ -38,7 +44,7 @@ def episode_metrics(groups: Sequence[Group]) -> Metrics:
         "score": mean(episode.score for episode in completed),
         "turns": mean(len(episode.turns) for episode in completed),
         "reply_tokens": mean(len(turn.reply_ids) for turn in turns if turn.reply_ids),
-        "invalid_share": mean(turn.action is None for turn in turns),
+        "invalid_share": mean(turn.action is None for turn in turns if turn.action != UNPARSED),
         "cut_off_share": mean(t.finish_reason == "length" for t in turns if t.finish_reason),
         "episodes": len(completed),
         "failed_episodes": len(episodes_of(groups)) - len(completed),

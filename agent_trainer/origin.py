@@ -15,6 +15,8 @@ from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint, list_ch
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.task import Task, splits
 
+_KINDS = {"eval": "an evaluation", "collect": "a collection"}
+
 _log = logging.getLogger(__name__)
 
 
@@ -57,7 +59,7 @@ def _checkpoint_to_resume(
 ) -> Checkpoint | None:
     stored, checkpoints = folder.read_config(), list_checkpoints(folder.path)
     if stored and stored["mode"] != "train":
-        raise UserError(f"{folder.path} holds an evaluation: choose another run.dir")
+        raise UserError(f"{folder.path} holds {_KINDS[stored['mode']]}: choose another run.dir")
     if not stored or not (checkpoints or folder.read_metrics()):
         return None
     old = checkpoints[-1].state.settings if checkpoints else training_settings(stored)

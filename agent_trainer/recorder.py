@@ -15,8 +15,10 @@ from agent_trainer.errors import UserError
 from agent_trainer.evaluation import Evaluator
 from agent_trainer.learner.stats import Metrics
 from agent_trainer.model.precision import LOGPROB_TOLERANCE
+from agent_trainer.outside_record import OutsideRecord
 from agent_trainer.saver import Saver
 from agent_trainer.schema import Config
+from agent_trainer.sources.buffer import Buffer
 from agent_trainer.sources.state import BufferState
 from agent_trainer.step_record import StepRecord
 from agent_trainer.store.run_folder import RunFolder
@@ -33,6 +35,7 @@ class Recorder:
     folder: RunFolder
     samplers: Samplers
     evaluator: Evaluator
+    outside: OutsideRecord
     saver: Saver
     wandb: WandbLog
     advance_progress: Callable[[], None]
@@ -41,21 +44,22 @@ class Recorder:
         """The step before the first update: 0, or the step that a fork starts from."""
         run = self.config.run
         metrics: Metrics = {"step": step}
-        self._log(metrics, await self._evaluate(step, metrics) if run.eval_every else [])
+        self._log(metrics, await self._evaluate(step, metrics) if self._eval_every else [])
         due = worth_saving and run.save_every > 0
-        await self._save(step, buffer, metrics.get("eval/success"), due)
+        await self._save(step, lambda _: buffer, metrics.get("eval/success"), due)
 
-    async def record_step(self, record: StepRecord, buffer: BufferState) -> None:
+    async def record_step(self, record: StepRecord, buffer: Buffer) -> None:
         run, step, started = self.config.run, record.step, time.perf_counter()
         advantages = {sample.key: statistics.fmean(sample.advantages) for sample in record.samples}
         notes = TrainingNotes({group.id for group in record.kept}, advantages, record.update.kl)
         self._write_turns("traj", step, record.batch.groups, notes)
-        metrics = record.metrics(self.config.tasks) | {"sampler/restarts": self.samplers.restarts}
+        metrics = record.metrics(self.config) | {"sampler/restarts": self.samplers.restarts}
+        metrics |= self.outside.before_step(step)
         metrics["time/step"] = sum(record.seconds.values()) + time.perf_counter() - started
         for note in record.warnings(metrics, LOGPROB_TOLERANCE[self.config.model.dtype]):
             _log.warning("step %d: %s", step, note)
         shown = (
-            episodes_of(record.batch.groups) if not run.eval_every and self._due(step, 10) else []
+            episodes_of(record.batch.groups) if not self._eval_every and self._due(step, 10) else []
         )
         if self.evaluates(step):
             shown = await self._evaluate(step, metrics)
@@ -63,11 +67,17 @@ class Recorder:
         self._watch_for_collapse(step, metrics)
         success = metrics.get("eval/success")
         best = run.save_every > 0 and self.saver.is_best(success)
-        await self._save(step, buffer, success, best or self._due(step, run.save_every))
+        await self._save(step, buffer.snapshot, success, best or self._due(step, run.save_every))
         self.advance_progress()
 
     def evaluates(self, step: int) -> bool:
-        return self._due(step, self.config.run.eval_every)
+        return self._due(step, self._eval_every)
+
+    @property
+    def _eval_every(self) -> int:
+        """Outside tasks are evaluated by their clients."""
+        config = self.config
+        return config.run.eval_every if config.mix.keys() - config.outside.keys() else 0
 
     @cached_property
     def _history(self) -> deque[Metrics]:
@@ -85,10 +95,12 @@ class Recorder:
         if signs:
             _log.warning("step %d: training may be collapsing: %s", step, signs)
 
-    async def _save(self, step: int, buffer: BufferState, success: float | None, due: bool) -> None:
+    async def _save(
+        self, step: int, buffer: Callable[[bool], BufferState], success: float | None, due: bool
+    ) -> None:
         last, pausing = step >= self.config.run.steps, pause.requested.is_set()
         if due or last or pausing:
-            await self.saver.save(step, buffer, success)
+            await self.saver.save(step, buffer(last or pausing), success)
         if pausing and not last:
             raise pause.Paused
 

@@ -24,27 +24,32 @@ def shown(path: Path) -> str:
 
 
 def training_summary(config: Config, folder: RunFolder) -> None:
-    rows = folder.read_metrics()
-    if evaluated := [row for row in rows if "eval/success" in row]:
-        first, last = evaluated[0], evaluated[-1]
-        start = "warm start" if config.warm_start.steps else "before RL"
-        results = {f"step {first['step']}" if first["step"] else start: first}
-        if last is not first:
-            results[f"final (step {last['step']})"] = last
-        _success_tables(config, results, "held-out problems")
-    _map_table(folder.path / ("eval" if evaluated else "traj"))
+    rows, start = folder.read_metrics(), "warm start" if config.warm_start.steps else "before RL"
+    for section, problems in _sections(config, "held-out problems").items():
+        if evaluated := [row for row in rows if f"{section}/success" in row]:
+            first, last = evaluated[0], evaluated[-1]
+            results = {f"step {first['step']}" if first["step"] else start: first}
+            if last is not first:
+                results[f"final (step {last['step']})"] = last
+            _success_table(results, section, problems)
+    _map_table(folder.path / ("eval" if (folder.path / "eval").is_dir() else "traj"))
     say(f"\nThe run is in {shown(folder.path)}.")
     _write_report(config, folder)
 
 
-def _success_tables(config: Config, results: Mapping[str, Mapping[str, Any]], kind: str) -> None:
-    for task in config.tasks or [""]:
-        _success_table(results, f"eval/{task}".rstrip("/"), kind + (f" of {task}" if task else ""))
+def collection_summary(config: Config, folder: RunFolder) -> None:
+    count = sum(row.get("train/episodes", 0) for row in folder.read_metrics())
+    say(f"\n{count} episodes are in {shown(folder.path / 'traj')}.")
+    _write_report(config, folder)
+
+
+def _sections(config: Config, problems: str) -> dict[str, str]:
+    return {f"eval/{task}": f"{problems} of {task}" for task in config.tasks} or {"eval": problems}
 
 
 def _success_table(results: Mapping[str, Mapping[str, Any]], section: str, problems: str) -> None:
     def method(row: Mapping[str, Any]) -> str:
-        temperature = row["eval/temperature"]
+        temperature = row.get("eval/temperature")
         decoding = {None: "", 0: ", greedy"}.get(temperature, f", temperature {temperature}")
         episodes, count = row[f"{section}/episodes"], row[f"{section}/problems"]
         return f"{episodes} episodes on {count} {problems}{decoding}"
@@ -61,7 +66,10 @@ def _success_table(results: Mapping[str, Mapping[str, Any]], section: str, probl
 
 
 def evaluation_summary(config: Config, folder: RunFolder) -> None:
-    _success_tables(config, {config.eval.agent: folder.read_metrics()[-1]}, "problems")
+    row = folder.read_metrics()[-1]
+    for section, problems in _sections(config, "problems").items():
+        if f"{section}/success" in row:
+            _success_table({config.eval.agent: row}, section, problems)
     _map_table(folder.path / "eval")
     say(f"\nThe episodes are in {shown(folder.path / 'eval' / '0.jsonl')}")
     _write_report(config, folder)
@@ -88,6 +96,9 @@ def check_summary(
     say(f"Memory for training, on each device: about {sum(memory.values()) / 1e9:.1f} GB ({parts})")
     who = "mode=eval and for samplers" if config.cluster.samplers else "mode=eval"
     say(f"Memory for {who}, on each device: about {for_eval / 1e9:.1f} GB")
+    if config.outside:
+        where = f"{config.gateway.host}:{config.gateway.port}"
+        say(f"The gateway will wait on {where} for the data of {', '.join(config.outside)}")
     for name, episode in examples.items():
         rollout, of = config.mix[name].rollout, f" of {name}" if config.tasks else ""
         room = rollout.max_context_tokens - rollout.max_reply_tokens

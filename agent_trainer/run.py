@@ -14,10 +14,14 @@ from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.placement import place_workers
 from agent_trainer.cluster.samplers import Samplers, sampler_pool
 from agent_trainer.cluster.worker import Worker
+from agent_trainer.collection import Progress, collect
 from agent_trainer.evaluation import Evaluator
-from agent_trainer.evaluation_plan import claim, plan_evaluation
+from agent_trainer.evaluation_plan import claim, plan_evaluation, refuse_other_results
+from agent_trainer.gateway.server import open_gateway, serving
+from agent_trainer.gateway.state import Gateway
 from agent_trainer.loop import train
 from agent_trainer.model.loading import empty_model, load_model_config
+from agent_trainer.outside_record import OutsideRecord
 from agent_trainer.recorder import Recorder
 from agent_trainer.rollout.agents import AgentFactory, Baseline
 from agent_trainer.sampler.api import ApiSampler
@@ -33,12 +37,14 @@ from agent_trainer.task import Task, open_tasks, splits
 from agent_trainer.trajectory import episodes_of
 from agent_trainer.warm_start import warm_start
 
+Agents = Callable[[Task], AgentFactory]
+
 _log = logging.getLogger(__name__)
 
 
 def run(config: Config) -> Path:
-    """Train, evaluate or check, as `config.mode` says. Returns the run folder."""
-    mode = {"train": _train, "eval": _evaluate, "check": check}[config.mode]
+    """Do what `config.mode` says. Returns the run folder."""
+    mode = {"train": _train, "eval": _evaluate, "collect": _collect, "check": check}[config.mode]
 
     async def main() -> Path:
         async with open_tasks(config) as tasks:
@@ -73,6 +79,7 @@ async def _train_from(
     settings, state = config.model_dump(mode="json"), start.buffer(set(config.mix))
 
     async with AsyncExitStack() as stack:
+        gateway = await stack.enter_async_context(open_gateway(config, folder.path))
         worker = await stack.enter_async_context(place_workers(config, folder.staging.new_path()))
         wandb = stack.enter_context(open_wandb(config.log, folder.path, settings))
         await _load(config, worker, path)
@@ -88,17 +95,29 @@ async def _train_from(
 
         evaluator = Evaluator(config, tasks, lambda task: task.model_agent(pool, chat, True))
         advance = stack.enter_context(console.progress("training", config.run.steps, start.step))
-        recorder = Recorder(config, folder, samplers, evaluator, saver, wandb, advance)
+        outside = OutsideRecord(config, folder, gateway, wandb)
+        recorder = Recorder(config, folder, samplers, evaluator, outside, saver, wandb, advance)
         if not start.on_record:
             worth_saving = bool(start.checkpoint or config.warm_start.steps)
             await recorder.record_start(start.step, state, worth_saving)
-        feeds = {task.name: _feed(task, task.model_agent(pool, chat)) for task in tasks}
+        await stack.enter_async_context(serving(gateway, pool, chat, _vocabulary(path)))
+        feeds = _feeds(config, tasks, lambda task: task.model_agent(pool, chat), gateway)
         async with open_buffer(feeds, Rules.of(config), state, start.step) as buffer:
             await train(config, buffer, worker, samplers, recorder, start.step)
+        await outside.finish()
 
 
-def _feed(task: Task, agent: AgentFactory) -> Feed:
-    return Feed(task.source(agent), partial(task_weight, task.own), task.own.rollout.oversampling)
+def _feeds(
+    config: Config, tasks: list[Task], agent: Agents, gateway: Gateway | None
+) -> dict[str, Feed]:
+    sources = {task.name: task.source(agent(task)) for task in tasks}
+    inboxes = gateway.inboxes if gateway else {}
+    return {
+        name: Feed(
+            inboxes.get(name) or sources[name], partial(task_weight, own), own.rollout.oversampling
+        )
+        for name, own in config.mix.items()
+    }
 
 
 async def _begin_rl(
@@ -129,7 +148,7 @@ async def _play_evaluation(config: Config, tasks: list[Task], folder: RunFolder)
         journal = Journal(folder.progress)
         if journal.episodes:
             console.say(f"Resuming after {len(journal.episodes)} finished episode(s)")
-        async with _evaluated_agent(config, tasks, folder) as agent:
+        async with _frozen_agents(config, tasks, folder) as agent:
             evaluation = await Evaluator(config, tasks, agent, journal).run(0)
         metrics = {"step": 0, **evaluation.metrics}
         folder.rewind(-1)
@@ -141,24 +160,57 @@ async def _play_evaluation(config: Config, tasks: list[Task], folder: RunFolder)
         wandb.log(metrics, episodes_of(evaluation.groups))
 
 
+async def _collect(config: Config, tasks: list[Task]) -> Path:
+    config, folder = plan_evaluation(config, tasks)
+    with folder.locked():
+        refuse_other_results(config, folder)
+        progress, settings = Progress.read(folder), config.model_dump(mode="json")
+        if progress.step >= config.run.steps:
+            console.say(
+                f"This collection is at step {progress.step}. A higher run.steps adds to it."
+            )
+        else:
+            async with AsyncExitStack() as stack:
+                gateway = await stack.enter_async_context(open_gateway(config, folder.path))
+                wandb = stack.enter_context(open_wandb(config.log, folder.path, settings))
+                agent = await stack.enter_async_context(
+                    _frozen_agents(config, tasks, folder, gateway)
+                )
+                folder.write_config(settings)
+                outside = OutsideRecord(config, folder, gateway, wandb)
+                feeds, rules = _feeds(config, tasks, agent, gateway), Rules.of(config)
+                async with open_buffer(feeds, rules, progress.buffer, progress.step) as buffer:
+                    await collect(config, buffer, folder, outside, progress.step)
+                await outside.finish()
+        reports.collection_summary(config, folder)
+    return folder.path
+
+
 @asynccontextmanager
-async def _evaluated_agent(
-    config: Config, tasks: list[Task], folder: RunFolder
-) -> AsyncIterator[Callable[[Task], AgentFactory]]:
+async def _frozen_agents(
+    config: Config, tasks: list[Task], folder: RunFolder, gateway: Gateway | None = None
+) -> AsyncIterator[Agents]:
+    """Who plays when there is no learner."""
+    evaluation = config.mode == "eval"
     if config.eval.agent != "model":
         yield lambda _: partial(Baseline, config.eval.agent)
     elif config.sampler.backend == "api":
         async with aclosing(ApiSampler(config.sampler, str(config.model.path))) as api:
-            yield lambda task: task.api_agent(api)
+            yield lambda task: task.api_agent(api, evaluation)
     else:
         path = await origin.initial_model(config, tasks, folder.staging.new_path())
         if config.model.path:
-            console.say(f"Evaluating {reports.shown(Path(path))}")
+            console.say(f"{'Evaluating' if evaluation else 'Sampling'} {reports.shown(Path(path))}")
         _, chat = origin.open_chat(config, path)
         async with place_workers(config, folder.staging.new_path()) as worker:
             await _load(config, worker, path)
             with closing(sampler_pool(config, worker)) as pool:
-                yield lambda task: task.model_agent(pool, chat, True)
+                async with serving(gateway, pool, chat, _vocabulary(path)):
+                    yield lambda task: task.model_agent(pool, chat, evaluation)
+
+
+def _vocabulary(path: str) -> int:
+    return load_model_config(path).vocab_size
 
 
 async def _load(config: Config, worker: WorkerHandle, path: str) -> None:

@@ -41,7 +41,9 @@ class Saver:
             training_settings(self._config),
             permanent=warm_start_step is None and (step == 0 or (every > 0 and step % every == 0)),
         )
-        with self._folder.staging.folder(self._folder.path / "checkpoints" / state.name) as draft:
+        async with self._folder.staging.folder(
+            self._folder.path / "checkpoints" / state.name
+        ) as draft:
             await self._save_model(draft / "model")
             await self._worker.call(Worker.save_learner, draft)
             if warm_start_step is None:  # So that a checkpoint can be moved and forked alone.
@@ -53,7 +55,7 @@ class Saver:
     async def set_reference(self, inherited: Path | None) -> None:
         """Keep the model that RL starts from: the present weights, or a checkpoint's reference."""
         self._folder.staging.remove(self._folder.reference)
-        with self._folder.staging.folder(self._folder.reference) as draft:
+        async with self._folder.staging.folder(self._folder.reference) as draft:
             if inherited:
                 link_folder(inherited, draft)
             else:

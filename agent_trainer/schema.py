@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Whole = Annotated[int, Field(ge=0, strict=True)]
@@ -79,6 +79,20 @@ class EnvConfig(_Section):
     @property
     def args(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
+
+    @property
+    def outside(self) -> bool:
+        """Whether its groups come through the gateway."""
+        return self.id in ("swarm", "atropos")
+
+    @model_validator(mode="after")
+    def _outside_tasks_take_no_arguments(self) -> Self:
+        if self.outside and self.args:
+            raise ValueError(
+                f"env.{next(iter(self.args))} has no effect, because the environments of "
+                f"env={self.id} run outside the trainer: remove it"
+            )
+        return self
 
 
 class WarmStartConfig(_Section):
@@ -297,6 +311,32 @@ class ClusterConfig(_Section):
         return self
 
 
+class GatewayConfig(_Section):
+    host: Text
+    port: Annotated[int, Field(ge=0, le=65535, strict=True)]
+    collection: Literal[
+        "finish_enough_tasks",
+        "finish_enough_non_dummy_tasks",
+        "finish_enough_episodes",
+        "any_client_agree_sync_weight",
+        "all_clients_agree_sync_weight",
+    ]
+    episode_timeout_seconds: Positive
+    client_timeout_seconds: Positive
+    max_open_episodes: Count
+    max_queued_groups: Count
+    max_body_mb: Positive
+
+    @field_validator("collection", mode="before")
+    @classmethod
+    def _also_by_its_name_in_agentjet(cls, name: Any) -> Any:
+        return name.removeprefix("rollout_until_") if isinstance(name, str) else name
+
+    @property
+    def by_agreement(self) -> bool:
+        return "agree" in self.collection
+
+
 class CheckConfig(_Section):
     device_gb: Positive | None
     fetch_model: bool
@@ -324,7 +364,7 @@ class LogConfig(_Section):
 
 
 class Config(_Section):
-    mode: Literal["train", "eval", "check"]
+    mode: Literal["train", "eval", "check", "collect"]
     run: RunConfig
     model: ModelConfig
     env: EnvConfig | None  # None in a mix.
@@ -338,6 +378,7 @@ class Config(_Section):
     learner: LearnerConfig
     sampler: SamplerConfig
     cluster: ClusterConfig
+    gateway: GatewayConfig
     eval: EvalConfig
     log: LogConfig
     check: CheckConfig
@@ -352,10 +393,20 @@ class Config(_Section):
         }
 
     @property
+    def outside(self) -> dict[str, TaskConfig]:
+        """The tasks whose groups come through the gateway."""
+        return {name: task for name, task in self.mix.items() if task.env_args.outside}
+
+    @property
+    def trains(self) -> bool:
+        """`mode=check` checks a training run."""
+        return self.mode in ("train", "check")
+
+    @property
     def synchronous(self) -> bool:
         """Whether a step plays its own batch and nothing more."""
         extra = any((task.rollout.oversampling or 1) > 1 for task in self.mix.values())
-        return self.mode == "eval" or not (self.rollout.max_staleness or extra)
+        return self.mode == "eval" or not (self.rollout.max_staleness or extra or self.outside)
 
     @property
     def lockstep(self) -> bool:
@@ -368,8 +419,8 @@ class Config(_Section):
 
     @property
     def samplers_apart(self) -> int:
-        """Samplers with devices of their own. `mode=eval` has no learner to keep apart from."""
-        return 0 if self.mode == "eval" else self.cluster.samplers
+        """Samplers with devices of their own. Only training has a learner to keep apart from."""
+        return self.cluster.samplers if self.trains else 0
 
     @property
     def sampler_has_copy(self) -> bool:
@@ -382,58 +433,6 @@ class Config(_Section):
             return self.correction
         level = "token" if self.rollout.max_staleness else "none"
         return self.correction.model_copy(update={"level": level})
-
-    @model_validator(mode="after")
-    def _tasks_fit_the_run(self) -> Self:
-        if (self.env is None) != bool(self.tasks):
-            raise ValueError("give either one environment, with env=, or a mix, under tasks")
-        for name, task in self.tasks.items():
-            if task.rollout.max_context_tokens > self.rollout.max_context_tokens:
-                raise ValueError(
-                    f"tasks.{name} has a longer context than the run: "
-                    f"raise rollout.max_context_tokens to {task.rollout.max_context_tokens}"
-                )
-        return self
-
-    @model_validator(mode="after")
-    def _engines_fill_the_devices(self) -> Self:
-        if not self.samplers_apart and self.cluster.learners % self.sampler.tensor_parallel:
-            raise ValueError(
-                "vLLM runs on the learners' devices: set cluster.learners to a multiple of "
-                f"sampler.tensor_parallel={self.sampler.tensor_parallel}"
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _an_api_only_evaluates(self) -> Self:
-        if self.sampler.backend == "api" and self.mode != "eval":
-            raise ValueError("an API gives no tokens to train on: add mode=eval to sampler=api")
-        if self.sampler.backend == "api" and not self.model.path:
-            raise ValueError("sampler=api needs the server's name for its model: set model.path")
-        return self
-
-    @model_validator(mode="after")
-    def _can_learn(self) -> Self:
-        if self.mode == "eval":
-            return self
-        compares = self.filter.needs_spread or not self.algo.critic
-        if compares and any(task.rollout.episodes_per_group < 2 for task in self.mix.values()):
-            raise ValueError(
-                "this algo or filter compares the episodes of a group, so a group of one "
-                "trains nothing: set rollout.episodes_per_group to 2 or more"
-            )
-        if self.eval.agent != "model":
-            raise ValueError(f"eval.agent={self.eval.agent} trains nothing: add mode=eval")
-        if self.rollout.publish_every > 1 and not self.cluster.samplers:
-            raise ValueError(
-                "a sampler on the learner's device gets the weights of every step: "
-                "set cluster.samplers=1 or more, or rollout.publish_every=1"
-            )
-        if not any(task.last_weight for task in self.mix.values()):
-            raise ValueError("every task's weight comes to 0: raise a weight or a final_weight")
-        if self.correction.mode == "mask" and self.applied_correction.level == "none":
-            raise ValueError("correction.mode=mask has no weights to go by: set correction.level")
-        return self
 
 
 def flatten(tree: Config | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

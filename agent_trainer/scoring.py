@@ -11,11 +11,11 @@ from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.errors import UserError
 from agent_trainer.schema import AlgoConfig, CriticConfig
-from agent_trainer.trajectory import Episode, Group, Sample
+from agent_trainer.trajectory import Episode, Group, Sample, episodes_of
 
 
 def samples_of(episode: Episode, version: int = 0) -> list[Sample]:
-    """`version` is that of the learner's weights."""
+    """`version` is that of the learner's weights. Tokens of unknown weights count as stale."""
     return [
         Sample(
             episode.id,
@@ -23,7 +23,8 @@ def samples_of(episode: Episode, version: int = 0) -> list[Sample]:
             turn.prompt_ids,
             turn.reply_ids,
             turn.logprobs,
-            stale_tokens=sum(own < version for own in turn.versions or ()),
+            stale_tokens=len(turn.reply_ids) - (turn.versions or ()).count(version),
+            reference_logprobs=turn.reference_logprobs,
         )
         for index, turn in enumerate(episode.turns)
     ]
@@ -38,9 +39,12 @@ async def score_groups(
 ) -> list[Sample]:
     """In the order of training: groups shuffled, and each group's episodes together."""
     groups = random.Random(seed).sample(groups, len(groups))
-    if algo.critic and groups:
-        return await _by_critic(groups, algo.critic, worker, version)
-    return [sample for group in groups for sample in _by_group(group.completed, algo, version)]
+    if algo.critic:
+        samples = await _by_critic(groups, algo.critic, worker, version)
+    else:
+        samples = [s for group in groups for s in _by_group(group.completed, algo, version)]
+    given = {(e.id, n): t.advantages for e in episodes_of(groups) for n, t in enumerate(e.turns)}
+    return [replace(s, advantages=given[s.key] or s.advantages) for s in samples if s.reply_ids]
 
 
 def state_keys(episode: Episode) -> list[str]:
@@ -70,7 +74,9 @@ def _by_group(episodes: list[Episode], algo: AlgoConfig, version: int) -> list[S
 async def _by_critic(
     groups: Sequence[Group], critic: CriticConfig, worker: WorkerHandle, version: int
 ) -> list[Sample]:
-    episodes = [episode for group in groups for episode in group.completed]
+    played = [(g.task, e) for g in groups for e in g.completed if e.turns[-1].reply_ids]
+    if not (episodes := [episode for _, episode in played]):
+        return []
     samples = [sample for episode in episodes for sample in samples_of(episode, version)]
     values = await worker.call(Worker.values, samples)
     raw = []
@@ -84,7 +90,7 @@ async def _by_critic(
             raw += advantages.bilevel_gae(
                 rewards, own, critic.gamma, critic.lam, critic.turn_gamma, cut
             )
-    tasks = [group.task for group in groups for episode in group.completed for _ in episode.turns]
+    tasks = [task for task, episode in played for _ in episode.turns]
     by_task = {
         task: iter(advantages.whiten([a for a, own in zip(raw, tasks, strict=True) if own == task]))
         for task in set(tasks)

@@ -1,12 +1,13 @@
 """What one step did, as metrics and as warnings."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from agent_trainer.algo.filters import group_score
 from agent_trainer.learner.stats import Metrics, UpdateResult
 from agent_trainer.metrics import by_task, episode_metrics, mean
+from agent_trainer.schema import Config
 from agent_trainer.sources.buffer import Batch, describe_failures
 from agent_trainer.trajectory import Group, Sample, episodes_of
 
@@ -21,14 +22,13 @@ class StepRecord:
     no_signal: bool
     seconds: dict[str, float]
 
-    def metrics(self, mix: Iterable[str]) -> Metrics:
+    def metrics(self, config: Config) -> Metrics:
         versions = [group.version for group in self.batch.groups]
         lags = [self.step - 1 - version for version in versions if version is not None]
         return {
             "step": self.step,
-            **by_task("train", mix, self._episodes),
+            **batch_metrics(config, self.batch, self.kept),
             **self.update.metrics,
-            **by_task("groups", mix, self._groups),
             "staleness/max": max(lags, default=None),
             "staleness/mean": mean(lags),
             **{f"time/{name}": seconds for name, seconds in self.seconds.items()},
@@ -52,24 +52,31 @@ class StepRecord:
             )
         return [note for note in notes if note]
 
-    def _episodes(self, covers: Callable[[str], bool]) -> Metrics:
-        groups, kept = [g for g in self.batch.groups if covers(g.task)], {g.id for g in self.kept}
+
+def batch_metrics(config: Config, batch: Batch, kept: list[Group]) -> Metrics:
+    kept_ids = {group.id for group in kept}
+
+    def episodes(covers: Callable[[str], bool]) -> Metrics:
+        groups = [group for group in batch.groups if covers(group.task)]
         return {
             **episode_metrics(groups),
             "score_std": mean(group_score(group, "std") for group in groups if group.completed),
-            "kept_share": mean(group.id in kept for group in groups),
+            "kept_share": mean(group.id in kept_ids for group in groups),
         }
 
-    def _groups(self, covers: Callable[[str], bool]) -> Metrics:
-        groups = [group for group in self.batch.groups if covers(group.task)]
-        kept = sum(covers(group.task) for group in self.kept)
+    def states(covers: Callable[[str], bool]) -> Metrics:
+        groups = [group for group in batch.groups if covers(group.task)]
+        trained = sum(covers(group.task) for group in kept)
         failed = sum(not group.completed for group in groups)
-        others = sum(
-            (own for task, own in self.batch.counts.items() if covers(task)), Counter[str]()
-        )
+        others = sum((own for task, own in batch.counts.items() if covers(task)), Counter[str]())
         return {
-            "completed": kept,
-            "filtered": len(groups) - kept - failed,
+            "completed": trained,
+            "filtered": len(groups) - trained - failed,
             "failed": failed,
             **{name: others[name] for name in ("aborted", "expired", "dropped", "held")},
         }
+
+    parts = sorted({group.task for group in batch.groups} - config.mix.keys())
+    return by_task("train", [*config.tasks, *parts], episodes) | by_task(
+        "groups", config.tasks, states
+    )

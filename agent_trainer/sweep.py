@@ -23,7 +23,7 @@ def load_sweep(arguments: Sequence[str], config_dir: str | None = None) -> list[
     for index, (config, folder) in enumerate(zip(configs, folders, strict=True)):
         # An evaluation finds a folder of its own beside the run that it evaluates.
         is_run = RunFolder(folder).holds_training()
-        beside = config.mode == "eval" and (is_run or not config.run.dir)
+        beside = not config.trains and (is_run or not config.run.dir)
         if folders.count(folder) > 1 and not beside:
             swept = (c for c, all_ in zip(combinations[index], choices, strict=True) if all_[1:])
             label = re.sub(r"[^\w.,=-]+", "_", ",".join(choice.lstrip("+") for choice in swept))

@@ -69,8 +69,9 @@ class Task:
 
         return agent
 
-    def api_agent(self, sampler: ApiSampler) -> AgentFactory:
-        return partial(ApiAgent, sampler, self.own.rollout, self.config.eval.temperature)
+    def api_agent(self, sampler: ApiSampler, evaluation: bool) -> AgentFactory:
+        temperature = (self.config.eval if evaluation else self.config.rollout).temperature
+        return partial(ApiAgent, sampler, self.own.rollout, temperature)
 
     def source(self, agent: AgentFactory) -> EnvironmentSource:
         size = self.own.rollout.episodes_per_group
@@ -128,6 +129,8 @@ async def open_tasks(config: Config) -> AsyncIterator[list[Task]]:
     async with AsyncExitStack() as stack:
         tasks = []
         for name, own in config.mix.items():
+            if name in config.outside:
+                continue
             try:
                 host = EnvHost(own.env_args, config.rollout.env_timeout_seconds)
                 tasks.append(
@@ -137,7 +140,7 @@ async def open_tasks(config: Config) -> AsyncIterator[list[Task]]:
                 if not config.tasks:
                     raise
                 raise UserError(f"in tasks.{name}, where env.* is env_args.*: {error}") from error
-        if config.mode != "eval" and config.warm_start.steps and not any(t.warms_up for t in tasks):
+        if config.trains and config.warm_start.steps and not any(t.warms_up for t in tasks):
             trained = max(tasks, key=lambda task: task.own.last_weight)
             trained.runner.host.require("teacher", "the warm start", "set warm_start.steps=0")
         yield tasks
@@ -146,7 +149,7 @@ async def open_tasks(config: Config) -> AsyncIterator[list[Task]]:
 async def _open(
     config: Config, own: TaskConfig, host: EnvHost, pacers: tuple[Pacer, Pacer]
 ) -> Task:
-    if config.mode == "eval" and (agent := config.eval.agent) != "model":
+    if (agent := config.eval.agent) != "model":
         host.require(Baseline.NEEDS[agent], f"eval.agent={agent}", "choose another agent")
     held_out = config.eval.episodes if config.run.eval_every and config.mode != "eval" else 0
     seed = derive_seed(config.run.seed, host.name) if config.tasks else config.run.seed

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 Ids = tuple[int, ...]
 
+UNPARSED = ""  # The action of a turn whose reply only an outside agent has read.
+
 FinishReason = Literal["stop", "length"]
 EndReason = Literal[
     "terminated",  # The environment ended it, in success or not.
@@ -30,9 +32,11 @@ class Turn:
     logprobs: tuple[float, ...] | None = None
     versions: tuple[int, ...] | None = None  # The weight version behind each reply token.
     finish_reason: FinishReason | None = None
-    action: str | None = None
+    action: str | None = None  # None for a malformed reply.
     reward_breakdown: Mapping[str, float] = field(default_factory=dict)
     info: Mapping[str, Any] = field(default_factory=dict)  # From before the action.
+    advantages: tuple[float, ...] | None = None  # For each reply token, in place of the algo's.
+    reference_logprobs: tuple[float, ...] | None = None  # In place of the KL reference's.
 
     @property
     def reward(self) -> float:
@@ -65,6 +69,7 @@ class Group:
     id: str
     task: str
     episodes: tuple[Episode, ...]
+    set_aside: bool = False  # By its source: it is recorded, and never trained on.
 
     @property
     def completed(self) -> list[Episode]:
@@ -92,7 +97,8 @@ class Sample:
     sampler_logprobs: tuple[float, ...] | None = None
     advantages: tuple[float, ...] = ()
     value_targets: tuple[float, ...] = ()
-    stale_tokens: int = 0  # The reply's first so many came from weights older than the learner's.
+    stale_tokens: int = 0  # The reply's first so many may be from older weights than the learner's.
+    reference_logprobs: tuple[float, ...] | None = None
 
     @property
     def key(self) -> tuple[str, int]:

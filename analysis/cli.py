@@ -80,6 +80,12 @@ def _zeroshot(options: argparse.Namespace) -> None:
     launch(options)
 
 
+def _watch(options: argparse.Namespace) -> None:
+    from analysis.watch import watch
+
+    watch(options.url, options.seconds, options.once)
+
+
 def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
@@ -103,6 +109,7 @@ def _parser() -> argparse.ArgumentParser:
         ("report", _report, _report_flags, "curves and an episode browser in one HTML file"),
         ("compare", _compare, _compare_flags, "conditions side by side, seeds pooled"),
         ("zeroshot", _zeroshot, _zeroshot_flags, "evaluate a model without training it"),
+        ("watch", _watch, _watch_flags, "a live view of a gateway's batch, clients and episodes"),
     ):
         command = commands.add_parser(name, help=purpose, description=purpose)
         command.set_defaults(run=run)
@@ -154,3 +161,10 @@ def _zeroshot_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--min_solution_steps", type=_count, nargs=2, metavar=("MIN", "MAX"), help="default: 4 8")
     add("--output", metavar="FOLDER", help="default: runs/zeroshot-eval-<hash>")
+
+
+def _watch_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("url", metavar="URL", help="as in http://127.0.0.1:8000; token in AGENT_TRAINER_TOKEN")
+    add("--seconds", type=_count, default=1, metavar="N", help="between views (1)")
+    add("--once", action="store_true", help="print one view and exit")

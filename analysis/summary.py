@@ -42,7 +42,8 @@ class Tally:
         self._characters += len(thinking(row["output"]))
         if row.get("score") is not None:
             self._scores[row["episode_id"]] = row["score"]
-        self._count("act", [row.get("action") is not None])
+        if row.get("action") != "":  # Which is that of an outside agent's turn.
+            self._count("act", [row.get("action") is not None])
         if reading.wants_map:
             self._count("map", [reading.written is not None])
         for name, outcomes in reading.verdicts.items():

@@ -9,7 +9,7 @@ defaults:
   - cluster: ray
   - experiment: pomdp_tiny
 
-mode: train  # train, eval, or check (validate, print sizes and prompts, train nothing)
+mode: train  # train, eval, collect (record groups, train nothing) or check (validate, print sizes and prompts)
 
 tasks: {}  # a mix in place of env, as in tasks.lake.env=frozen_lake; task.yaml has each task's keys
 
@@ -108,12 +108,22 @@ learner:
   micro_batch_tokens: 4096  # computed tokens in one pass; sets memory use, not the gradient
   recompute_activations: false  # keep only each layer's input: far less memory, a third more arithmetic
 
+gateway:
+  host: 127.0.0.1  # that swarm and atropos tasks are served on; any but loopback needs AGENT_TRAINER_TOKEN
+  port: 8000  # 0 takes a free one, and prints it
+  collection: finish_enough_tasks  # when a swarm task's batch is complete; docs/outside-agents.md has all five
+  episode_timeout_seconds: 240  # an episode with no model call for this long is discarded, unless its claim sets another
+  client_timeout_seconds: 600  # a client that is silent this long is no longer waited for
+  max_open_episodes: 1024  # further claims are refused
+  max_queued_groups: 1024  # of one swarm task or Atropos environment; further ones are refused
+  max_body_mb: 32  # of one request, after gunzip
+
 eval:
   episodes: 256  # for each task, on held-out problems, the same for every run and step
   repeats: 1  # times that each of those is played; more than 1 gives pass@k
   capacity_share: null  # of the samplers, taken from training rollouts: 1 pauses them, null runs alongside
   temperature: 0.0  # 0 is greedy
-  agent: model  # with mode=eval also random, teacher (sees the observations) or optimal (the state)
+  agent: model  # with mode=eval or collect also random, teacher (sees the observations) or optimal (the state)
 
 log:
   wandb: disabled  # disabled, offline or online

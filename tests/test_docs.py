@@ -37,7 +37,13 @@ def test_every_documented_analysis_command_parses():
     parsed = [
         analysis_cli._parser().parse_args(arguments) for arguments in commands("python -m analysis")
     ]
-    assert {options.command for options in parsed} == {"map", "report", "compare", "zeroshot"}
+    assert {options.command for options in parsed} == {
+        "map",
+        "report",
+        "compare",
+        "zeroshot",
+        "watch",
+    }
 
 
 def test_every_key_that_is_named_exists():

@@ -18,7 +18,8 @@ def filter_groups(groups: Sequence[Group], config: FilterConfig) -> list[Group]:
 
 
 def _filter(groups: list[Group], config: FilterConfig) -> list[Group]:
-    groups = [g for g in groups if (has_spread(g) if config.resample_rounds else g.completed)]
+    groups = [g for g in groups if g.completed and not g.set_aside]
+    groups = [g for g in groups if has_spread(g) or not config.resample_rounds]
     if config.strategy == "none" or not groups:
         return groups
     scores = [group_score(group, config.score) for group in groups]

@@ -1,7 +1,9 @@
 """Starts the workers, in this process or in Ray actors."""
 
+import asyncio
 import importlib.util
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
@@ -20,13 +22,18 @@ T = TypeVar("T")
 class _Inline:
     samplers = ()
 
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+    def __init__(self, worker: Worker, thread: Executor | None) -> None:
+        """With a thread to run in, calls leave the event loop free."""
+        self._worker, self._thread = worker, thread
 
     async def call(
         self, method: Callable[Concatenate[Worker, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        return self._worker.run(method, args, kwargs)
+        if self._thread is None:
+            return self._worker.run(method, args, kwargs)
+        return await asyncio.wrap_future(
+            self._thread.submit(self._worker.run, method, args, kwargs)
+        )
 
     async def advance(
         self, index: int, requests: dict[int, Request], cancelled: list[int]
@@ -49,8 +56,9 @@ async def place_workers(config: Config, meeting_file: Path) -> AsyncIterator[Wor
     """Several learners find each other through `meeting_file`, a new path that all can reach."""
     check_installed(config)
     if config.cluster.backend == "inline":
-        with closing(Worker(choose_device(config.model.device).type)) as worker:
-            yield _Inline(worker)
+        worker = Worker(choose_device(config.model.device).type)
+        with closing(worker), ThreadPoolExecutor(1) as thread:
+            yield _Inline(worker, thread if config.outside else None)
         return
     from agent_trainer.cluster.ray_session import open_ray
     from agent_trainer.cluster.ray_workers import RayWorkers

@@ -127,6 +127,11 @@ class Objective:
     def _reference_logprobs(self, batch: MicroBatch) -> Tensor | None:
         if self._reference is None:
             return None
-        if any(self._ranks.gather(any(s.key not in self._from_reference for s in batch.samples))):
-            self._from_reference |= batch.by_sample(self._reference(batch, self._temperature)[0])
-        return per_token(batch, [self._from_reference[sample.key] for sample in batch.samples])
+        known, samples = self._from_reference, batch.samples
+        if any(
+            self._ranks.gather(
+                any(not s.reference_logprobs and s.key not in known for s in samples)
+            )
+        ):
+            known |= batch.by_sample(self._reference(batch, self._temperature)[0])
+        return per_token(batch, [s.reference_logprobs or known[s.key] for s in samples])

@@ -5,7 +5,7 @@ The template never sees a reply, so it cannot rewrite one, and no reply is encod
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -18,6 +18,7 @@ from agent_trainer.trajectory import Ids
 # Stand-ins, made of noncharacters, which Unicode reserves for this kind of use.
 _REPLY = "\ufdd0reply\ufdd0"
 _ESCAPED = re.compile("\ufdd1([0-9a-f]+)\ufdd1")
+_DROPS_REPLIES = "the chat template leaves out earlier replies: give another as model.chat_template"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Piece:
 
     def __add__(self, other: "Piece") -> "Piece":
         return Piece(self.text + other.text, self.ids + other.ids)
+
+
+def joined(pieces: Iterable[Piece]) -> Piece:
+    pieces = list(pieces)
+    return Piece("".join(p.text for p in pieces), tuple(i for p in pieces for i in p.ids))
 
 
 class Chat:
@@ -51,7 +57,7 @@ class Chat:
         self._plain = lru_cache(maxsize=4096)(self._encode)
         self._has_system_role = self._accepts_system_role()
         # What the template closes a reply with, if that is a special token, also stops sampling.
-        closers = [index for index in self._bridge("x").ids if self._decode((index,)).strip()][:1]
+        closers = [index for index in self._bridge("x").ids if self.decode((index,)).strip()][:1]
         ends = [*(i for i in closers if i in added), tokenizer.eos_token_id, *end_ids]
         self.stop_ids: Ids = tuple(dict.fromkeys(end for end in ends if end is not None))
 
@@ -63,32 +69,61 @@ class Chat:
 
     def bridge(self, reply: Piece, observation: str) -> Piece:
         """What follows a reply, up to where the next one starts."""
-        bridge = self._bridge(observation)
-        last = reply.ids[-1]
-        if last in self.stop_ids and last in bridge.ids:  # Do not close the reply a second time.
-            count = bridge.ids.index(last) + 1
-            before, _, after = bridge.text.partition(self._decode((last,)))
+        return self.after(reply, self._bridge(observation))
+
+    def after(self, reply: Piece, following: Piece) -> Piece:
+        """Without its first part, if that would close the reply a second time."""
+        last = reply.ids[-1] if reply.ids else None
+        if last is not None and last in self.stop_ids and last in following.ids:
+            count = following.ids.index(last) + 1
+            before, _, rest = following.text.partition(self.decode((last,)))
             if not before.strip():
-                return Piece(after, bridge.ids[count:])
-        return bridge
+                return Piece(rest, following.ids[count:])
+        return following
+
+    def around_replies(
+        self, messages: Sequence[tuple[str, str | None]], tools: list[Any] | None = None
+    ) -> list[Piece]:
+        """A prompt from (role, text) pairs, cut where a text of None stands for a sampled reply."""
+        messages = list(messages)
+        if not self._has_system_role and [role for role, _ in messages[:2]] == ["system", "user"]:
+            messages[:2] = [("user", f"{messages[0][1]}\n\n{messages[1][1]}")]
+        parts = self._apply(messages, self._escape_all(tools)).split(_REPLY)
+        if len(parts) != 1 + sum(text is None for _, text in messages):
+            raise UserError(_DROPS_REPLIES)
+        return list(map(self._piece, parts))
+
+    @property
+    def knows_tools(self) -> bool:
+        """Whether the template itself asks for JSON inside `<tool_call>` tags."""
+        template = str(self._tokenizer.chat_template)
+        return "<tool_call>" in template and "<function=" not in template
+
+    def text(self, text: str) -> Piece:
+        """Special tokens in it stay text."""
+        return self._piece(self._escape(text))
+
+    def raw(self, text: str, first: bool) -> Piece:
+        """Part of a prompt that no template made. Special tokens in it count as such."""
+        piece, start = self._plain(text, False), self._tokenizer.bos_token_id
+        starts = first and self._tokenizer.encode("")[:1] == [start] and piece.ids[:1] != (start,)
+        return Piece(text, (start, *piece.ids)) if starts else piece
 
     def sampled_reply(self, ids: Ids) -> tuple[str, Piece]:
         """The reply's text without its stop token, and the reply as later prompts hold it."""
         body = ids[:-1] if ids[-1] in self.stop_ids else ids
-        text = self._decode(body)
-        return text, Piece(text + self._decode(ids[len(body) :]), ids)
+        text = self.decode(body)
+        return text, Piece(text + self.decode(ids[len(body) :]), ids)
 
     def written_reply(self, text: str) -> Piece:
         """A reply that was not sampled, such as the teacher's, with its stop token."""
         end = self.stop_ids[:1]
-        return self._piece(self._escape(text)) + Piece(self._decode(end), end)
+        return self.text(text) + Piece(self.decode(end), end)
 
     def _render_bridge(self, observation: str) -> Piece:
         _, found, after = self._render(user=["x", observation]).rpartition(_REPLY)
         if not found:
-            raise UserError(
-                "the chat template leaves out earlier replies: give another as model.chat_template"
-            )
+            raise UserError(_DROPS_REPLIES)
         return self._piece(after)
 
     def _accepts_system_role(self) -> bool:
@@ -98,13 +133,21 @@ class Chat:
             return False
 
     def _render(self, user: list[str], system: str | None = None) -> str:
-        messages = [] if system is None else [{"role": "system", "content": self._escape(system)}]
+        messages: list[tuple[str, str | None]] = [] if system is None else [("system", system)]
         for text in user:
-            messages.append({"role": "user", "content": self._escape(text)})
-            messages.append({"role": "assistant", "content": _REPLY})
+            messages += [("user", text), ("assistant", None)]
+        return self._apply(messages[:-1])
+
+    def _apply(self, messages: Sequence[tuple[str, str | None]], tools: Any = None) -> str:
         try:
             return self._tokenizer.apply_chat_template(
-                messages[:-1], tokenize=False, add_generation_prompt=True, **self._args
+                [
+                    {"role": role, "content": _REPLY if text is None else self._escape(text)}
+                    for role, text in messages
+                ],
+                tokenize=False,
+                add_generation_prompt=True,
+                **self._args | ({"tools": tools} if tools else {}),
             )
         except (jinja2.TemplateError, TypeError) as error:
             raise UserError(
@@ -116,12 +159,18 @@ class Chat:
         """Hide special tokens that occur in a message, so that they can be encoded as text."""
         return self._markers.sub(lambda match: f"\ufdd1{match[0].encode().hex()}\ufdd1", text)
 
+    def _escape_all(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._escape(key): self._escape_all(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._escape_all, value))
+        return self._escape(value) if isinstance(value, str) else value
+
     def _piece(self, rendered: str) -> Piece:
-        piece = Piece("", ())
-        for index, part in enumerate(_ESCAPED.split(rendered)):
-            escaped = index % 2 == 1
-            piece += self._plain(bytes.fromhex(part).decode() if escaped else part, escaped)
-        return piece
+        return joined(
+            self._plain(bytes.fromhex(part).decode(), True) if n % 2 else self._plain(part, False)
+            for n, part in enumerate(_ESCAPED.split(rendered))
+        )
 
     def _encode(self, text: str, as_text: bool) -> Piece:
         if surrogate := re.search("[\ud800-\udfff]", text):
@@ -129,7 +178,7 @@ class Chat:
         ids = tuple(
             self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=as_text)
         )
-        decoded = self._decode(ids)
+        decoded = self.decode(ids)
         if decoded != text and _essence(decoded) != _essence(text):
             lost = [c for c in text if _essence(c) not in _essence(decoded)] or [text[:40]]
             raise UserError(
@@ -138,7 +187,7 @@ class Chat:
             )
         return Piece(text, ids)
 
-    def _decode(self, ids: Ids) -> str:
+    def decode(self, ids: Ids) -> str:
         return self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
 

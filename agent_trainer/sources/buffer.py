@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from agent_trainer.concurrency import supervised
 from agent_trainer.errors import UserError
+from agent_trainer.sources.inbox import Inbox
 from agent_trainer.sources.quotas import Quotas, apportion
 from agent_trainer.sources.state import BufferState, SupplyState
 from agent_trainer.sources.supply import Rules, Source, Supply
@@ -22,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Feed:
-    source: Source
+    source: Source | Inbox
     weight: Callable[[int], float] = lambda step: 1.0
     oversampling: float | None = None
 
@@ -64,12 +65,14 @@ class Buffer:
         self._step, self._version = done + 1, done
         weights = {task: feed.weight for task, feed in feeds.items()}
         self._quotas = Quotas(rules.groups_per_step, weights, state.credit)
-        self._supplies = {
-            task: Supply(
-                feed.source, rules, state.supplies.get(task, SupplyState()), producers, self._ended
+        self._supplies: dict[str, Supply | Inbox] = {}
+        for task, feed in feeds.items():
+            own = state.supplies.get(task, SupplyState())
+            self._supplies[task] = (
+                feed.source.open(own, done, self._ended)
+                if isinstance(feed.source, Inbox)
+                else Supply(feed.source, rules, own, producers, self._ended)
             )
-            for task, feed in feeds.items()
-        }
         self._wanted = dict.fromkeys(feeds, 0)  # Groups to hold, running or finished.
         self._failing_batches: Counter[str] = Counter()  # In a row, by task.
         self._lockstep = rules.lockstep
@@ -86,7 +89,7 @@ class Buffer:
         self._admit(plan)
         await self._wait(plan)
         served = {task: s.serve(self._step, plan[0][task]) for task, s in self._supplies.items()}
-        self._wanted = {task: counts["held"] for task, (_, counts) in served.items()}
+        self._wanted = {task: supply.places for task, supply in self._supplies.items()}
         self._quotas = self._quotas.after(self._step, plan[0])
         self._step += 1
         self._watch_failures({task: episodes_of(groups) for task, (groups, _) in served.items()})
@@ -99,9 +102,22 @@ class Buffer:
         for supply in self._supplies.values():
             supply.interrupt()
         yield
+        self.go_on(version)
+
+    def go_on(self, version: int) -> None:
+        """That step is done, so later ones may be worked on."""
         self._version = version
         if self._rules.max_staleness:  # Or else work waits until this step is on record.
             self._admit(self._plan())
+        else:
+            self._fill()
+
+    def snapshot(self, final: bool) -> BufferState:
+        """After a `final` one, nothing is accepted from outside, since it could not be saved."""
+        for supply in self._supplies.values():
+            if final and isinstance(supply, Inbox):
+                supply.stop()
+        return self.state
 
     def close(self) -> None:
         for supply in self._supplies.values():

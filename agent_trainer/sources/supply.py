@@ -26,6 +26,7 @@ class Rules:
     carry_episodes: bool = True
     timeout_seconds: float | None = None
     lockstep: bool = False  # Work starts only when none is running, so timing changes nothing.
+    frozen: bool = False  # The weights never change, so nothing is ever stale.
 
     @classmethod
     def of(cls, config: Config) -> "Rules":
@@ -39,11 +40,15 @@ class Rules:
             rollout.carry_episodes,
             config.task_timeout,
             config.lockstep,
+            not config.trains,
         )
 
     def deadline(self, version: int) -> int:
         """The last step that may train on what these weights sample."""
         return version + self.max_staleness + 1
+
+    def too_old(self, version: int, step: int) -> bool:
+        return not self.frozen and self.deadline(version) < step
 
 
 class Supply:
@@ -75,6 +80,11 @@ class Supply:
     @property
     def finished(self) -> int:
         return len(self._finished)
+
+    @property
+    def places(self) -> int:
+        """Groups that it may hold until the buffer next says how many."""
+        return self.running + self.finished
 
     @property
     def state(self) -> SupplyState:
@@ -152,7 +162,7 @@ class Supply:
 
     def _expire(self, step: int) -> None:
         def too_old(job: Job) -> bool:
-            return self._rules.deadline(job.version) <= step
+            return self._rules.too_old(job.version, step + 1)
 
         expired = [*filter(too_old, self._finished), *self.stop(too_old)]
         self._finished = [job for job in self._finished if not too_old(job)]

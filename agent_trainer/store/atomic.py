@@ -1,10 +1,11 @@
 """Files and folders that appear whole or not at all, whenever the process is killed."""
 
+import asyncio
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 
@@ -19,12 +20,12 @@ class Staging:
         self._folder.mkdir(exist_ok=True)
         return self._folder / secrets.token_hex(8)
 
-    @contextmanager
-    def folder(self, target: Path) -> Iterator[Path]:
+    @asynccontextmanager
+    async def folder(self, target: Path) -> AsyncIterator[Path]:
         draft = self.new_path()
         draft.mkdir()
         yield draft
-        _publish(draft, target)
+        await asyncio.to_thread(_publish, draft, target)  # Gigabytes take a while to reach a disk.
 
     def write(self, target: Path, lines: Iterable[str]) -> None:
         draft = self.new_path()

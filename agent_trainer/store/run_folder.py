@@ -24,6 +24,7 @@ _OURS = (
     "checkpoints",
     "reference",
     "progress.jsonl",
+    "collection.json",
     "report.html",
 )
 
@@ -86,6 +87,12 @@ class RunFolder:
     def write_turns(self, kind: str, step: int, lines: Iterable[str]) -> None:
         self.staging.write(self.path / kind / f"{step}.jsonl", lines)
 
+    def read_turns(self, kind: str, step: int) -> list[str]:
+        path = self.path / kind / f"{step}.jsonl"
+        return (
+            [line.decode() for line in path.read_bytes().splitlines(True)] if path.exists() else []
+        )
+
     def append_metrics(self, metrics: Mapping[str, Any]) -> None:
         with self._metrics.open("a") as file:
             file.write(
@@ -93,6 +100,16 @@ class RunFolder:
             )
             file.flush()
             os.fsync(file.fileno())
+
+    def amend_metrics(self, metrics: Mapping[str, Any]) -> None:
+        """Add to the row of their step, for what is measured after that was written."""
+        rows = {row["step"]: row for row in self.read_metrics()}
+        rows[metrics["step"]] = {
+            **rows.get(metrics["step"], {}),
+            **metrics,
+            "format_version": FORMAT_VERSION,
+        }
+        self.staging.write(self._metrics, (json.dumps(rows[step]) + "\n" for step in sorted(rows)))
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """A last line with no end was cut short by a kill. Its step has no checkpoint."""

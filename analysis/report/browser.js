@@ -116,7 +116,7 @@ function known(values) {
 function facts(row) {
   const parts = Object.entries(row.reward_breakdown ?? {});
   return [
-    ["action", row.action ?? "none (invalid)"],
+    ["action", row.action === "" ? "read by an outside agent" : (row.action ?? "none (invalid)")],
     ["reward", number(row.reward)],
     ...parts.map(([name, value]) => [`· ${name}`, number(value, 3)]),
     ...known({ advantage: row.advantage, KL: row.kl }).map(([name, x]) => [name, number(x, 3)]),

@@ -15,7 +15,7 @@ from agent_trainer.config import load_config
 from agent_trainer.loop import train
 from agent_trainer.sampler.interface import Request, Sampler
 from agent_trainer.seeds import derive_seed
-from agent_trainer.sources.buffer import Feed, open_buffer
+from agent_trainer.sources.buffer import Buffer, Feed, open_buffer
 from agent_trainer.sources.state import BufferState
 from agent_trainer.sources.supply import Rules
 from agent_trainer.step_record import StepRecord
@@ -68,7 +68,7 @@ class _Recorder:
     def evaluates(self, step: int) -> bool:
         return False
 
-    async def record_step(self, record: StepRecord, buffer: BufferState) -> None:
+    async def record_step(self, record: StepRecord, buffer: Buffer) -> None:
         self.records.append(record)
 
 

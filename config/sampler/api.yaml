@@ -1,4 +1,4 @@
-# For mode=eval: asks an OpenAI-compatible endpoint for model.path. The key is OPENAI_API_KEY.
+# For mode=eval and collect: asks an OpenAI-compatible endpoint for model.path. The key is OPENAI_API_KEY.
 defaults: [native, _self_]
 backend: api
 max_batch_replies: 8

@@ -11,7 +11,7 @@ from agent_trainer.errors import UserError
 from agent_trainer.store.checkpoints import Checkpoint, State, list_checkpoints, surplus
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
-from tests.helpers import ROOT, toy_config, train, weights
+from tests.helpers import ROOT, toy_config, train, wait, weights
 from tests.scripted import play
 
 
@@ -76,13 +76,14 @@ def test_a_checkpoint_that_cannot_be_read_says_why(tmp_path, text, message):
 
 def test_a_folder_that_fails_half_way_never_appears(tmp_path):
     folder = RunFolder(tmp_path)
-    with (
-        pytest.raises(OSError, match="full"),
-        folder.locked(),
-        folder.staging.folder(tmp_path / "step_1") as draft,
-    ):
-        (draft / "half").touch()
-        raise OSError("disk full")
+
+    async def fail():
+        async with folder.staging.folder(tmp_path / "step_1") as draft:
+            (draft / "half").touch()
+            raise OSError("disk full")
+
+    with pytest.raises(OSError, match="full"), folder.locked():
+        wait(fail())
     assert [path.name for path in tmp_path.iterdir()] == [".lock"]
 
 

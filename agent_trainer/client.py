@@ -1,0 +1,323 @@
+"""A client for swarm training. It needs only the standard library, so it can be copied anywhere.
+
+def play(problem, episode):
+    model = openai.OpenAI(base_url=episode.base_url, api_key=episode.api_key, max_retries=0)
+    ...
+    episode.end(reward)
+
+Swarm("http://127.0.0.1:8000").train(play, problems)
+"""
+
+import itertools
+import json
+import logging
+import os
+import random
+import time
+import urllib.error
+import urllib.request
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from hashlib import sha256
+from http.client import HTTPException
+from typing import Any, TypeVar
+
+__all__ = ["Episode", "GatewayError", "RunFinished", "Swarm", "overflowed"]
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 5.0
+_TIMEOUT_SECONDS = 120
+
+_log = logging.getLogger(__name__)
+
+
+class GatewayError(Exception):
+    """The gateway refused a request, with this `status`, or was out of reach, with None."""
+
+    def __init__(self, reason: str, status: int | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class RunFinished(Exception):
+    """The trainer has done its last step, and takes no more training episodes."""
+
+
+def overflowed(reply: str | None) -> bool:
+    """Whether a reply's text is the gateway's notice that the prompt was too long."""
+    return (reply or "").startswith("Exceeded max model context length. token_overflow")
+
+
+@dataclass
+class Episode:
+    """As a context manager, it is aborted unless `end` was called."""
+
+    problem_id: str
+    evaluation: bool
+    id: str
+    base_url: str
+    api_key: str = field(repr=False)
+    _post: Callable[..., dict[str, Any]] = field(repr=False)
+    reward: float | None = None
+    recorded: bool = False  # False too if it expired or the trainer restarted meanwhile.
+    reason: str = ""  # Why it was not recorded.
+    _open: bool = True
+
+    def end(
+        self,
+        reward: float,
+        success: bool | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        metrics: Mapping[str, float] | None = None,
+    ) -> None:
+        """`metadata` goes into the trajectory file, and `metrics` are averaged over each step."""
+        output = {
+            "reward": float(reward),
+            "is_success": None if success is None else bool(success),
+            "metadata": dict(metadata or {}),
+            "log_metrics": {name: float(value) for name, value in (metrics or {}).items()},
+        }
+        self._close("end_episode", task_id=self.problem_id, workflow_output=output)
+        self.reward = float(reward)
+
+    def abort(self) -> None:
+        self._close("abort_episode")
+
+    def can_continue(self) -> bool:
+        """False once it could no longer be trained on."""
+        return bool(self._post("can_continue_episode", episode_uuid=self.id)["can_continue"])
+
+    def __enter__(self) -> "Episode":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.abort()
+
+    def _close(self, route: str, **body: Any) -> None:
+        if not self._open:
+            return
+        try:
+            answer = self._post(route, episode_uuid=self.id, **body)
+        except GatewayError as error:
+            self._open = error.status is not None  # An abort must not wait for it all over again.
+            if "no such episode" not in str(error):
+                raise
+            answer = {"recorded": False, "reason": str(error)}
+        self._open, self.recorded, self.reason = False, answer["recorded"], answer["reason"]
+
+
+class Swarm:
+    """One client of one task. Threads may share it.
+
+    `task` is needed where the run has several swarm tasks. A request that meets no server is sent
+    again `retries` times, at most 5 s apart, which lets the trainer restart. A client that is not
+    `active` is never waited for to agree.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        task: str | None = None,
+        *,
+        token: str | None = None,
+        retries: int = 120,
+        episode_timeout_seconds: float | None = None,
+        active: bool = True,
+    ) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise ValueError("url must start with http://, as in http://127.0.0.1:8000")
+        self._url = url.rstrip("/").removesuffix("/v1") + (f"/task/{task}" if task else "")
+        token = (token or os.environ.get("AGENT_TRAINER_TOKEN", "")).strip()
+        self._headers = {"Content-Type": "application/json"}
+        self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        self._retries, self._timeout = retries, episode_timeout_seconds
+        self._identity = {"client_uuid": uuid.uuid4().hex, "declare_client_active": active}
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self.step: int | None = None  # As last heard.
+        self.finished = False
+
+    def status(self) -> dict[str, Any]:
+        return self._request("get_engine_status")
+
+    def episode(self, problem_id: str, evaluation: bool = False) -> Episode:
+        """Waits for a free place. Episodes with the same `problem_id` form a group."""
+        while (episode := self._claim(problem_id, evaluation)) is None:
+            if self.finished and not evaluation:
+                raise RunFinished
+            time.sleep(_POLL_SECONDS)
+        return episode
+
+    def agree(self) -> None:
+        """Agree to update the weights, and wait until the batch is taken."""
+        answer = self._post("agree_sync_weight")
+        while answer["pending"] and not self.finished:
+            time.sleep(_POLL_SECONDS)
+            answer = self._post("agree_sync_weight", for_step=answer["for_step"])
+
+    def run(
+        self,
+        play: Callable[[T, Episode], None],
+        problems: Iterable[T],
+        *,
+        repeats: int | None = None,
+        workers: int = 16,
+        attempts: int = 3,
+        evaluation: bool = False,
+    ) -> list[Episode]:
+        """Plays each problem `repeats` times, by default as often as a group needs.
+
+        `play` runs in one of `workers` threads and calls `episode.end`. If it raises, the episode
+        is aborted and played again, and the error of the last of its `attempts` is raised here.
+        It returns early when the run finishes. A problem's id is its `id`, or else its digest.
+        """
+        repeats = repeats or (1 if evaluation else self._repeats())
+        return list(self._played(play, problems, repeats, workers, attempts, evaluation))
+
+    def train(
+        self,
+        play: Callable[[T, Episode], None],
+        problems: Sequence[T],
+        held_out: Sequence[T] = (),
+        *,
+        eval_repeats: int = 1,
+        workers: int = 16,
+        attempts: int = 3,
+    ) -> None:
+        """Plays shuffled `problems` until the run finishes, under any collection method.
+
+        `held_out` is played at the start, every `run.eval_every` steps, and at the end.
+        """
+        if not problems:
+            raise ValueError("problems is empty: give at least one")
+        status, repeats, evaluated = self.status(), self._repeats(), None
+        every = status["eval_every"] if held_out else 0
+        stream = (p for _ in itertools.count() for p in random.sample(problems, len(problems)))
+
+        def due() -> bool:
+            if not every or self.step in (None, evaluated):
+                return False
+            return (
+                evaluated is None or self.finished or (self.step or 0) // every > evaluated // every
+            )
+
+        def evaluate() -> None:
+            nonlocal evaluated
+            evaluated = self.step
+            deque(self._played(play, held_out, eval_repeats, workers, attempts, True), 0)
+
+        while not self.finished:
+            count = status["groups_per_step"] if status["needs_agreement"] else None
+            part = itertools.islice(stream, count)
+            deque(self._played(play, part, repeats, workers, attempts, False, (due, evaluate)), 0)
+            if not self.finished:
+                self.agree()
+        if due():
+            evaluate()
+
+    def _played(
+        self,
+        play: Callable[[T, Episode], None],
+        problems: Iterable[T],
+        repeats: int,
+        workers: int,
+        attempts: int,
+        evaluation: bool,
+        interlude: tuple[Callable[[], bool], Callable[[], None]] = (bool, lambda: None),
+    ) -> Iterator[Episode]:
+        """One thread claims, in order, so that groups fill one after another."""
+        fresh = ((problem, 1) for problem in problems for _ in range(repeats))
+        waiting: deque[tuple[T, int]] = deque()
+        running: dict[Future[Episode], tuple[T, int]] = {}
+        with ThreadPoolExecutor(workers) as threads:
+            while evaluation or not self.finished:
+                waiting.extend(() if waiting else itertools.islice(fresh, 1))
+                if not waiting and not running:
+                    return
+                episode, claims = None, bool(waiting) and len(running) < workers
+                if claims:
+                    episode = self._claim(_id_of(waiting[0][0]), evaluation)
+                if interlude[0]():
+                    if episode:
+                        episode.abort()
+                    interlude[1]()
+                elif episode:
+                    job = waiting.popleft()
+                    running[threads.submit(_play, play, job[0], episode)] = job
+                elif running:
+                    wait(running, _POLL_SECONDS if claims else None, FIRST_COMPLETED)
+                else:
+                    time.sleep(_POLL_SECONDS)
+                for future in [future for future in running if future.done()]:
+                    problem, attempt = running.pop(future)
+                    error = future.exception()
+                    if error is None and (future.result().recorded or attempt == attempts):
+                        yield future.result()
+                    elif evaluation or not self.finished:
+                        if error and (attempt == attempts or isinstance(error, GatewayError)):
+                            raise error
+                        cause = repr(error) if error else future.result().reason
+                        _log.warning("%s is played again: %s", _id_of(problem), cause)
+                        waiting.appendleft((problem, attempt + 1))
+
+    def _repeats(self) -> int:
+        sizes = self.status()["repeats"]
+        if len(sizes) != 1:
+            raise GatewayError(f"this run's swarm tasks are {list(sizes)}: name one as task", 400)
+        return next(iter(sizes.values()))
+
+    def _claim(self, problem_id: str, evaluation: bool) -> Episode | None:
+        kind = "eval" if evaluation else "train"
+        got = self._post("claim_episode", episode_type=kind, discard_episode_timeout=self._timeout)
+        details = got["episode_uuid"], got["openai_base_url"], got["openai_api_key"]
+        return (
+            Episode(str(problem_id), evaluation, *details, self._post) if got["success"] else None
+        )
+
+    def _post(self, route: str, **body: Any) -> dict[str, Any]:
+        answer = self._request(route, json.dumps(self._identity | body).encode())
+        if "finished" in answer:
+            self.step, self.finished = answer["global_step"], self.finished or answer["finished"]
+        return answer
+
+    def _request(self, route: str, data: bytes | None = None) -> dict[str, Any]:
+        request = urllib.request.Request(f"{self._url}/{route}", data, self._headers)
+        for attempt in itertools.count():
+            try:
+                with self._opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
+                    return json.load(response)
+            except urllib.error.HTTPError as error:
+                fault = error.read().decode(errors="replace")
+                with suppress(ValueError, LookupError, TypeError):
+                    fault = json.loads(fault)["detail"]
+                if error.code < 500:
+                    raise GatewayError(f"/{route} was refused: {fault}", error.code) from None
+            except (OSError, HTTPException) as error:
+                fault = str(error)
+            if attempt >= self._retries or self.finished:  # Then it is gone for good.
+                break
+            if not attempt:
+                _log.warning("the gateway does not answer (%s): waiting for it", fault)
+            time.sleep(min(_LONGEST_PAUSE_SECONDS, _POLL_SECONDS * 1.5 ** min(attempt, 16)))
+        raise GatewayError(
+            f"/{route} failed {attempt + 1} time(s) ({fault}): is the trainer running?"
+        )
+
+
+def _play(play: Callable[[T, Episode], None], problem: T, episode: Episode) -> Episode:
+    with episode:
+        play(problem, episode)
+        if episode._open:
+            raise TypeError("play returned without calling episode.end(reward) or episode.abort()")
+    return episode
+
+
+def _id_of(problem: Any) -> str:
+    name = problem.get("id") if isinstance(problem, Mapping) else getattr(problem, "id", None)
+    text = str(problem if name is None else name)
+    return text if 0 < len(text) <= 64 else sha256(text.encode(errors="replace")).hexdigest()[:16]

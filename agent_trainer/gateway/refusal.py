@@ -1,0 +1,45 @@
+"""How the gateway says no: a status, and the reason in OpenAI's shape."""
+
+from typing import Any, TypeVar
+
+from fastapi import Request
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_TYPES = {401: "authentication_error", 429: "rate_limit_error", 503: "server_error"}
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, reason: str, code: str | None = None) -> None:
+        super().__init__(reason[:1000])
+        self.status, self._code = status, code
+
+    @property
+    def body(self) -> dict[str, Any]:
+        """`detail` is where clients of other FastAPI servers look."""
+        kind = _TYPES.get(self.status, "invalid_request_error")
+        error = {"message": str(self), "type": kind, "param": None, "code": self._code}
+        return {"error": error, "detail": str(self)}
+
+    def response(self) -> JSONResponse:
+        return JSONResponse(self.body, self.status)
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+def parse(model: type[Model], data: Any) -> Model:
+    """A null counts as a missing key."""
+    if isinstance(data, Request):
+        data = data.state.body
+    if not isinstance(data, dict):
+        raise Refusal(400, "send a JSON object")
+    try:
+        return model.model_validate({key: v for key, v in data.items() if v is not None})
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = ".".join(map(str, first["loc"]))
+        raise Refusal(400, f"{place}: {first['msg']}") from error

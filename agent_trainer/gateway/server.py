@@ -1,0 +1,132 @@
+"""The gateway's life: it listens before the model loads, and says goodbye after the last step."""
+
+import asyncio
+import socket
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.responses import Response
+from starlette.exceptions import HTTPException
+
+from agent_trainer import console
+from agent_trainer.concurrency import supervised
+from agent_trainer.errors import UserError
+from agent_trainer.gateway import atropos_routes, openai_routes, swarm_routes
+from agent_trainer.gateway.generation import Generator
+from agent_trainer.gateway.guard import Guard, read_token
+from agent_trainer.gateway.refusal import Refusal
+from agent_trainer.gateway.state import Gateway
+from agent_trainer.rollout.chat import Chat
+from agent_trainer.sampler.pool import SamplerPool
+from agent_trainer.schema import Config, GatewayConfig
+
+_TICK_SECONDS = 0.1
+_FAREWELL_SECONDS = 10  # For callers to hear that the run has finished.
+_EVALUATION_GAP_SECONDS = 1.5  # For a client that has heard to claim its next evaluation episode.
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # They are the trainer's.
+
+
+@asynccontextmanager
+async def open_gateway(config: Config, folder: Path) -> AsyncIterator[Gateway | None]:
+    """None for a run with no outside task."""
+    if not config.outside:
+        yield None
+        return
+    token, gateway = read_token(config.gateway.host), Gateway(config, folder)
+    app = Guard(_app(gateway), token, config.gateway.max_body_mb, gateway.swarm.by_key.__contains__)
+    settings = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        log_config=None,
+        access_log=False,  # A path may hold the token.
+        timeout_keep_alive=300,  # Longer than clients keep a connection, so that they close it.
+        timeout_graceful_shutdown=2,
+    )
+    server = _Server(settings)
+    with closing(_listen(config.gateway)) as listener:
+        host, port = listener.getsockname()[:2]
+        console.say(f"Gateway: http://{f'[{host}]' if ':' in host else host}:{port}")
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield gateway
+        finally:
+            server.should_exit = True
+            await serving
+
+
+@asynccontextmanager
+async def serving(
+    gateway: Gateway | None, pool: SamplerPool, chat: Chat, vocabulary: int
+) -> AsyncIterator[None]:
+    """Lends it the model. A sampler's fault in any request ends the block with that error."""
+    if gateway is None:
+        yield
+        return
+    faults: list[Exception] = []
+
+    async def tend() -> None:
+        while not faults:
+            gateway.expire()
+            await asyncio.sleep(_TICK_SECONDS)
+        raise faults[0]
+
+    console.say(f"Waiting for the outside data of {', '.join(gateway.inboxes)}")
+    with closing(Generator(pool, chat, vocabulary, faults.append)) as gateway.generator:
+        async with supervised() as tasks:
+            tending = tasks.create_task(tend())
+            yield
+            tending.cancel()
+
+
+async def farewell(gateway: Gateway) -> None:
+    """Stay until callers know that the run has finished, and have evaluated its last weights."""
+    gateway.finished, started = True, time.monotonic()
+    episodes, untold = gateway.swarm.open.values(), len(gateway.uninformed)
+    while True:
+        now = time.monotonic()
+        if len(gateway.uninformed) < untold and gateway.swarm.pools:
+            untold, gateway.last_evaluation = len(gateway.uninformed), now
+        unaware = now - started < _FAREWELL_SECONDS and (gateway.uninformed or episodes)
+        evaluating = now - gateway.last_evaluation < _EVALUATION_GAP_SECONDS
+        if not (unaware or evaluating or any(episode.evaluation for episode in episodes)):
+            return
+        await asyncio.sleep(_TICK_SECONDS)
+
+
+def _app(gateway: Gateway) -> FastAPI:
+    async def refuse(request: Request, error: Any) -> Response:
+        if isinstance(error, HTTPException):  # Not with the path, which may hold a mistyped token.
+            error = Refusal(error.status_code, f"{error.detail}: check the URL and the method")
+        return error.response()
+
+    handlers: Any = {Refusal: refuse, HTTPException: refuse}
+    app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=handlers)
+    app.state.gateway = gateway
+    for routes in (openai_routes, swarm_routes, atropos_routes):
+        app.include_router(routes.router)
+    return app
+
+
+def _listen(config: GatewayConfig) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    try:
+        listener = socket.create_server((config.host, config.port), family=family, backlog=4096)
+    except (OSError, UnicodeError, TypeError) as error:
+        raise UserError(
+            f"the gateway cannot listen on {config.host}:{config.port} ({error}): "
+            "choose another gateway.port or gateway.host"
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+    return listener

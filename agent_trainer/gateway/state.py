@@ -1,0 +1,129 @@
+"""What the routes share, and what the run asks of the gateway."""
+
+import logging
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from agent_trainer.gateway.atropos_queue import AtroposQueue
+from agent_trainer.gateway.generation import Generator
+from agent_trainer.gateway.options import Options, Sampling
+from agent_trainer.gateway.provenance import Provenance
+from agent_trainer.gateway.refusal import Refusal
+from agent_trainer.gateway.swarm import OpenEpisode, Swarm
+from agent_trainer.gateway.swarm_pool import SwarmPool
+from agent_trainer.learner.stats import Metrics
+from agent_trainer.metrics import mean
+from agent_trainer.schema import Config, EpisodeConfig
+from agent_trainer.sources.inbox import Inbox
+from agent_trainer.sources.supply import Rules
+
+_MAX_NOTICES = _MAX_CLIENT_METRICS = 64
+
+_log = logging.getLogger(__name__)
+
+
+class Gateway:
+    def __init__(self, config: Config, folder: Path) -> None:
+        self.config, self.folder = config, folder
+        rules, pools = Rules.of(config), {}
+        self.queues: dict[str, AtroposQueue] = {}
+        for name, task in config.outside.items():
+            common = name, f"{name}/" if config.tasks else "", rules, config.gateway
+            if task.env_args.id == "swarm":
+                pools[name] = SwarmPool(*common, task.rollout.episodes_per_group)
+            else:
+                self.queues[name] = AtroposQueue(*common, config.rollout.task_timeout_seconds)
+        self.swarm, self.provenance = Swarm(pools, config.gateway), Provenance()
+        self.inboxes: dict[str, Inbox] = {**pools, **self.queues}
+        self.generator: Generator | None = None
+        self.finished = False
+        self.uninformed: dict[
+            str, float
+        ] = {}  # When each caller was last told that the run goes on.
+        self.last_evaluation = 0.0
+        self.latest_group: Any = {"tokens": [], "masks": [], "scores": []}
+        self.counts: Counter[str] = Counter()
+        self._client_metrics: dict[str, list[float]] = defaultdict(list)
+        self._notices: set[str] = set()
+
+    @property
+    def step(self) -> int:
+        """Steps behind the weights that are served."""
+        return max(inbox.version for inbox in self.inboxes.values())
+
+    @property
+    def booting(self) -> bool:
+        return not (self.generator and all(inbox.was_opened for inbox in self.inboxes.values()))
+
+    @property
+    def model_name(self) -> str:
+        return self.config.model.path or "tiny"
+
+    def ready(self) -> Generator:
+        if self.booting or not self.generator:
+            raise Refusal(503, "the trainer is starting: try again shortly")
+        return self.generator
+
+    def limits(self, episode: OpenEpisode | None) -> EpisodeConfig:
+        """A call that is part of no episode may be any Atropos environment's."""
+        names = [episode.pool.name] if episode else self.queues
+        own = [self.config.mix[name].rollout for name in names]
+        return max(own or [self.config.rollout], key=lambda one: one.max_context_tokens)
+
+    def sampling(self, options: Options, episode: OpenEpisode | None, prompt: int) -> Sampling:
+        """For a prompt of so many tokens. A reply gets what room the context has left."""
+        limits, evaluation = self.limits(episode), bool(episode and episode.evaluation)
+        temperature = (self.config.eval if evaluation else self.config.rollout).temperature
+        trained = bool(episode) and not evaluation
+        sampling = options.settle(limits.max_reply_tokens, temperature, trained)
+        for name, used in sampling.overridden.items():
+            outcome = "is ignored" if used is None else f"is replaced by {used}"
+            self.notice(f"a caller's {name} {outcome}, as its responses say under `overridden`")
+        room = limits.max_context_tokens - prompt
+        return replace(sampling, max_tokens=min(sampling.max_tokens, room))
+
+    def notice(self, text: str) -> None:
+        """Warn once."""
+        if text not in self._notices and len(self._notices) < _MAX_NOTICES:
+            self._notices.add(text)
+            _log.warning("%s", text)
+
+    def tell(self, caller: str, finished: bool) -> None:
+        """Note what a caller is about to hear, as the gateway stays until all know of the end."""
+        self.uninformed[caller] = time.monotonic()
+        if finished:
+            del self.uninformed[caller]
+
+    def add_client_metrics(self, values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            has_room = (
+                name in self._client_metrics or len(self._client_metrics) < _MAX_CLIENT_METRICS
+            )
+            if has_room and isinstance(value, int | float) and abs(value) < 1e100:
+                self._client_metrics[name].append(value)
+
+    def take_metrics(self) -> Metrics:
+        """Since they were last taken."""
+        swarm, queues = self.swarm, self.queues.values()
+        metrics: Metrics = {
+            "gateway/clients": sum(len(pool.clients) for pool in swarm.pools.values())
+            + sum(len(queue.live) for queue in queues),
+            "gateway/open_episodes": len(swarm.open),
+            **{f"gateway/{n}_episodes": swarm.counts[n] for n in ("aborted", "idle", "empty")},
+            "gateway/refused_groups": self.counts["refused"],
+            **{f"client/{name}": mean(values) for name, values in self._client_metrics.items()},
+        }
+        for tally in (swarm.counts, self.counts, self._client_metrics):
+            tally.clear()
+        return metrics
+
+    def expire(self) -> None:
+        self.swarm.expire()
+        oldest = time.monotonic() - self.config.gateway.client_timeout_seconds
+        self.uninformed = {name: at for name, at in self.uninformed.items() if at > oldest}
+        for inbox in self.inboxes.values():
+            if inbox.is_open:
+                inbox.on_change()

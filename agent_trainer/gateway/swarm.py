@@ -1,0 +1,194 @@
+"""Swarm episodes, from their claim to their end."""
+
+import secrets
+import time
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from agent_trainer.gateway.generation import Generator, Reply
+from agent_trainer.gateway.refusal import Refusal
+from agent_trainer.gateway.swarm_pool import Client, SwarmPool
+from agent_trainer.gateway.transcript import Prompt, Transcript
+from agent_trainer.sampler.interface import Sampler
+from agent_trainer.schema import GatewayConfig
+from agent_trainer.trajectory import UNPARSED, Episode, Group, Turn
+
+KEY_PREFIX = "episode-"
+
+_MAX_CLIENTS = 4096  # Of a task.
+_MAX_REMEMBERED_ENDS = 2**16
+_MAX_UNRECORDED_EVALUATIONS = 2**16
+
+
+@dataclass
+class OpenEpisode:
+    client: str
+    pool: SwarmPool
+    evaluation: bool
+    version: int
+    timeout_seconds: float
+    transcript: Transcript
+    sampler: Sampler
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    key: str = field(default_factory=lambda: KEY_PREFIX + secrets.token_hex(24))
+    turns: dict[object, Turn] = field(default_factory=dict)
+    overflowed: bool = False
+    replies_in_progress: int = 0
+    _last_call: float = field(default_factory=time.monotonic)
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self.replies_in_progress else time.monotonic() - self._last_call
+
+    @contextmanager
+    def calling(self, replies: int) -> Iterator[None]:
+        self.replies_in_progress += replies
+        try:
+            yield
+        finally:
+            self.replies_in_progress -= replies
+            self._last_call = time.monotonic()
+
+    def record(self, place: object, prompt: Prompt, reply: Reply, output: str) -> None:
+        """A streamed reply is recorded in the same `place` each time that it grows."""
+        self.transcript.add(prompt, reply)
+        self.turns[place] = Turn(
+            prompt.piece.text,
+            output,
+            prompt.piece.ids,
+            reply.ids,
+            reply.logprobs,
+            reply.versions,
+            reply.finish_reason or "length",
+            UNPARSED,
+        )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    problem_id: str
+    reward: float
+    success: bool | None
+    info: dict[str, Any]
+
+
+class Swarm:
+    def __init__(self, pools: Mapping[str, SwarmPool], config: GatewayConfig) -> None:
+        self.pools, self._config = pools, config
+        self.open: dict[str, OpenEpisode] = {}
+        self.by_key: dict[str, OpenEpisode] = {}
+        self.counts: Counter[str] = Counter()  # Of episodes that entered no group.
+        self._ends: dict[str, tuple[str, str | None]] = {}  # The client, and why it was not kept.
+        self._evaluated: dict[int, list[tuple[str, Episode]]] = defaultdict(list)  # By version.
+
+    def pool(self, task: str | None) -> SwarmPool:
+        if task in self.pools or (task is None and len(self.pools) == 1):
+            return self.pools[task or next(iter(self.pools))]
+        raise Refusal(
+            400,
+            f"this run's swarm tasks are {', '.join(self.pools)}: "
+            "name one as task in the body, or end the server's URL with /task/<name>",
+        )
+
+    def hear_from(self, client: str, pool: SwarmPool, active: bool | None = None) -> Client:
+        if client not in pool.clients and len(pool.clients) >= _MAX_CLIENTS:
+            raise Refusal(429, f"{_MAX_CLIENTS} clients are known: keep one client_uuid a process")
+        known = pool.clients.setdefault(client, Client(0))
+        known.seen, known.active = time.monotonic(), known.active if active is None else active
+        return known
+
+    def no_room(self, pool: SwarmPool, evaluation: bool) -> str | None:
+        if len(self.open) >= self._config.max_open_episodes:
+            return f"{len(self.open)} episodes are open, which is gateway.max_open_episodes"
+        if not evaluation:
+            return pool.no_room() if pool.is_open else "the run takes no more training episodes"
+        if sum(map(len, self._evaluated.values())) >= _MAX_UNRECORDED_EVALUATIONS:
+            return f"{_MAX_UNRECORDED_EVALUATIONS} evaluation episodes wait for the next step"
+        return None
+
+    def claim(
+        self, client: str, pool: SwarmPool, evaluation: bool, timeout: float, generator: Generator
+    ) -> OpenEpisode:
+        sampler = generator.pool.route(secrets.randbits(63), evaluation)
+        transcript = Transcript(generator.chat)
+        episode = OpenEpisode(client, pool, evaluation, pool.version, timeout, transcript, sampler)
+        self.open[episode.id] = self.by_key[episode.key] = episode
+        if not evaluation:
+            pool.clients[client].agreed &= not pool.is_empty  # There was nothing to agree to.
+            pool.claimed[episode.id] = episode.version
+        return episode
+
+    def end(self, client: str, name: str, outcome: Outcome | None, active: bool) -> str | None:
+        """With no outcome it is aborted. Returns why it is not kept, if so.
+
+        A second end gets the answer of the first, since a client may have missed that.
+        """
+        if name not in self.open and name not in self._ends:
+            raise Refusal(400, "there is no such episode: it was idle, or the trainer restarted")
+        if client != (self.open[name].client if name in self.open else self._ends[name][0]):
+            raise Refusal(404, "that episode belongs to another client")
+        if episode := self.open.get(name):
+            if not episode.evaluation:
+                self.hear_from(client, episode.pool, active)
+            if outcome is None:
+                self.counts["aborted"] += 1
+            self._close(episode, self._keep(episode, outcome) if outcome else "it was aborted")
+        return self._ends[name][1]
+
+    def expire(self) -> None:
+        for episode in [e for e in self.open.values() if e.idle_seconds > e.timeout_seconds]:
+            self.counts["idle"] += 1
+            self._close(episode, f"it made no model call for {episode.timeout_seconds:g} s")
+        busy = {episode.client for episode in self.open.values()}
+        oldest = time.monotonic() - self._config.client_timeout_seconds
+        for pool in self.pools.values():
+            pool.clients = {n: c for n, c in pool.clients.items() if n in busy or c.seen > oldest}
+
+    def evaluations(self, before: float) -> Iterator[tuple[int, list[Group]]]:
+        """Hands over, by version, those that no open episode can add to."""
+        still_open = {episode.version for episode in self.open.values() if episode.evaluation}
+        for version in sorted(self._evaluated):
+            if version < before and (version not in still_open or before == float("inf")):
+                by_problem = defaultdict(list)
+                for task, episode in self._evaluated.pop(version):
+                    by_problem[task, episode.problem_id].append(episode)
+                yield (
+                    version,
+                    [
+                        Group(f"{task}/eval{version}-{n}", task, tuple(episodes))
+                        for n, ((task, _), episodes) in enumerate(by_problem.items())
+                    ],
+                )
+
+    def _keep(self, episode: OpenEpisode, outcome: Outcome) -> str | None:
+        if not episode.turns:
+            self.counts["empty"] += 1
+            return "no reply was sampled with its key"
+        *turns, last = episode.turns.values()
+        last = replace(last, reward_breakdown={"client": outcome.reward}, info=outcome.info)
+        ended = Episode(
+            f"{episode.pool.prefix}{episode.id}",
+            outcome.problem_id,
+            (*turns, last),
+            "truncated" if episode.overflowed else "terminated",
+            outcome.success,
+        )
+        if episode.evaluation:
+            self._evaluated[episode.version].append((episode.pool.name, ended))
+        elif not episode.pool.is_open:
+            return "the run had stopped taking episodes"
+        elif not episode.pool.add(ended, episode.version):
+            return "it was sampled by weights that are too old now"
+        return None
+
+    def _close(self, episode: OpenEpisode, lost: str | None) -> None:
+        del self.open[episode.id], self.by_key[episode.key]
+        episode.pool.claimed.pop(episode.id, None)
+        self._ends[episode.id] = episode.client, lost
+        if len(self._ends) > _MAX_REMEMBERED_ENDS:
+            del self._ends[next(iter(self._ends))]
+        episode.pool.on_change()

@@ -1,0 +1,1 @@
+"""An environment, and clients for the gateway. Each file says how to run it."""
