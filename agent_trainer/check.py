@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agent_trainer import console, identity, origin, reports
 from agent_trainer.cluster.placement import check_installed
+from agent_trainer.conversations import ConversationSource
 from agent_trainer.errors import UserError
 from agent_trainer.gateway.guard import read_token
 from agent_trainer.memory import device_bytes, estimate_bytes, evaluation_bytes
@@ -14,9 +15,9 @@ from agent_trainer.rollout.chat import Chat
 from agent_trainer.schema import Config
 from agent_trainer.scoring import state_keys
 from agent_trainer.store.run_folder import RunFolder
-from agent_trainer.task import Task
+from agent_trainer.task import Task, with_proposers
 from agent_trainer.trajectory import Episode
-from agent_trainer.warm_start import check_teacher
+from agent_trainer.warm_start import check_teacher, demonstrations
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +34,10 @@ async def check(config: Config, tasks: list[Task]) -> Path:
         architecture = load_model_config(path)
         if config.check.fetch_model and not Path(path).is_dir():
             console.say(f"The model is in {fetch_weights(path)}. Jobs can set HF_HUB_OFFLINE=1.")
-    episodes = {task.name: await _example(config, task, chat) for task in tasks}
+    episodes = {task.name: await _example(config, task, chat) for task in with_proposers(tasks)}
+    if data := config.warm_start.data:
+        source = ConversationSource(data, chat, config.rollout.max_context_tokens, config.run.seed)
+        [episodes["warm_start.data"]] = (await source.group(0)).episodes
     memory = estimate_bytes(config, architecture)
     reports.check_summary(config, folder, episodes, memory, evaluation_bytes(config, architecture))
     _warn_if_too_large(config, sum(memory.values()))
@@ -41,10 +45,10 @@ async def check(config: Config, tasks: list[Task]) -> Path:
 
 
 async def _example(config: Config, task: Task, chat: Chat) -> Episode:
-    [episode] = (await task.demonstrations(chat, "rl").group(0)).episodes
+    [episode] = (await demonstrations(config, task, chat, "rl").group(0)).episodes
     if episode.failed:
         raise UserError(f"the first episode of {task.name} failed: {episode.error}")
-    if config.warm_start.steps and task.warms_up:
+    if config.warm_start.steps and task.warms_up and not config.warm_start.data:
         check_teacher(episode.turns, task.own.rollout.max_reply_tokens)
     if config.algo.gigpo:
         state_keys(episode)

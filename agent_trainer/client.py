@@ -141,6 +141,9 @@ class Swarm:
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         self.step: int | None = None  # As last heard.
         self.finished = False
+        self._claimed: dict[
+            str, Any
+        ] = {}  # The answer to the last training claim that was granted.
 
     def status(self) -> dict[str, Any]:
         return self._request("get_engine_status")
@@ -155,7 +158,7 @@ class Swarm:
 
     def agree(self) -> None:
         """Agree to update the weights, and wait until the batch is taken."""
-        answer = self._post("agree_sync_weight")
+        answer = self._post("agree_sync_weight", for_step=self._claimed.get("for_step"))
         while answer["pending"] and not self.finished:
             time.sleep(_POLL_SECONDS)
             answer = self._post("agree_sync_weight", for_step=answer["for_step"])
@@ -177,7 +180,7 @@ class Swarm:
         It returns early when the run finishes. A problem's id is its `id`, or else its digest.
         """
         repeats = repeats or (1 if evaluation else self._repeats())
-        return list(self._played(play, problems, repeats, workers, attempts, evaluation))
+        return list(_Pool(self, play, workers, attempts).played(problems, repeats, evaluation))
 
     def train(
         self,
@@ -196,74 +199,31 @@ class Swarm:
         if not problems:
             raise ValueError("problems is empty: give at least one")
         status, repeats, evaluated = self.status(), self._repeats(), None
-        every = status["eval_every"] if held_out else 0
+        every, pool = status["eval_every"] if held_out else 0, _Pool(self, play, workers, attempts)
         stream = (p for _ in itertools.count() for p in random.sample(problems, len(problems)))
 
-        def due() -> bool:
-            if not every or self.step in (None, evaluated):
-                return False
-            return (
-                evaluated is None or self.finished or (self.step or 0) // every > evaluated // every
-            )
-
-        def evaluate() -> None:
+        def evaluate_if_due(claimed: Episode | None = None) -> bool:
             nonlocal evaluated
+            if not every or self.step is None or self.step == evaluated:
+                return False
+            if (
+                evaluated is not None
+                and self.step // every == evaluated // every
+                and not self.finished
+            ):
+                return False
+            if claimed:
+                claimed.abort()
             evaluated = self.step
-            deque(self._played(play, held_out, eval_repeats, workers, attempts, True), 0)
+            deque(pool.played(held_out, eval_repeats, evaluation=True), 0)
+            return True
 
         while not self.finished:
             count = status["groups_per_step"] if status["needs_agreement"] else None
-            part = itertools.islice(stream, count)
-            deque(self._played(play, part, repeats, workers, attempts, False, (due, evaluate)), 0)
+            deque(pool.played(itertools.islice(stream, count), repeats, False, evaluate_if_due), 0)
             if not self.finished:
                 self.agree()
-        if due():
-            evaluate()
-
-    def _played(
-        self,
-        play: Callable[[T, Episode], None],
-        problems: Iterable[T],
-        repeats: int,
-        workers: int,
-        attempts: int,
-        evaluation: bool,
-        interlude: tuple[Callable[[], bool], Callable[[], None]] = (bool, lambda: None),
-    ) -> Iterator[Episode]:
-        """One thread claims, in order, so that groups fill one after another."""
-        fresh = ((problem, 1) for problem in problems for _ in range(repeats))
-        waiting: deque[tuple[T, int]] = deque()
-        running: dict[Future[Episode], tuple[T, int]] = {}
-        with ThreadPoolExecutor(workers) as threads:
-            while evaluation or not self.finished:
-                waiting.extend(() if waiting else itertools.islice(fresh, 1))
-                if not waiting and not running:
-                    return
-                episode, claims = None, bool(waiting) and len(running) < workers
-                if claims:
-                    episode = self._claim(_id_of(waiting[0][0]), evaluation)
-                if interlude[0]():
-                    if episode:
-                        episode.abort()
-                    interlude[1]()
-                elif episode:
-                    job = waiting.popleft()
-                    running[threads.submit(_play, play, job[0], episode)] = job
-                elif running:
-                    wait(running, _POLL_SECONDS if claims else None, FIRST_COMPLETED)
-                else:
-                    time.sleep(_POLL_SECONDS)
-                for future in [future for future in running if future.done()]:
-                    problem, attempt = running.pop(future)
-                    error = future.exception()
-                    if error is None and (future.result().recorded or attempt == attempts):
-                        yield future.result()
-                    elif evaluation or not self.finished:
-                        if error and (attempt == attempts or isinstance(error, GatewayError)):
-                            raise error
-                        cause = repr(error) if error else future.result().reason
-                        _log.warning("%s is played again: %s", _id_of(problem), cause)
-                        waiting.appendleft((problem, attempt + 1))
+        evaluate_if_due()
 
     def _repeats(self) -> int:
         sizes = self.status()["repeats"]
@@ -271,13 +231,18 @@ class Swarm:
             raise GatewayError(f"this run's swarm tasks are {list(sizes)}: name one as task", 400)
         return next(iter(sizes.values()))
 
-    def _claim(self, problem_id: str, evaluation: bool) -> Episode | None:
-        kind = "eval" if evaluation else "train"
-        got = self._post("claim_episode", episode_type=kind, discard_episode_timeout=self._timeout)
-        details = got["episode_uuid"], got["openai_base_url"], got["openai_api_key"]
-        return (
-            Episode(str(problem_id), evaluation, *details, self._post) if got["success"] else None
+    def _claim(self, problem_id: str, evaluation: bool, step: int | None = None) -> Episode | None:
+        got = self._post(
+            "claim_episode",
+            episode_type="eval" if evaluation else "train",
+            discard_episode_timeout=self._timeout,
+            evaluates_step=step,
         )
+        if not got["success"]:
+            return None
+        self._claimed = self._claimed if evaluation else got
+        details = got["episode_uuid"], got["openai_base_url"], got["openai_api_key"]
+        return Episode(str(problem_id), evaluation, *details, self._post)
 
     def _post(self, route: str, **body: Any) -> dict[str, Any]:
         answer = self._request(route, json.dumps(self._identity | body).encode())
@@ -309,12 +274,86 @@ class Swarm:
         )
 
 
-def _play(play: Callable[[T, Episode], None], problem: T, episode: Episode) -> Episode:
-    with episode:
-        play(problem, episode)
-        if episode._open:
-            raise TypeError("play returned without calling episode.end(reward) or episode.abort()")
-    return episode
+@dataclass
+class _Job:
+    problem: Any
+    left: int  # Episodes still to claim.
+    attempt: int = 1
+    for_step: int | None = None  # The batch that it began in.
+
+
+@dataclass(frozen=True)
+class _Pool:
+    """One thread claims, in order, so that groups fill one after another. The others play."""
+
+    swarm: Swarm
+    play: Callable[[Any, Episode], None]
+    workers: int
+    attempts: int
+
+    def played(
+        self,
+        problems: Iterable[Any],
+        repeats: int,
+        evaluation: bool,
+        interrupts: Callable[[Episode | None], bool] = lambda claimed: False,
+    ) -> Iterator[Episode]:
+        """`interrupts` follows each claim. It returns True if it has aborted that episode."""
+        swarm, fresh = self.swarm, (_Job(problem, repeats) for problem in problems)
+        step = None  # That an evaluation starts at, and is recorded under.
+        waiting: deque[_Job] = deque()
+        running: dict[Future[Episode], _Job] = {}
+        with ThreadPoolExecutor(self.workers) as threads:
+            while evaluation or not swarm.finished:
+                waiting.extend(() if waiting else itertools.islice(fresh, 1))
+                if not waiting and not running:
+                    return
+                claims = bool(waiting) and len(running) < self.workers
+                episode = (
+                    swarm._claim(_id_of(waiting[0].problem), evaluation, step) if claims else None
+                )
+                if interrupts(episode):
+                    continue
+                if episode:
+                    step = swarm.step if step is None else step
+                    job = self._count(waiting, repeats, evaluation)
+                    running[threads.submit(self._play, job.problem, episode)] = job
+                elif running:
+                    wait(running, _POLL_SECONDS if claims else None, FIRST_COMPLETED)
+                else:
+                    time.sleep(_POLL_SECONDS)
+                for future in [future for future in running if future.done()]:
+                    job = running.pop(future)
+                    if not future.exception() and (
+                        future.result().recorded or job.attempt == self.attempts
+                    ):
+                        yield future.result()
+                    elif evaluation or not swarm.finished:
+                        waiting.appendleft(self._again(job, future))
+
+    def _count(self, waiting: deque[_Job], repeats: int, evaluation: bool) -> _Job:
+        """Notes a claim for the first job. A group that has lost its start begins anew."""
+        job, claimed = waiting[0], self.swarm._claimed
+        if not evaluation and claimed["drops_parts"]:
+            job.left = job.left if job.for_step in (None, claimed["for_step"]) else repeats
+            job.for_step = claimed["for_step"]
+        job.left -= 1
+        return job if job.left else waiting.popleft()
+
+    def _again(self, job: _Job, future: Future[Episode]) -> _Job:
+        error = future.exception()
+        if error and (job.attempt == self.attempts or isinstance(error, GatewayError)):
+            raise error
+        cause = repr(error) if error else future.result().reason
+        _log.warning("%s is played again: %s", _id_of(job.problem), cause)
+        return _Job(job.problem, 1, job.attempt + 1)
+
+    def _play(self, problem: Any, episode: Episode) -> Episode:
+        with episode:
+            self.play(problem, episode)
+            if episode._open:
+                raise TypeError("play returned without calling episode.end(reward) or abort()")
+        return episode
 
 
 def _id_of(problem: Any) -> str:

@@ -2,7 +2,8 @@
 
 import json
 import time
-from dataclasses import asdict, dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,12 @@ from agent_trainer.errors import UserError, one_line
 from agent_trainer.outside_record import OutsideRecord
 from agent_trainer.schema import Config
 from agent_trainer.sources.buffer import Buffer
+from agent_trainer.sources.shards import id_line
 from agent_trainer.sources.state import BufferState
 from agent_trainer.step_record import batch_metrics
-from agent_trainer.store.run_folder import RunFolder
+from agent_trainer.store.run_folder import FORMAT_VERSION, RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
-from agent_trainer.trajectory import episodes_of
+from agent_trainer.trajectory import Group, episodes_of
 
 _FILE = "collection.json"
 
@@ -27,15 +29,17 @@ _FILE = "collection.json"
 class Progress:
     """A step counts once this is stored. Its files then follow, so none is ever written twice."""
 
+    problems: dict[str, dict[str, int]]  # By task: which list of problems, and where it is cut.
     step: int = 0
+    additions: dict[str, tuple[int, str]] = field(default_factory=dict)  # By file: where, and what.
     metrics: dict[str, Any] = field(default_factory=dict)
     buffer: BufferState = field(default_factory=BufferState)
 
     @classmethod
-    def read(cls, folder: RunFolder) -> "Progress":
+    def read(cls, folder: RunFolder, problems: dict[str, dict[str, int]]) -> "Progress":
         path = folder.path / _FILE
         if not path.exists() and not any(folder.path.glob("traj/*.jsonl")):
-            return cls()
+            return cls(problems)
         try:
             progress = TypeAdapter(cls).validate_python(json.loads(path.read_bytes()))
         except (OSError, ValueError) as error:
@@ -43,40 +47,86 @@ class Progress:
                 f"{path} is damaged ({one_line(error)[:200]}), so this collection cannot go on: "
                 "choose a new run.dir"
             ) from error
+        if progress.problems != problems:
+            raise UserError(
+                f"{folder.path} was collected from another list of problems: choose a new run.dir, "
+                "with this one's finished_ids.txt as collect.skip_ids"
+            )
         folder.rewind(progress.step)
         progress._place_files(folder)
         return progress
 
     def commit(self, folder: RunFolder) -> None:
-        folder.staging.write(folder.path / _FILE, [json.dumps(asdict(self)), "\n"])
+        folder.staging.write(folder.path / _FILE, [json.dumps(self, default=vars), "\n"])
         self._place_files(folder)
 
     def _place_files(self, folder: RunFolder) -> None:
         if (draft := _draft(folder, self.step)).exists():
+            for name, (offset, text) in self.additions.items():
+                with (folder.path / name).open("ab") as file:
+                    file.truncate(offset)
+                    file.write(text.encode(errors="backslashreplace"))
+            folder.write_bank(self.buffer.bank_lines())
             folder.amend_metrics(self.metrics)
             (folder.path / "traj").mkdir(exist_ok=True)
             draft.rename(folder.path / "traj" / f"{self.step}.jsonl")
 
 
 async def collect(
-    config: Config, buffer: Buffer, folder: RunFolder, outside: OutsideRecord, done: int
+    config: Config, buffer: Buffer, folder: RunFolder, outside: OutsideRecord, progress: Progress
 ) -> None:
-    for step in range(done + 1, config.run.steps + 1):
+    for step in range(progress.step + 1, config.run.steps + 1):
         started = time.perf_counter()
-        batch = await buffer.take()
+        try:
+            batch = await buffer.take()
+        except pause.Paused:
+            replace(progress, buffer=buffer.snapshot(final=True)).commit(folder)
+            raise
         kept = filter_groups(batch.groups, config.filter)
         notes = TrainingNotes({group.id for group in kept})
         lines = trajectory_lines(step, batch.groups, notes, config.log.token_ids)
         folder.staging.write(_draft(folder, step), lines)
-        metrics = {"step": step, **batch_metrics(config, batch, kept), **outside.before_step(step)}
+        metrics = {"step": step, **batch_metrics(config, batch, kept), **outside.step_metrics()}
         metrics["time/step"] = time.perf_counter() - started
         last, pausing = step == config.run.steps, pause.requested.is_set()
-        Progress(step, metrics, buffer.snapshot(last or pausing)).commit(folder)
+        additions = {
+            name: (_size(folder.path / name), text)
+            for name, text in _records(folder.path.name, step, batch.groups).items()
+        }
+        state = buffer.snapshot(final=last or pausing)
+        progress = Progress(progress.problems, step, additions, metrics, state)
+        progress.commit(folder)
         buffer.go_on(step)
+        outside.record_evaluations()
         outside.wandb.log(metrics, episodes_of(batch.groups) if last else [])
         console.say_step(metrics, config.run.steps, config.tasks)
         if pausing and not last:
             raise pause.Paused
+
+
+def _records(run: str, step: int, groups: list[Group]) -> dict[str, str]:
+    """By file, what each local problem adds. One with a failed episode is not finished."""
+    texts: dict[str, str] = defaultdict(str)
+    for group in (group for group in groups if group.notes):
+        notes = dict(group.notes)
+        head = {"format_version": FORMAT_VERSION, "id": notes.pop("id"), "run": run}
+        winner, candidates = notes.pop("winner", None), notes.pop("candidates", [])
+        if error := next((episode.error for episode in group.episodes if episode.failed), None):
+            notes |= {"outcome": notes["outcome"] if winner else "failed", "error": error}
+        if winner or not error:
+            texts["finished_ids.txt"] += id_line(str(head["id"])) + "\n"
+        rows = {
+            "log.jsonl": [{"step": step, "outcome": "played", **notes}],
+            "candidates.jsonl": candidates,
+            "winners.jsonl": [{**winner, "gain": notes["gain"]}] if winner else [],
+        }
+        for name, row in ((name, row) for name, own in rows.items() for row in own):
+            texts[name] += json.dumps(head | row) + "\n"
+    return texts
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
 
 
 def _draft(folder: RunFolder, step: int) -> Path:

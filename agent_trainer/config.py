@@ -29,6 +29,8 @@ _SECTION_PRESETS = {
     "algo.critic": "algo=ppo",
     "algo.gigpo": "algo=gigpo",
     "model.tiny": "model=tiny",
+    "challenger": "experiment=challenger",
+    "skill": "experiment=skill",
 }
 
 
@@ -185,7 +187,9 @@ def _explain(problem: Mapping[str, Any]) -> str:
     if problem["type"] == "value_error":
         return (f"in {key}, " if key.startswith("tasks.") else "") + str(problem["ctx"]["error"])
     if problem["type"] == "missing":
-        owner = _SECTION_PRESETS.get(key.rpartition(".")[0])
+        owner = _SECTION_PRESETS.get(key.rpartition(".")[0]) or _SECTION_PRESETS.get(
+            key.split(".")[0]
+        )
         return f"{key} is not set: " + (f"its section comes with {owner}" if owner else "set it")
     if problem["input"] in (None, "") and problem["type"].startswith("string_"):
         return f"{key} is not set: give it a value"

@@ -7,7 +7,14 @@ from agent_trainer.schema import Config
 
 
 def check_consistency(config: Config) -> None:
-    rules = [_tasks, _sampler, _gateway, *([_learning] if config.trains else [])]
+    rules = [
+        _tasks,
+        _sampler,
+        _gateway,
+        _roles,
+        _collection,
+        *([_learning] if config.trains else []),
+    ]
     if fault := next((fault for rule in rules for fault in rule(config)), None):
         raise UserError(fault)
 
@@ -46,16 +53,64 @@ def _gateway(config: Config) -> Iterator[str]:
         yield "outside agents bring their own problems, so mode=eval has none: use mode=collect"
     if config.mode != "eval" and (config.sampler.backend == "api" or config.eval.agent != "model"):
         yield "the gateway serves a local model: use sampler=native or vllm, and eval.agent=model"
-    if config.trains and config.warm_start.steps and only_outside:
-        yield "outside tasks have no teacher: set warm_start.steps=0"
+    if config.trains and config.warm_start.steps and only_outside and not config.warm_start.data:
+        yield "outside tasks have no teacher: set warm_start.data, or warm_start.steps=0"
     if config.trains and config.algo.gigpo:
         yield "GiGPO compares states, which outside tasks do not report: choose algo=grpo"
     if config.gateway.max_queued_groups < config.rollout.groups_per_step:
         yield "no batch fits the queue: raise gateway.max_queued_groups to rollout.groups_per_step"
 
 
+def _roles(config: Config) -> Iterator[str]:
+    challenger, skill, local = (
+        config.challenger,
+        config.skill,
+        config.mix.keys() - config.outside.keys(),
+    )
+    if challenger and skill:
+        yield "a run has a challenger or a skill model, not both: set challenger=null or skill=null"
+    if challenger and (config.challenged not in local or (config.tasks and not challenger.task)):
+        yield f"challenger.task must name a local task: choose from {', '.join(sorted(local))}"
+    if (
+        challenger
+        and challenger.kind in ("sokoban", "code", "workspace")
+        and config.challenged in local
+    ):
+        kind, env = challenger.kind, config.mix[config.challenged or ""].env_args
+        if env.id.startswith("agent_trainer/") and kind not in env.id.lower():
+            yield f"challenger.kind={kind} sets what {env.name} cannot play: use env={kind}"
+    if config.mode != "eval" and challenger and config.eval.agent != "model":
+        yield "only a model can propose tasks: set eval.agent=model, or challenger=null"
+    if skill and (config.eval.agent != "model" or not local):
+        yield "skills need a model and a local task: set eval.agent=model and env, or skill=null"
+    if skill and skill.executor.max_reply_tokens >= config.rollout.max_context_tokens:
+        yield "raise rollout.max_context_tokens above skill.executor.max_reply_tokens"
+    if config.algo.surrogate == "opsd" and not (skill and skill.reflexion and not config.outside):
+        yield "opsd needs privileged prompts: use experiment=skill with skill.reflexion=true"
+
+
+def _collection(config: Config) -> Iterator[str]:
+    collect = config.collect
+    if collect.shards == 1 and not collect.skip_ids:
+        return
+    if config.mode not in ("collect", "check"):
+        yield "collect.shards and collect.skip_ids have no effect here: add mode=collect"
+    if config.outside or config.challenger:
+        yield (
+            "the problems of outside tasks and of a challenger are not known beforehand, so they "
+            "cannot be split or skipped: give each machine its own run.seed instead"
+        )
+    if config.filter.resample_rounds:
+        yield "shards must all meet the same problems: set filter.resample_rounds=0"
+
+
 def _learning(config: Config) -> Iterator[str]:
-    compares = config.filter.needs_spread or not config.algo.critic
+    algo = config.algo
+    compares = config.filter.needs_spread or not (algo.critic or algo.surrogate == "opsd")
+    if compares and config.challenger and config.challenger.proposals_per_group < 2:
+        yield "a group of one trains nothing: set challenger.proposals_per_group to 2 or more"
+    if algo.gigpo and config.skill:
+        yield "a skill is one turn, so GiGPO has no states to compare: choose algo=bnpo"
     if compares and any(task.rollout.episodes_per_group < 2 for task in config.mix.values()):
         yield (
             "this algo or filter compares the episodes of a group, so a group of one "

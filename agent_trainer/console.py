@@ -14,6 +14,8 @@ _STEP_LINE = (
     ("success", "train/success", "4.0%"),
     ("score", "train/score", "+.2f"),
     ("invalid", "train/invalid_share", "3.0%"),
+    ("proposals in band", "train/proposer/success", "3.0%"),
+    ("solver", "train/solver/success", "3.0%"),
     ("entropy", "train/entropy", ".3f"),
     ("kl", "train/kl", ".4f"),
     ("critic", "train/critic_loss", ".3f"),
@@ -39,11 +41,20 @@ def say_step(metrics: Mapping[str, Any], steps: int, mix: Iterable[str]) -> None
         if f"eval/{part}success" in metrics:
             success, chance = (rate(metrics, f"eval/{part}{n}success") for n in ("", "random_"))
             say(f"{label}  held-out {part}success {success}, random agent {chance}")
+        if f"eval/{part}lift_over_bare" in metrics:
+            say(f"{label}  {lifts(metrics, f'eval/{part}')}")
+
+
+def lifts(metrics: Mapping[str, Any], section: str) -> str:
+    bare, placebo = (rate(metrics, f"{section}lift_over_{name}") for name in ("bare", "placebo"))
+    return f"lift over the bare executor {bare}, over a placebo hint {placebo}"
 
 
 def rate(metrics: Mapping[str, Any], name: str) -> str:
     if metrics.get(name) is None:
         return "unavailable"
+    if metrics[name + "_low"] is None:
+        return f"{metrics[name]:.1%}"
     return f"{metrics[name]:.1%} [{metrics[name + '_low']:.1%}, {metrics[name + '_high']:.1%}]"
 
 

@@ -1,7 +1,9 @@
-"""Success on held-out problems, always beside the random agent's on the same problems."""
+"""Success on held-out problems, always beside that of the baselines on the same problems."""
 
 import logging
-from collections.abc import Callable, Sequence
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,12 +12,13 @@ from agent_trainer.concurrency import together
 from agent_trainer.errors import UserError
 from agent_trainer.learner.stats import Metrics
 from agent_trainer.metrics import by_task, episode_metrics, mean, scored
-from agent_trainer.rollout.agents import AgentFactory, Baseline
+from agent_trainer.roles import Roles
+from agent_trainer.rollout.episode import Player
 from agent_trainer.schema import Config
 from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.buffer import describe_failures
 from agent_trainer.store.journal import Journal
-from agent_trainer.task import Task
+from agent_trainer.task import Agents, Task
 from agent_trainer.trajectory import Episode, Group, episodes_of
 
 _log = logging.getLogger(__name__)
@@ -34,58 +37,45 @@ class Evaluator:
         self,
         config: Config,
         tasks: list[Task],
-        agent: Callable[[Task], AgentFactory],
+        roles: Roles,
+        agents: Agents,
         journal: Journal | None = None,
     ) -> None:
-        self._config, self._tasks, self._agent, self._journal = config, tasks, agent, journal
-        self._random: list[Group] | None = None
+        self._config, self._tasks, self._journal = config, tasks, journal
+        self._contestant = partial(roles.contestant, agents)
+        self._baselines = partial(roles.baselines, agents)
+        self._compared: dict[str, list[Group]] | None = None  # They never change.
 
     async def run(self, step: int) -> Evaluation:
-        config, tasks = self._config, self._tasks
+        config, tasks, repeats = self._config, self._tasks, self._config.eval.repeats
         played = await together(
-            self._play(
-                task,
-                self._agent(task),
-                f"eval{step}",
-                task.seed,
-                config.eval.repeats,
-                self._journal,
-            )
+            self._play(task, self._contestant(task), f"eval{step}", task.seed, repeats)
             for task in tasks
         )
         groups = [group for own in played for group in own]
-        if self._random is None:
-            self._random = []
-            for task in (task for task in tasks if task.can("legal_actions")):
-                self._random += await self._play(task, partial(Baseline, "random"), "random", 0, 1)
+        if self._compared is None:
+            self._compared = defaultdict(list)
+            for task in tasks:
+                for name, player in self._baselines(task).items():
+                    seed, times = (0, 1) if name == "random" else (task.seed, repeats)
+                    self._compared[name] += await self._play(task, player, name, seed, times)
         names = [task.name for task in tasks if config.tasks]
-        metrics = by_task(
-            "eval", names, partial(measure, groups, self._random, config.eval.repeats)
-        )
+        metrics = by_task("eval", names, partial(measure, groups, self._compared, repeats))
         by_model = config.eval.agent == "model"
         metrics["eval/temperature"] = config.eval.temperature if by_model else None
         return Evaluation(groups, metrics)
 
     async def _play(
-        self,
-        task: Task,
-        agent: AgentFactory,
-        name: str,
-        seed: int,
-        repeats: int,
-        journal: Journal | None = None,
+        self, task: Task, player: Player, name: str, seed: int, repeats: int
     ) -> list[Group]:
+        journal = None if name == "random" else self._journal  # It costs nothing to play again.
         count, name = self._config.eval.episodes, task.prefix + name
 
         async def play(n: int) -> Episode:
             if journal and (known := journal.episodes.get(f"{name}-{n}")):
                 return known
-            episode = await task.evaluation_runner.play(
-                f"{name}-{n}",
-                task.problems.evaluation(n % count),
-                agent,
-                derive_seed(seed, "eval", n),
-            )
+            problem = task.problems.evaluation(n % count)
+            episode = await player(f"{name}-{n}", problem, derive_seed(seed, "eval", n))
             if journal and not episode.failed:
                 journal.add(episode)
             return episode
@@ -100,21 +90,41 @@ class Evaluator:
 
 
 def measure(
-    groups: list[Group], random: list[Group], repeats: int, covers: Callable[[str], bool]
+    groups: list[Group],
+    baselines: Mapping[str, list[Group]],
+    repeats: int,
+    covers: Callable[[str], bool],
 ) -> Metrics:
-    """`random` are the random agent's episodes on the same problems."""
     groups = [group for group in groups if covers(group.task)]
     judged = scored(groups)
     tasks = {group.task for group in judged or groups}
-    random = [group for group in random if group.task in tasks]
-    comparable = tasks == {group.task for group in random}
-    return {
-        **episode_metrics(groups),
-        **_rate("success", judged),
-        **_rate("random_success", scored(random) if comparable else []),
-        **_pass_rates(judged, repeats),
-        "problems": len({(g.task, e.problem_id) for g in groups for e in g.completed}),
-    }
+    metrics = episode_metrics(groups) | _rate("success", judged)
+    for name in dict.fromkeys(["random", *baselines]):
+        played = [group for group in baselines.get(name, ()) if group.task in tasks]
+        played = scored(played) if tasks == {group.task for group in played} else []
+        metrics |= _rate(f"{name}_success", played)
+        metrics |= {} if name == "random" else _lift(f"lift_over_{name}", judged, played)
+    problems = len({(g.task, e.problem_id) for g in groups for e in g.completed})
+    return metrics | _pass_rates(judged, repeats) | {"problems": problems}
+
+
+def _lift(name: str, groups: Sequence[Group], baseline: Sequence[Group]) -> Metrics:
+    """Paired by problem, with a 95% interval."""
+
+    def rates(played: Sequence[Group]) -> dict[tuple[str, str], float]:
+        solved = defaultdict(list)
+        for group in played:
+            for episode in group.completed:
+                solved[group.task, episode.problem_id].append(bool(episode.success))
+        return {problem: statistics.fmean(own) for problem, own in solved.items()}
+
+    theirs = rates(baseline)
+    gains = [rate - theirs[problem] for problem, rate in rates(groups).items() if problem in theirs]
+    lift, names = mean(gains), (name, f"{name}_low", f"{name}_high")
+    if lift is None or len(gains) < 2:
+        return dict.fromkeys(names) | {name: lift}
+    margin = 1.96 * statistics.stdev(gains) / len(gains) ** 0.5
+    return dict(zip(names, (lift, lift - margin, lift + margin), strict=True))
 
 
 def _rate(name: str, groups: Sequence[Group]) -> Metrics:

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 from pathlib import Path
 
 from agent_trainer import identity, origin
@@ -30,8 +31,24 @@ def plan_evaluation(config: Config, tasks: list[Task]) -> tuple[Config, RunFolde
     if config.run.dir and not is_training_run:
         return config, named
     stem = named.path.name if config.run.dir else config.run.name
-    suffix = identity.digest(identity.evaluation_settings(config))
-    return config, RunFolder(named.path.with_name(f"{stem}-{config.mode}-{suffix}"))
+    settings = identity.evaluation_settings(config)
+    settings.pop("collect.shard", None)  # So that the shards' folders stand together.
+    return config, RunFolder(
+        named.path.with_name(f"{stem}-{config.mode}-{identity.digest(settings)}")
+    )
+
+
+def plan_collection(config: Config, tasks: list[Task]) -> tuple[Config, RunFolder]:
+    """A list of problems is gone through once. Each shard has a folder of its own."""
+    config, folder = plan_evaluation(config, tasks)
+    if not (config.tasks or config.outside or config.challenger):
+        batches = tasks[0].problems.count / config.rollout.groups_per_step
+        run = config.run.model_copy(update={"steps": math.ceil(min(batches, config.run.steps))})
+        config = config.model_copy(update={"run": run})
+    if config.collect.shards > 1:
+        shard = f"shard{config.collect.shard}of{config.collect.shards}"
+        folder = RunFolder(folder.path.with_name(f"{folder.path.name}-{shard}"))
+    return config, folder
 
 
 def refuse_other_results(config: Config, folder: RunFolder) -> None:

@@ -18,6 +18,10 @@ _FREE = (
     "sampler.",
     "cluster.",
     "gateway.",
+    "collect.",
+    "skill.placebo",
+    "skill.executor.base_url",
+    "skill.teacher.base_url",
     "eval.",
     "log.",
     "check.",
@@ -34,9 +38,13 @@ def training_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
 def evaluation_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
     """What decides the result of `mode=eval` or `mode=collect`."""
     flat = flatten(config)
-    decisive = [key for key in flat if key.startswith(("env.", "tasks.", "model.", "rollout."))]
+    decisive = [
+        key for key in flat if key.startswith(("env.", "tasks.", "model.", "rollout.", "skill."))
+    ]
     keys = [key for key in decisive if not key.startswith(_FREE)]
-    own = ("eval.agent", "filter.", "collect.") if flat["mode"] == "collect" else ("eval.",)
+    own: tuple[str, ...] = ("eval.", "skill.placebo")
+    if flat["mode"] == "collect":
+        own = ("eval.agent", "filter.", "challenger.", "collect.shard")
     keys += [key for key in flat if key.startswith(own)]
     return {key: flat.get(key) for key in ("mode", "run.seed", "sampler.base_url", *keys)}
 

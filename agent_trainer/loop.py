@@ -27,7 +27,8 @@ async def train(
     critic = config.algo.critic
     for step in range(done + 1, config.run.steps + 1):
         started = time.perf_counter()
-        batch = await buffer.take()
+        async with recorder.saving_on_pause(step - 1, buffer):
+            batch = await buffer.take()
         sampled = time.perf_counter()
 
         kept = filter_groups(batch.groups, config.filter)
@@ -51,4 +52,4 @@ def _no_signal(kept: list[Group], samples: list[Sample], config: Config) -> bool
     """Whether this step learns from differences within groups, and there are none."""
     if config.filter.needs_spread and not any(map(has_spread, kept)):
         return True
-    return not config.algo.critic and not any(any(sample.advantages) for sample in samples)
+    return not config.algo.critic and not any(sample.teaches for sample in samples)

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent_trainer.conversations import conversation_texts
 from agent_trainer.errors import UserError
 from agent_trainer.identity import differences, training_settings
 from agent_trainer.model.loading import Tokenizer, load_end_ids, load_model_config, load_tokenizer
@@ -13,7 +14,7 @@ from agent_trainer.schema import Config
 from agent_trainer.sources.state import BufferState
 from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint, list_checkpoints
 from agent_trainer.store.run_folder import RunFolder
-from agent_trainer.task import Task, splits
+from agent_trainer.task import Task, splits, with_proposers
 
 _KINDS = {"eval": "an evaluation", "collect": "a collection"}
 
@@ -117,7 +118,8 @@ async def initial_model(
         return named_model(config.model.path)
     assert config.model.tiny is not None
     max_tokens = config.rollout.max_context_tokens
-    texts = [text for task in tasks for text in await task.texts()]
+    texts = [text for task in with_proposers(tasks) for text in await task.texts()]
+    texts += conversation_texts(config.warm_start.data)
     build_tiny(scratch, texts, config.model.tiny, max_tokens, config.run.seed)
     return str(scratch)
 

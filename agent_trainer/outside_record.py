@@ -1,7 +1,8 @@
 """What the gateway adds to a run's files: its counts, and the evaluations that clients ran."""
 
 import json
-import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,18 +26,25 @@ class OutsideRecord:
     gateway: Gateway | None
     wandb: WandbLog
 
-    def before_step(self, step: float) -> Metrics:
-        """Records the evaluations of earlier steps' weights, and returns this step's counts."""
-        if self.gateway is None:
-            return {}
-        for version, groups in self.gateway.swarm.evaluations(before=step):
-            self._record(version, groups)
-        return self.gateway.take_metrics()
+    def step_metrics(self) -> Metrics:
+        """The counts since the step before."""
+        return self.gateway.take_metrics() if self.gateway else {}
 
-    async def finish(self) -> None:
+    @asynccontextmanager
+    async def to_the_end(self) -> AsyncIterator[None]:
+        """Around the steps. However they end, no evaluation is left unrecorded."""
+        try:
+            yield
+            if self.gateway:
+                await farewell(self.gateway)
+        finally:
+            self.record_evaluations()
+
+    def record_evaluations(self) -> None:
+        """Call after a step's own row is written, as they may be of that step's weights."""
         if self.gateway:
-            await farewell(self.gateway)
-            self.before_step(math.inf)
+            for step, groups in self.gateway.swarm.take_evaluations().items():
+                self._record(step, groups)
 
     def _record(self, step: int, groups: list[Group]) -> None:
         """Beside the local tasks' results, which keep the pooled names to themselves."""
@@ -48,7 +56,7 @@ class OutsideRecord:
         self.folder.write_turns("eval", step, [*others, *lines])
         repeats = max(len(group.episodes) for group in groups)
         metrics = by_task(
-            "eval", tasks if config.tasks else (), partial(measure, groups, [], repeats)
+            "eval", tasks if config.tasks else (), partial(measure, groups, {}, repeats)
         )
         if config.outside.keys() != config.mix.keys():
             metrics = {name: value for name, value in metrics.items() if name.count("/") > 1}

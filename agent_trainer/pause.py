@@ -9,7 +9,7 @@ requested = threading.Event()
 
 
 class Paused(Exception):  # Not an error.
-    """Raised once the checkpoint is safe."""
+    """Leaves the run once the checkpoint is safe."""
 
 
 def listen() -> None:

@@ -4,7 +4,8 @@ import logging
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,7 +55,7 @@ class Recorder:
         notes = TrainingNotes({group.id for group in record.kept}, advantages, record.update.kl)
         self._write_turns("traj", step, record.batch.groups, notes)
         metrics = record.metrics(self.config) | {"sampler/restarts": self.samplers.restarts}
-        metrics |= self.outside.before_step(step)
+        metrics |= self.outside.step_metrics()
         metrics["time/step"] = sum(record.seconds.values()) + time.perf_counter() - started
         for note in record.warnings(metrics, LOGPROB_TOLERANCE[self.config.model.dtype]):
             _log.warning("step %d: %s", step, note)
@@ -65,10 +66,19 @@ class Recorder:
             shown = await self._evaluate(step, metrics)
         self._log(metrics, shown)
         self._watch_for_collapse(step, metrics)
+        self.outside.record_evaluations()
         success = metrics.get("eval/success")
         best = run.save_every > 0 and self.saver.is_best(success)
         await self._save(step, buffer.snapshot, success, best or self._due(step, run.save_every))
         self.advance_progress()
+
+    @asynccontextmanager
+    async def saving_on_pause(self, done: int, buffer: Buffer) -> AsyncIterator[None]:
+        try:
+            yield
+        except pause.Paused:
+            await self.saver.save_again(done, buffer.snapshot(final=True))
+            raise
 
     def evaluates(self, step: int) -> bool:
         return self._due(step, self._eval_every)

@@ -1,19 +1,20 @@
 """What is printed at the end of training, of an evaluation and of a check."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from agent_trainer.algo.schedules import task_weight
-from agent_trainer.console import rate, say
+from agent_trainer.console import lifts, rate, say
 from agent_trainer.schema import Config
 from agent_trainer.sources.quotas import Quotas
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.trajectory import Episode
 from analysis.map_table import format_table
-from analysis.reader import step_files
+from analysis.reader import parse_object, read_lines, step_files
 from analysis.summary import summarise
 
 _MAX_TABLE_ROWS = 6
@@ -40,6 +41,11 @@ def training_summary(config: Config, folder: RunFolder) -> None:
 def collection_summary(config: Config, folder: RunFolder) -> None:
     count = sum(row.get("train/episodes", 0) for row in folder.read_metrics())
     say(f"\n{count} episodes are in {shown(folder.path / 'traj')}.")
+    if config.skill and (log := folder.path / "log.jsonl").exists():
+        outcomes = Counter(parse_object(line, place)["outcome"] for place, line in read_lines(log))
+        say(f"Problems: {', '.join(f'{count} {name}' for name, count in outcomes.most_common())}.")
+        if outcomes["kept"]:
+            say(f"The skills are in {shown(folder.path / 'winners.jsonl')}, for warm_start.data.")
     _write_report(config, folder)
 
 
@@ -57,12 +63,17 @@ def _success_table(results: Mapping[str, Mapping[str, Any]], section: str, probl
     last = list(results.values())[-1]
     say(f"\nSuccess in {method(last)} [95% interval]")
     say(f"  {'chance (random agent)':<22} {rate(last, f'{section}/random_success')}")
+    for name, label in (("bare", "bare executor"), ("placebo", "placebo hint")):
+        if f"{section}/{name}_success" in last:
+            say(f"  {label:<22} {rate(last, f'{section}/{name}_success')}")
     for name, row in results.items():
         own = {key.removeprefix(f"{section}/"): v for key, v in row.items() if v is not None}
         score = f"  mean score {own['score']:+.2f}" if "score" in own else ""
         passes = [f"  {key} {value:.1%}" for key, value in own.items() if key.startswith("pass@")]
         note = "" if method(row) == method(last) else f"  (but in {method(row)})"
         say(f"  {name:<22} {rate(row, f'{section}/success')}{score}{''.join(passes[-1:])}{note}")
+    if f"{section}/lift_over_bare" in last:
+        say(f"  {lifts(last, f'{section}/')}")
 
 
 def evaluation_summary(config: Config, folder: RunFolder) -> None:
@@ -100,7 +111,8 @@ def check_summary(
         where = f"{config.gateway.host}:{config.gateway.port}"
         say(f"The gateway will wait on {where} for the data of {', '.join(config.outside)}")
     for name, episode in examples.items():
-        rollout, of = config.mix[name].rollout, f" of {name}" if config.tasks else ""
+        rollout = config.mix.get(name.partition("/")[0], config).rollout
+        of = f" of {name}" if config.tasks or len(examples) > 1 else ""
         room = rollout.max_context_tokens - rollout.max_reply_tokens
         for number, turn in enumerate(episode.turns[:2], 1):
             note = "; the reply in it is an example" if number == 2 else ""

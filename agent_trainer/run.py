@@ -1,9 +1,7 @@
 """Builds the parts from the config and runs one of the modes."""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
+from contextlib import AsyncExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -12,23 +10,28 @@ from agent_trainer.algo.schedules import task_weight
 from agent_trainer.check import check
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.placement import place_workers
-from agent_trainer.cluster.samplers import Samplers, sampler_pool
+from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.collection import Progress, collect
 from agent_trainer.evaluation import Evaluator
-from agent_trainer.evaluation_plan import claim, plan_evaluation, refuse_other_results
+from agent_trainer.evaluation_plan import (
+    claim,
+    plan_collection,
+    plan_evaluation,
+    refuse_other_results,
+)
+from agent_trainer.frozen import frozen_agents, load
 from agent_trainer.gateway.server import open_gateway, serving
 from agent_trainer.gateway.state import Gateway
 from agent_trainer.loop import train
-from agent_trainer.model.loading import empty_model, load_model_config
+from agent_trainer.model.loading import load_model_config
 from agent_trainer.outside_record import OutsideRecord
 from agent_trainer.recorder import Recorder
-from agent_trainer.rollout.agents import AgentFactory, Baseline
-from agent_trainer.sampler.api import ApiSampler
+from agent_trainer.roles import open_roles, preflight
 from agent_trainer.saver import Saver, prune
 from agent_trainer.schema import Config
 from agent_trainer.sources.buffer import Feed, open_buffer
-from agent_trainer.sources.supply import Rules
+from agent_trainer.sources.supply import Rules, Source
 from agent_trainer.store.journal import Journal
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
@@ -37,10 +40,6 @@ from agent_trainer.task import Task, open_tasks, splits
 from agent_trainer.trajectory import episodes_of
 from agent_trainer.warm_start import warm_start
 
-Agents = Callable[[Task], AgentFactory]
-
-_log = logging.getLogger(__name__)
-
 
 def run(config: Config) -> Path:
     """Do what `config.mode` says. Returns the run folder."""
@@ -48,6 +47,7 @@ def run(config: Config) -> Path:
 
     async def main() -> Path:
         async with open_tasks(config) as tasks:
+            await preflight(config)
             return await mode(config, tasks)
 
     with console.showing_warnings():
@@ -82,7 +82,7 @@ async def _train_from(
         gateway = await stack.enter_async_context(open_gateway(config, folder.path))
         worker = await stack.enter_async_context(place_workers(config, folder.staging.new_path()))
         wandb = stack.enter_context(open_wandb(config.log, folder.path, settings))
-        await _load(config, worker, path)
+        await load(config, worker, path)
         folder.write_config(settings)
         saver = Saver(config, folder, worker, tokenizer, splits(tasks))
         if not start.rl_checkpoint:
@@ -93,24 +93,27 @@ async def _train_from(
         await samplers.start(start.step)
         folder.rewind(start.step if start.on_record else -1)
 
-        evaluator = Evaluator(config, tasks, lambda task: task.model_agent(pool, chat, True))
+        roles = await stack.enter_async_context(open_roles(config, tasks, folder.staging))
+        evaluator = Evaluator(config, tasks, roles, lambda t: t.model_agent(pool, chat, True))
         advance = stack.enter_context(console.progress("training", config.run.steps, start.step))
         outside = OutsideRecord(config, folder, gateway, wandb)
         recorder = Recorder(config, folder, samplers, evaluator, outside, saver, wandb, advance)
         if not start.on_record:
             worth_saving = bool(start.checkpoint or config.warm_start.steps)
             await recorder.record_start(start.step, state, worth_saving)
-        await stack.enter_async_context(serving(gateway, pool, chat, _vocabulary(path)))
-        feeds = _feeds(config, tasks, lambda task: task.model_agent(pool, chat), gateway)
-        async with open_buffer(feeds, Rules.of(config), state, start.step) as buffer:
+        await stack.enter_async_context(
+            serving(gateway, pool, chat, load_model_config(path).vocab_size)
+        )
+        sources = {
+            t.name: roles.source(t, lambda t: t.model_agent(pool, chat), chat) for t in tasks
+        }
+        feeds = _feeds(config, sources, gateway)
+        rules = Rules.of(config)
+        async with outside.to_the_end(), open_buffer(feeds, rules, state, start.step) as buffer:
             await train(config, buffer, worker, samplers, recorder, start.step)
-        await outside.finish()
 
 
-def _feeds(
-    config: Config, tasks: list[Task], agent: Agents, gateway: Gateway | None
-) -> dict[str, Feed]:
-    sources = {task.name: task.source(agent(task)) for task in tasks}
+def _feeds(config: Config, sources: dict[str, Source], gateway: Gateway | None) -> dict[str, Feed]:
     inboxes = gateway.inboxes if gateway else {}
     return {
         name: Feed(
@@ -148,8 +151,11 @@ async def _play_evaluation(config: Config, tasks: list[Task], folder: RunFolder)
         journal = Journal(folder.progress)
         if journal.episodes:
             console.say(f"Resuming after {len(journal.episodes)} finished episode(s)")
-        async with _frozen_agents(config, tasks, folder) as agent:
-            evaluation = await Evaluator(config, tasks, agent, journal).run(0)
+        async with (
+            frozen_agents(config, tasks, folder.staging) as agents,
+            open_roles(config, tasks, folder.staging) as roles,
+        ):
+            evaluation = await Evaluator(config, tasks, roles, agents, journal).run(0)
         metrics = {"step": 0, **evaluation.metrics}
         folder.rewind(-1)
         lines = trajectory_lines(0, evaluation.groups, TrainingNotes(), config.log.token_ids)
@@ -161,74 +167,31 @@ async def _play_evaluation(config: Config, tasks: list[Task], folder: RunFolder)
 
 
 async def _collect(config: Config, tasks: list[Task]) -> Path:
-    config, folder = plan_evaluation(config, tasks)
+    config, folder = plan_collection(config, tasks)
     with folder.locked():
         refuse_other_results(config, folder)
-        progress, settings = Progress.read(folder), config.model_dump(mode="json")
+        progress = Progress.read(folder, splits(tasks))
         if progress.step >= config.run.steps:
-            console.say(
-                f"This collection is at step {progress.step}. A higher run.steps adds to it."
-            )
+            console.say(f"This collection is complete, at step {progress.step}.")
         else:
-            async with AsyncExitStack() as stack:
-                gateway = await stack.enter_async_context(open_gateway(config, folder.path))
-                wandb = stack.enter_context(open_wandb(config.log, folder.path, settings))
-                agent = await stack.enter_async_context(
-                    _frozen_agents(config, tasks, folder, gateway)
-                )
-                folder.write_config(settings)
-                outside = OutsideRecord(config, folder, gateway, wandb)
-                feeds, rules = _feeds(config, tasks, agent, gateway), Rules.of(config)
-                async with open_buffer(feeds, rules, progress.buffer, progress.step) as buffer:
-                    await collect(config, buffer, folder, outside, progress.step)
-                await outside.finish()
+            await _collect_from(config, tasks, folder, progress)
         reports.collection_summary(config, folder)
     return folder.path
 
 
-@asynccontextmanager
-async def _frozen_agents(
-    config: Config, tasks: list[Task], folder: RunFolder, gateway: Gateway | None = None
-) -> AsyncIterator[Agents]:
-    """Who plays when there is no learner."""
-    evaluation = config.mode == "eval"
-    if config.eval.agent != "model":
-        yield lambda _: partial(Baseline, config.eval.agent)
-    elif config.sampler.backend == "api":
-        async with aclosing(ApiSampler(config.sampler, str(config.model.path))) as api:
-            yield lambda task: task.api_agent(api, evaluation)
-    else:
-        path = await origin.initial_model(config, tasks, folder.staging.new_path())
-        if config.model.path:
-            console.say(f"{'Evaluating' if evaluation else 'Sampling'} {reports.shown(Path(path))}")
-        _, chat = origin.open_chat(config, path)
-        async with place_workers(config, folder.staging.new_path()) as worker:
-            await _load(config, worker, path)
-            with closing(sampler_pool(config, worker)) as pool:
-                async with serving(gateway, pool, chat, _vocabulary(path)):
-                    yield lambda task: task.model_agent(pool, chat, evaluation)
-
-
-def _vocabulary(path: str) -> int:
-    return load_model_config(path).vocab_size
-
-
-async def _load(config: Config, worker: WorkerHandle, path: str) -> None:
-    parameters = empty_model(load_model_config(path)).num_parameters()
-    device, no_trees = await worker.call(Worker.load, config, path)
-    count = config.cluster.learners
-    where = device if count == 1 else f"{count} x {device}"
-    console.say(f"Model: {parameters / 1e6:,.2f}M parameters on {where}")
-    if no_trees:
-        _log.warning(
-            "this model runs on plain rows and shares no prefixes, which is slower: %s", no_trees
-        )
-    if config.mode == "train" and config.model.tiny and parameters > 2e7 and config.optim.lr > 1e-4:
-        _log.warning(
-            "model.path keeps the learning rates of model=tiny, which are too high for a model of "
-            "this size: start from experiment=pomdp_smollm2, or set optim.lr and warm_start.lr"
-        )
-    if config.run.deterministic and config.sampler.backend == "vllm":
-        _log.warning("vLLM batches by timing, so run.deterministic cannot make this run repeatable")
-    elif config.run.deterministic and not config.synchronous:
-        _log.warning("a batch takes the groups that end first, so this run will not repeat exactly")
+async def _collect_from(
+    config: Config, tasks: list[Task], folder: RunFolder, progress: Progress
+) -> None:
+    settings = config.model_dump(mode="json")
+    async with (
+        open_gateway(config, folder.path) as gateway,
+        frozen_agents(config, tasks, folder.staging, gateway) as agents,
+        open_roles(config, tasks, folder.staging) as roles,
+    ):
+        folder.write_config(settings)
+        feeds = _feeds(config, {task.name: roles.source(task, agents) for task in tasks}, gateway)
+        with open_wandb(config.log, folder.path, settings) as wandb:
+            outside = OutsideRecord(config, folder, gateway, wandb)
+            opened = open_buffer(feeds, Rules.of(config), progress.buffer, progress.step)
+            async with outside.to_the_end(), opened as buffer:
+                await collect(config, buffer, folder, outside, progress)

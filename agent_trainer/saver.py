@@ -1,5 +1,6 @@
 """Writing checkpoints, and dropping those that are no longer wanted."""
 
+import asyncio
 from pathlib import Path
 
 from agent_trainer.cluster.handles import WorkerHandle
@@ -7,7 +8,7 @@ from agent_trainer.cluster.worker import Worker
 from agent_trainer.identity import training_settings
 from agent_trainer.model.loading import Tokenizer
 from agent_trainer.schema import Config
-from agent_trainer.sources.state import BufferState
+from agent_trainer.sources.state import BUFFER_FILE, BufferState
 from agent_trainer.store.atomic import link_folder
 from agent_trainer.store.checkpoints import State, best_checkpoint, list_checkpoints, surplus
 from agent_trainer.store.run_folder import RunFolder
@@ -48,9 +49,18 @@ class Saver:
             await self._worker.call(Worker.save_learner, draft)
             if warm_start_step is None:  # So that a checkpoint can be moved and forked alone.
                 link_folder(self._folder.reference, draft / "reference")
-            buffer.write(draft)
+            await asyncio.to_thread(buffer.write, draft)
             state.write(draft)
+        self._folder.write_bank(buffer.bank_lines())
         prune(self._folder)
+
+    async def save_again(self, step: int, buffer: BufferState) -> None:
+        """For groups that came after that step, which may have a checkpoint already."""
+        folder = self._folder.path / "checkpoints" / f"step_{step}"
+        if folder.exists():
+            self._folder.staging.write(folder / BUFFER_FILE, [buffer.as_json()])
+        else:
+            await self.save(step, buffer)
 
     async def set_reference(self, inherited: Path | None) -> None:
         """Keep the model that RL starts from: the present weights, or a checkpoint's reference."""

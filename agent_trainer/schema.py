@@ -17,6 +17,8 @@ Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Schedule = Literal["constant", "linear", "cosine"]
 Bounds = tuple[NonNegative, Positive]
 
+_URL = r"https?://([\w.-]+|\[[\w:.]+\])(:\d{1,5})?(/[^\s?#]*)?"
+
 
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -100,6 +102,13 @@ class WarmStartConfig(_Section):
     episodes_per_step: Count
     lr: Positive
     random_action_share: Share
+    data: Text | None
+
+    @model_validator(mode="after")
+    def _data_is_used(self) -> Self:
+        if self.data and not self.steps:
+            raise ValueError("warm_start.data has no effect without steps: set warm_start.steps")
+        return self
 
 
 class EpisodeConfig(_Section):
@@ -208,7 +217,7 @@ class AlgoConfig(_Section):
     advantage: Literal["grpo", "dr_grpo", "rloo", "gigpo", "gae"]
     critic: CriticConfig | None
     gigpo: GigpoConfig | None
-    surrogate: Literal["clipped", "gspo", "cispo", "sapo"]
+    surrogate: Literal["clipped", "gspo", "cispo", "sapo", "opsd"]
     sapo_tau: tuple[Positive, Positive]
     clip_low: Share
     clip_high: NonNegative
@@ -275,8 +284,7 @@ class SamplerConfig(_Section):
     def _url_goes_with_the_api(self) -> Self:
         if self.base_url and self.backend != "api":
             raise ValueError("sampler.base_url has no effect on a local model: add sampler=api")
-        url = r"https?://([\w.-]+|\[[\w:.]+\])(:\d{1,5})?(/[^\s?#]*)?"
-        if self.backend == "api" and not re.fullmatch(url, self.base_url or ""):
+        if self.backend == "api" and not re.fullmatch(_URL, self.base_url or ""):
             raise ValueError(
                 "sampler=api needs sampler.base_url, as in http://127.0.0.1:8000/v1, with no query "
                 "or password: the key comes from OPENAI_API_KEY"
@@ -308,6 +316,79 @@ class ClusterConfig(_Section):
         port = re.fullmatch(r"(?:[\w.-]+|\[[\w:]+\]):(\d+)", self.address or "")
         if self.address and not (port and int(port[1]) < 2**16):
             raise ValueError("cluster.address must be the Ray head's host:port, as in node1:6379")
+        return self
+
+
+class ChallengerConfig(_Section):
+    kind: Text
+    task: Text | None
+    proposals_per_group: Count
+    max_turns: Count
+    target_pass_rate: Share
+    tolerance: Positive
+    pass_band: tuple[Share, Share]
+
+    @model_validator(mode="after")
+    def _band_is_a_range(self) -> Self:
+        if self.pass_band[0] >= self.pass_band[1]:
+            raise ValueError("challenger.pass_band must be [low, high], as in [0,1]")
+        return self
+
+
+class FrozenModelConfig(_Section):
+    path: Text | None
+    backend: Literal["native", "vllm", "api"]
+    base_url: Text | None
+    temperature: NonNegative
+    max_reply_tokens: Count
+
+    @model_validator(mode="after")
+    def _url_goes_with_the_api(self) -> Self:
+        is_url = re.fullmatch(_URL, self.base_url or "")
+        if not is_url if self.backend == "api" else self.base_url:
+            raise ValueError(
+                "skill.executor and skill.teacher take backend=api and a base_url together, as in "
+                "http://127.0.0.1:8000/v1, with no password: the key comes from OPENAI_API_KEY"
+            )
+        return self
+
+
+class SkillConfig(_Section):
+    style: Text
+    attempts: Count
+    length_penalty: NonNegative
+    reflexion: bool
+    placebo: Text
+    min_gain: Share
+    max_characters: Count
+    executor: FrozenModelConfig
+    teacher: FrozenModelConfig
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.length_penalty >= 1 / self.attempts:
+            raise ValueError(
+                "a short skill must never beat one that passes more often: lower "
+                f"skill.length_penalty below {1 / self.attempts:g}"
+            )
+        if not self.executor.path:
+            raise ValueError("no executor is named: set skill.executor.path")
+        if self.teacher.path and not self.reflexion:
+            raise ValueError("the teacher diagnoses failed attempts: set skill.reflexion=true")
+        return self
+
+
+class CollectConfig(_Section):
+    shards: Count
+    shard: Whole
+    skip_ids: Text | None
+
+    @model_validator(mode="after")
+    def _shard_exists(self) -> Self:
+        if self.shard >= self.shards:
+            raise ValueError(
+                f"collect.shard counts from 0: give one below collect.shards={self.shards}"
+            )
         return self
 
 
@@ -379,6 +460,9 @@ class Config(_Section):
     sampler: SamplerConfig
     cluster: ClusterConfig
     gateway: GatewayConfig
+    challenger: ChallengerConfig | None
+    skill: SkillConfig | None
+    collect: CollectConfig
     eval: EvalConfig
     log: LogConfig
     check: CheckConfig
@@ -398,6 +482,11 @@ class Config(_Section):
         return {name: task for name, task in self.mix.items() if task.env_args.outside}
 
     @property
+    def challenged(self) -> str | None:
+        """The task whose problems the model sets itself."""
+        return (self.challenger.task or next(iter(self.mix))) if self.challenger else None
+
+    @property
     def trains(self) -> bool:
         """`mode=check` checks a training run."""
         return self.mode in ("train", "check")
@@ -406,7 +495,9 @@ class Config(_Section):
     def synchronous(self) -> bool:
         """Whether a step plays its own batch and nothing more."""
         extra = any((task.rollout.oversampling or 1) > 1 for task in self.mix.values())
-        return self.mode == "eval" or not (self.rollout.max_staleness or extra or self.outside)
+        return self.mode == "eval" or not (
+            self.rollout.max_staleness or extra or self.outside or self.skill
+        )
 
     @property
     def lockstep(self) -> bool:

@@ -43,8 +43,17 @@ async def score_groups(
         samples = await _by_critic(groups, algo.critic, worker, version)
     else:
         samples = [s for group in groups for s in _by_group(group.completed, algo, version)]
-    given = {(e.id, n): t.advantages for e in episodes_of(groups) for n, t in enumerate(e.turns)}
-    return [replace(s, advantages=given[s.key] or s.advantages) for s in samples if s.reply_ids]
+    turns = {(e.id, n): turn for e in episodes_of(groups) for n, turn in enumerate(e.turns)}
+    samples = [
+        replace(s, advantages=turns[s.key].advantages or s.advantages)
+        for s in samples
+        if s.reply_ids
+    ]
+    if algo.surrogate != "opsd":
+        return samples
+    privileged = [replace(s, prompt_ids=turns[s.key].privileged_ids) for s in samples]
+    teacher = await worker.call(Worker.logprobs, privileged)
+    return [replace(s, teacher_logprobs=tuple(teacher[s.key].tolist())) for s in samples]
 
 
 def state_keys(episode: Episode) -> list[str]:

@@ -54,10 +54,10 @@ class StepRecord:
 
 
 def batch_metrics(config: Config, batch: Batch, kept: list[Group]) -> Metrics:
-    kept_ids = {group.id for group in kept}
+    kept_ids, played = {group.id for group in kept}, [g for g in batch.groups if g.episodes]
 
     def episodes(covers: Callable[[str], bool]) -> Metrics:
-        groups = [group for group in batch.groups if covers(group.task)]
+        groups = [group for group in played if covers(group.task)]
         return {
             **episode_metrics(groups),
             "score_std": mean(group_score(group, "std") for group in groups if group.completed),
@@ -65,7 +65,7 @@ def batch_metrics(config: Config, batch: Batch, kept: list[Group]) -> Metrics:
         }
 
     def states(covers: Callable[[str], bool]) -> Metrics:
-        groups = [group for group in batch.groups if covers(group.task)]
+        groups = [group for group in played if covers(group.task)]
         trained = sum(covers(group.task) for group in kept)
         failed = sum(not group.completed for group in groups)
         others = sum((own for task, own in batch.counts.items() if covers(task)), Counter[str]())
@@ -76,7 +76,10 @@ def batch_metrics(config: Config, batch: Batch, kept: list[Group]) -> Metrics:
             **{name: others[name] for name in ("aborted", "expired", "dropped", "held")},
         }
 
-    parts = sorted({group.task for group in batch.groups} - config.mix.keys())
-    return by_task("train", [*config.tasks, *parts], episodes) | by_task(
-        "groups", config.tasks, states
-    )
+    parts = sorted({group.task for group in played} - config.mix.keys())
+    outcomes = Counter(f"outcomes/{e.outcome}" for e in episodes_of(played) if e.outcome)
+    return {
+        **by_task("train", [*config.tasks, *parts], episodes),
+        **by_task("groups", config.tasks, states),
+        **dict(sorted(outcomes.items())),
+    }

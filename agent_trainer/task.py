@@ -1,9 +1,10 @@
 """The run's environments with their problems, checked and ready to play."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from agent_trainer.concurrency import together
 from agent_trainer.errors import UserError
@@ -17,7 +18,6 @@ from agent_trainer.rollout.agents import (
     Transcriber,
 )
 from agent_trainer.rollout.chat import Chat
-from agent_trainer.rollout.env_adapter import EnvAdapter
 from agent_trainer.rollout.env_host import Env, EnvError, EnvHost
 from agent_trainer.rollout.episode import EpisodeRunner
 from agent_trainer.rollout.pacing import Pacer
@@ -27,9 +27,12 @@ from agent_trainer.schema import Config, TaskConfig
 from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.environment import EnvironmentSource
 from agent_trainer.sources.problems import Problems
+from envs import CHALLENGES
 
 _MIN_TEXT_EPISODES, _MAX_TEXT_EPISODES = 256, 2048
 _RESET_TRIES = 3
+
+Agents = Callable[["Task"], AgentFactory]  # Who plays each task.
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Task:
     problems: Problems
     runner: EpisodeRunner
     evaluation_runner: EpisodeRunner  # Paused training episodes must not keep it waiting.
+    proposer: "Task | None" = None  # The challenger that sets its problems.
 
     @property
     def name(self) -> str:
@@ -49,6 +53,11 @@ class Task:
     def prefix(self) -> str:
         """Starts the ids of its groups and episodes."""
         return f"{self.name}/" if self.config.tasks else ""
+
+    def under(self, config: Config, **limits: Any) -> "Task":
+        """The same task for another model, with other `rollout` keys."""
+        own = self.own.model_copy(update={"rollout": self.own.rollout.model_copy(update=limits)})
+        return replace(self, config=config, own=own)
 
     def can(self, method: str) -> bool:
         return method in self.runner.host.abilities.methods
@@ -109,11 +118,14 @@ class Task:
                 else self.problems.training(index)
             )
             try:
-                async with self.runner.host.lend() as env:
-                    return (await env.call(EnvAdapter.reset, problem.seed, problem.options))[1]
+                return (await self.runner.opening(problem)).system_prompt
             except EnvError as error:
                 fault = error
         raise UserError(f"the environment {self.name} does not start: {fault}") from fault
+
+
+def with_proposers(tasks: list[Task]) -> list[Task]:
+    return [*tasks, *(task.proposer for task in tasks if task.proposer)]
 
 
 def splits(tasks: list[Task]) -> dict[str, dict[str, int]]:
@@ -132,29 +144,48 @@ async def open_tasks(config: Config) -> AsyncIterator[list[Task]]:
             if name in config.outside:
                 continue
             try:
-                host = EnvHost(own.env_args, config.rollout.env_timeout_seconds)
-                tasks.append(
-                    await _open(config, own, await stack.enter_async_context(host), pacers)
-                )
+                task = await _open(config, own, stack, pacers)
+                if name == config.challenged and config.mode != "eval":
+                    proposer = await _open(config, _proposing(config, own), stack, pacers)
+                    task = replace(task, proposer=proposer)
+                tasks.append(task)
             except UserError as error:
                 if not config.tasks:
                     raise
                 raise UserError(f"in tasks.{name}, where env.* is env_args.*: {error}") from error
-        if config.trains and config.warm_start.steps and not any(t.warms_up for t in tasks):
+        taught = config.warm_start.data or any(task.warms_up for task in with_proposers(tasks))
+        if config.trains and config.warm_start.steps and not taught:
             trained = max(tasks, key=lambda task: task.own.last_weight)
             trained.runner.host.require("teacher", "the warm start", "set warm_start.steps=0")
         yield tasks
 
 
+def _proposing(config: Config, solving: TaskConfig) -> TaskConfig:
+    """A proposal earns the difficulty reward or nothing, so it has no penalties."""
+    assert config.challenger is not None
+    kind, name = config.challenger.kind, f"{solving.env_args.name}/proposer"
+    if kind not in CHALLENGES and ":" not in kind:
+        raise UserError(f"challenger.kind must be {', '.join(CHALLENGES)} or path/to/file.py:Class")
+    env = solving.env_args.model_copy(update={"name": name, "id": CHALLENGES.get(kind, kind)})
+    limits = {"max_turns": config.challenger.max_turns, "history_turns": None}
+    lenient = {"require_think": False, "format_penalty": 0.0, "short_think_penalty": 0.0}
+    rollout = solving.rollout.model_copy(update=limits | lenient)
+    return solving.model_copy(update={"env_args": env, "rollout": rollout})
+
+
 async def _open(
-    config: Config, own: TaskConfig, host: EnvHost, pacers: tuple[Pacer, Pacer]
+    config: Config, own: TaskConfig, stack: AsyncExitStack, pacers: tuple[Pacer, Pacer]
 ) -> Task:
+    host = await stack.enter_async_context(
+        EnvHost(own.env_args, config.rollout.env_timeout_seconds)
+    )
+    await host.preflight()
     if (agent := config.eval.agent) != "model":
         host.require(Baseline.NEEDS[agent], f"eval.agent={agent}", "choose another agent")
     held_out = config.eval.episodes if config.run.eval_every and config.mode != "eval" else 0
     seed = derive_seed(config.run.seed, host.name) if config.tasks else config.run.seed
     problems = await Problems.of(host, held_out, seed)
-    runners = (EpisodeRunner(host, own.rollout, pacer) for pacer in pacers)
-    task = Task(config, own, seed, problems, *runners)
+    training, evaluation = (EpisodeRunner(host, own.rollout, pacer) for pacer in pacers)
+    task = Task(config, own, seed, problems, training, evaluation)
     await task.system_prompt()
     return task

@@ -37,6 +37,7 @@ class Turn:
     info: Mapping[str, Any] = field(default_factory=dict)  # From before the action.
     advantages: tuple[float, ...] | None = None  # For each reply token, in place of the algo's.
     reference_logprobs: tuple[float, ...] | None = None  # In place of the KL reference's.
+    privileged_ids: Ids = ()  # A prompt that knows more, for self-distillation.
 
     @property
     def reward(self) -> float:
@@ -51,6 +52,8 @@ class Episode:
     end_reason: EndReason
     success: bool | None = None  # None when the environment does not say.
     error: str | None = None
+    outcome: str | None = None  # What its source made of it, such as why a proposal was rejected.
+    last_info: Mapping[str, Any] = field(default_factory=dict)  # From after the last action.
 
     @property
     def score(self) -> float:
@@ -70,6 +73,8 @@ class Group:
     task: str
     episodes: tuple[Episode, ...]
     set_aside: bool = False  # By its source: it is recorded, and never trained on.
+    followers: tuple["Group", ...] = ()  # Those that it gave rise to. They enter the same batch.
+    notes: Mapping[str, Any] = field(default_factory=dict)  # For the log of a collection.
 
     @property
     def completed(self) -> list[Episode]:
@@ -99,6 +104,11 @@ class Sample:
     value_targets: tuple[float, ...] = ()
     stale_tokens: int = 0  # The reply's first so many may be from older weights than the learner's.
     reference_logprobs: tuple[float, ...] | None = None
+    teacher_logprobs: tuple[float, ...] = ()  # After the privileged prompt.
+
+    @property
+    def teaches(self) -> bool:
+        return any(self.advantages) or bool(self.teacher_logprobs)
 
     @property
     def key(self) -> tuple[str, int]:

@@ -1,4 +1,4 @@
-"""Supervised steps on the environment's teacher, through the same learner as RL."""
+"""Supervised steps on a teacher or on given conversations, through the same learner as RL."""
 
 import logging
 import time
@@ -8,16 +8,18 @@ from agent_trainer import console, pause
 from agent_trainer.algo.schedules import warm_start_lr_share
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
+from agent_trainer.conversations import ConversationSource
 from agent_trainer.errors import UserError
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.saver import Saver
 from agent_trainer.schema import Config
 from agent_trainer.scoring import samples_of
 from agent_trainer.sources.buffer import Buffer, Feed, describe_failures, open_buffer
+from agent_trainer.sources.skill import SkillDemonstrations
 from agent_trainer.sources.state import BufferState
-from agent_trainer.sources.supply import Rules
+from agent_trainer.sources.supply import Rules, Source
 from agent_trainer.store.checkpoints import Checkpoint
-from agent_trainer.task import Task
+from agent_trainer.task import Task, with_proposers
 from agent_trainer.trajectory import Group, Sample, Turn, episodes_of
 
 _log = logging.getLogger(__name__)
@@ -33,25 +35,41 @@ async def warm_start(
     saver: Saver,
     resumed: Checkpoint | None,
 ) -> None:
-    """The tasks that have a teacher share each step equally."""
+    """The tasks that have a teacher share each step equally, unless there is data."""
     steps = config.warm_start.steps
     done = (resumed.state.warm_start_step or 0) if resumed else 0
     if resumed:
         await worker.call(Worker.restore_learner, resumed.folder)
-    feeds = {task.name: Feed(task.demonstrations(chat)) for task in tasks if task.warms_up}
+    teachers = [task for task in with_proposers(tasks) if task.warms_up]
+    feeds = {task.name: Feed(demonstrations(config, task, chat)) for task in teachers}
+    limits = {task.name: task.own.rollout.max_reply_tokens for task in teachers}
+    if data := config.warm_start.data:
+        source = ConversationSource(data, chat, config.rollout.max_context_tokens, config.run.seed)
+        feeds = {"warm_start.data": Feed(source)}
     rules = Rules(config.warm_start.episodes_per_step, steps)
     state = BufferState.read(resumed.folder) if resumed else BufferState()
     async with open_buffer(feeds, rules, state, done) as buffer:
-        await _imitate(config, buffer, worker, saver, done)
+        await _imitate(config, buffer, worker, saver, limits, done)
+
+
+def demonstrations(config: Config, task: Task, chat: Chat, stream: str = "warm start") -> Source:
+    if config.skill:
+        return SkillDemonstrations(task.demonstrations(None, stream), chat, config.skill.style)
+    return task.demonstrations(chat, stream)
 
 
 async def _imitate(
-    config: Config, buffer: Buffer, worker: WorkerHandle, saver: Saver, done: int
+    config: Config,
+    buffer: Buffer,
+    worker: WorkerHandle,
+    saver: Saver,
+    limits: dict[str, int],
+    done: int,
 ) -> None:
     steps, next_save = config.warm_start.steps, time.monotonic() + _MIN_SECONDS_BETWEEN_SAVES
     with console.progress("warm start", steps, done) as advance:
         for step in range(done + 1, steps + 1):
-            samples = _samples(config, (await buffer.take()).groups)
+            samples = _samples(limits, (await buffer.take()).groups)
             lr = config.warm_start.lr * warm_start_lr_share(step, steps)
             with buffer.changing_weights(step):
                 metrics = await worker.call(Worker.imitate, samples, lr)
@@ -69,13 +87,15 @@ async def _imitate(
             advance()
 
 
-def _samples(config: Config, groups: list[Group]) -> list[Sample]:
+def _samples(limits: dict[str, int], groups: list[Group]) -> list[Sample]:
+    """`limits` are the longest replies of the tasks that have a teacher."""
     if failures := describe_failures(episodes_of(groups)):
         _log.warning("warm start: %s", failures)
-    samples, mix = [], config.mix
+    samples = []
     for group in groups:
         for episode in group.completed:
-            check_teacher(episode.turns, mix[group.task].rollout.max_reply_tokens)
+            if group.task in limits:
+                check_teacher(episode.turns, limits[group.task])
             samples += samples_of(episode)
     return samples
 

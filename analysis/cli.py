@@ -86,6 +86,19 @@ def _watch(options: argparse.Namespace) -> None:
     watch(options.url, options.seconds, options.once)
 
 
+def _merge(options: argparse.Namespace) -> None:
+    from analysis.merge import Merger
+    from analysis.text import harmless
+
+    merger = Merger(options.folders)
+    merger.write(options.out)
+    notes = merger.notes()
+    rest = [f"and {len(notes) - 20} more in merge_report.txt"] if notes[20:] else []
+    counts = ", ".join(f"{count} in {name}" for name, count in merger.counts.items() if count)
+    print(harmless("\n".join([*notes[:20], *rest, f"Wrote {options.out}. Lines: {counts or 0}"])))
+    print(f"{len(merger.conflicts)} conflict(s), {len(merger.bad_lines)} bad line(s)")
+
+
 def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
@@ -110,6 +123,7 @@ def _parser() -> argparse.ArgumentParser:
         ("compare", _compare, _compare_flags, "conditions side by side, seeds pooled"),
         ("zeroshot", _zeroshot, _zeroshot_flags, "evaluate a model without training it"),
         ("watch", _watch, _watch_flags, "a live view of a gateway's batch, clients and episodes"),
+        ("merge", _merge, _merge_flags, "join the folders of mode=collect's shards"),
     ):
         command = commands.add_parser(name, help=purpose, description=purpose)
         command.set_defaults(run=run)
@@ -168,3 +182,9 @@ def _watch_flags(parser: argparse.ArgumentParser) -> None:
     add("url", metavar="URL", help="as in http://127.0.0.1:8000; token in AGENT_TRAINER_TOKEN")
     add("--seconds", type=_count, default=1, metavar="N", help="between views (1)")
     add("--once", action="store_true", help="print one view and exit")
+
+
+def _merge_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folders", type=Path, nargs="+", metavar="RUN", help="they are only read")
+    add("--out", type=Path, default="merged", metavar="FOLDER", help="a new one (merged)")

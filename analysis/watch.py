@@ -118,16 +118,16 @@ def _clients(pool: Row) -> str:
 
 
 def _episodes(pool: Row) -> str:
-    idlest = sorted(pool["running_episode_details"].items(), key=lambda e: -e[1]["idle_seconds"])
+    episodes = pool["running_episode_details"]
     rows = [
         [
             name[:12],
             one["task"],
             one["episode_type"],
-            str(one["llm_call_count"]),
-            f"{one['idle_seconds']:.0f} of {one['discard_episode_timeout']:g}",
+            one["llm_call_count"],
+            f"{one['idle_seconds']} of {one['discard_episode_timeout']}",
         ]
-        for name, one in idlest
+        for name, one in sorted(episodes.items(), key=lambda e: -float(e[1]["idle_seconds"]))
     ]
     return _table(["open episode", "task", "type", "replies", "idle, s"], rows, left=3)
 

@@ -12,6 +12,8 @@ defaults:
 mode: train  # train, eval, collect (record groups, train nothing) or check (validate, print sizes and prompts)
 
 tasks: {}  # a mix in place of env, as in tasks.lake.env=frozen_lake; task.yaml has each task's keys
+challenger: null  # the model sets its own problems; experiment/challenger.yaml has the keys
+skill: null  # the model writes hints for a frozen one; experiment/skill.yaml has the keys
 
 run:
   name: run  # starts the default folder's name; each experiment sets its own
@@ -39,7 +41,8 @@ model:
 
 warm_start:
   steps: 0  # supervised steps on the environment's teacher before RL; 0 is none
-  episodes_per_step: 8  # teacher episodes in each of those steps
+  data: null  # conversations to imitate in place of the teacher: a chat-format JSONL file
+  episodes_per_step: 8  # teacher episodes, or conversations, in each of those steps
   lr: 1.0e-5  # peak learning rate; it falls to 0 over the second half
   random_action_share: 0.2  # turns on which a random action replaces the teacher's
 
@@ -76,7 +79,7 @@ algo:
   advantage: grpo  # grpo, dr_grpo or rloo; gigpo comes with algo=gigpo, and gae with algo=ppo
   critic: null  # see algo/ppo.yaml
   gigpo: null  # see algo/gigpo.yaml
-  surrogate: clipped  # clipped, gspo, cispo or sapo
+  surrogate: clipped  # clipped, gspo, cispo or sapo; opsd distils from privileged prompts
   sapo_tau: [1.0, 1.05]  # how sharply sapo's gate closes, for positive and for negative advantages
   clip_low: 0.2  # the probability ratio is clipped below at 1 - clip_low
   clip_high: 0.28  # and above at 1 + clip_high
@@ -117,6 +120,11 @@ gateway:
   max_open_episodes: 1024  # further claims are refused
   max_queued_groups: 1024  # of one swarm task or Atropos environment; further ones are refused
   max_body_mb: 32  # of one request, after gunzip
+
+collect:
+  shards: 1  # machines that split the problems of mode=collect, by the crc32 of their ids
+  shard: 0  # which of them this is, from 0
+  skip_ids: null  # a file of problem ids to leave out, such as another collection's finished_ids.txt
 
 eval:
   episodes: 256  # for each task, on held-out problems, the same for every run and step

@@ -37,20 +37,25 @@ def _column(name: str) -> str:
 
 def _from_file(path: Path, is_header: HeaderTest) -> Rows:
     suffix = path.suffix.lower()
-    if not path.is_file():
-        raise ValueError(f"there is no file at {path}")
+    _check_file(path)
     if suffix not in _SUFFIXES:
         raise ValueError(f"{path} must end in one of {', '.join(_SUFFIXES)}")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB: take a part of it")
     if suffix == ".parquet":
         batches = _library("pyarrow.parquet").ParquetFile(path).iter_batches()
         return _numbered(path, itertools.chain.from_iterable(b.to_pylist() for b in batches))
-    text = _decode(path)
+    text = read_text(path)
     return _from_csv(path, text, is_header) if suffix.endswith("sv") else _from_json(path, text)
 
 
-def _decode(path: Path) -> str:
+def _check_file(path: Path) -> None:
+    if not path.is_file():
+        raise ValueError(f"there is no file at {path}")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB: take a part of it")
+
+
+def read_text(path: Path) -> str:
+    _check_file(path)
     data = path.read_bytes()
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:

@@ -52,8 +52,13 @@ def toy(name):
     return ["env=custom", f"env.id={ROOT / 'tests' / 'toy_envs.py'}:{name}"]
 
 
+def small_settings(*overrides):
+    """For any environment but Sokoban."""
+    return [*(s for s in SMALL if not s.startswith("env.")), *overrides]
+
+
 def toy_settings(name):
-    return [*(s for s in SMALL if not s.startswith("env.")), *toy(name)]
+    return small_settings(*toy(name))
 
 
 def toy_config(name, *overrides):

@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerFast
 from agent_trainer.rollout.agents import ModelAgent
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.sampler.interface import Completion
-from agent_trainer.task import open_tasks
+from agent_trainer.task import Task, open_tasks
 from tests.helpers import wait
 
 GOOD = "<think>hm</think><answer>a</answer>"
@@ -70,3 +70,17 @@ def play(config, replies=(GOOD,), tokenizer=None, then=lambda source: source.gro
             return await then(task.source(partial(ModelAgent, sampler, chat, config.rollout, 1.0)))
 
     return wait(main()), sampler.requests
+
+
+def script_runs(monkeypatch, reply):
+    """In whole runs, local models then say `reply(prompt, seed)`. All else is real."""
+
+    def model_agent(task, pool, chat, evaluation=False):
+        class Sampler:
+            async def generate(self, request):
+                ids = chat.written_reply(reply(chat.decode(request.prompt_ids), request.seed)).ids
+                return Completion(ids, None, (pool.version,) * len(ids), "stop")
+
+        return partial(ModelAgent, Sampler(), chat, task.own.rollout, 1.0)
+
+    monkeypatch.setattr(Task, "model_agent", model_agent)

@@ -43,6 +43,7 @@ def test_every_documented_analysis_command_parses():
         "compare",
         "zeroshot",
         "watch",
+        "merge",
     }
 
 

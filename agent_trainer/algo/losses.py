@@ -12,6 +12,7 @@ from agent_trainer.schema import AlgoConfig
 T = TypeVar("T")
 
 _MAX_LOG_RATIO = 20.0
+_MAX_TEACHER_GAP = 10.0
 
 
 def surrogate(
@@ -55,6 +56,11 @@ def sapo(
     """A smooth gate in place of the clip."""
     tau = torch.where(advantages > 0, tau_positive, tau_negative)
     return -4 / tau * torch.sigmoid(tau * (_ratio(logprobs, old) - 1)) * advantages
+
+
+def self_distillation(logprobs: Tensor, teacher_logprobs: Tensor) -> Tensor:
+    gap = (teacher_logprobs - logprobs).clamp(-_MAX_TEACHER_GAP, _MAX_TEACHER_GAP)
+    return gap.expm1() - gap
 
 
 def _ratio(logprobs: Tensor, old: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ class Environment:
     weight: float = 1.0
     minimum: float = 0.0  # Its least share.
     group_size: int | None = None  # Older versions do not say.
+    last_size: int | None = None  # Of the group that it posted last.
     seen: float = field(default_factory=time.monotonic)
     credit: float = 0.0  # Groups that it is owed.
     # Not counted from 0, so that an id from before a restart is not mistaken for a new one.
@@ -49,6 +50,14 @@ class AtroposQueue(Inbox):
     def live(self) -> list[Environment]:
         oldest = time.monotonic() - min(_SILENCE_SECONDS, self._config.client_timeout_seconds)
         return [one for one in self.environments.values() if one.seen > oldest]
+
+    @property
+    def abandoned(self) -> bool:
+        return bool(self.environments) and not self.live
+
+    @property
+    def _overdue(self) -> bool:
+        return time.monotonic() - (self._waiting_since or math.inf) > self._patience
 
     def register(self, stem: str, weight: float, minimum: float, size: int | None) -> Environment:
         """It takes the name, and the waiting groups, of one that has gone."""
@@ -83,7 +92,10 @@ class AtroposQueue(Inbox):
 
     def batches_queued(self, environment: Environment) -> float:
         """How many steps it has supplied already."""
-        per_step = math.ceil(self.share(environment) * self._quota)
+        asked = self._split(self._quota, [environment] if self._overdue else self.live)
+        per_step = max(
+            asked[self.prefix + environment.name], math.ceil(self.share(environment) * self._quota)
+        )
         return self.queued(environment) / per_step if per_step else math.inf
 
     def check_room(self, environment: Environment, count: int) -> None:
@@ -97,6 +109,7 @@ class AtroposQueue(Inbox):
 
     def add(self, environment: Environment, episodes: Sequence[Episode]) -> None:
         index, name = self._new_name()
+        environment.last_size = len(episodes)
         named = tuple(replace(one, id=f"{name}-{n}") for n, one in enumerate(episodes))
         group = Group(name, self.prefix + environment.name, named)
         version = self.version if group.version is None else group.version
@@ -110,10 +123,9 @@ class AtroposQueue(Inbox):
         self.on_change()
 
     def can_serve(self, step: int, quotas: Sequence[int]) -> bool:
-        self._quota, now = quotas[0], time.monotonic()
-        self._waiting_since = self._waiting_since or now
-        awaited = self.live if now - self._waiting_since < self._patience else []
-        split, stock = self._split(self._quota, awaited), self._stock()
+        self._quota, self._waiting_since = quotas[0], self._waiting_since or time.monotonic()
+        split = self._split(self._quota, [] if self._overdue else self.live)
+        stock = self._stock()
         return split.total() == self._quota and split <= stock
 
     def describe(self) -> list[dict[str, Any]]:

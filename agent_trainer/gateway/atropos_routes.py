@@ -113,7 +113,8 @@ async def status_env(request: Request) -> Json:
     queue, environment = _find(gateway, asked.env_id)
     environment.seen, finished = time.monotonic(), queue.next_step > gateway.config.run.steps
     gateway.tell(str(environment.id), finished)
-    size = environment.group_size or gateway.config.mix[queue.name].rollout.episodes_per_group
+    usual = gateway.config.mix[queue.name].rollout.episodes_per_group
+    size = min(environment.group_size or environment.last_size or usual, _batch_size(gateway))
     batches = min(queue.batches_queued(environment), gateway.config.run.steps - gateway.step)
     return {
         "current_step": queue.next_step if finished else gateway.step,

@@ -43,7 +43,7 @@ class Call:
                 "this key's episode has ended, was idle, or met a restart: claim another",
                 "invalid_api_key",
             )
-        transcript = episode.transcript if episode else Transcript(generator.chat)
+        transcript = episode.catch_up() if episode else Transcript(generator.chat)
         return cls(gateway, generator, episode, transcript)
 
     def check_characters(self, count: int) -> None:

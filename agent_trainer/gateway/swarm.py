@@ -21,7 +21,8 @@ KEY_PREFIX = "episode-"
 
 _MAX_CLIENTS = 4096  # Of a task.
 _MAX_REMEMBERED_ENDS = 2**16
-_MAX_UNRECORDED_EVALUATIONS = 2**16
+_MAX_EVALUATION_EPISODES = 2**16  # Of one step.
+_EVALUATIONS_KEPT = 4  # In memory, for episodes that still join them.
 
 
 @dataclass
@@ -38,6 +39,7 @@ class OpenEpisode:
     turns: dict[object, Turn] = field(default_factory=dict)
     overflowed: bool = False
     replies_in_progress: int = 0
+    _unsaid: dict[object, tuple[Prompt, Reply]] = field(default_factory=dict)
     _last_call: float = field(default_factory=time.monotonic)
 
     @property
@@ -53,9 +55,16 @@ class OpenEpisode:
             self.replies_in_progress -= replies
             self._last_call = time.monotonic()
 
+    def catch_up(self) -> Transcript:
+        """Replies enter it only when a prompt needs them, and not each time that they grow."""
+        for prompt, reply in self._unsaid.values():
+            self.transcript.add(prompt, reply)
+        self._unsaid.clear()
+        return self.transcript
+
     def record(self, place: object, prompt: Prompt, reply: Reply, output: str) -> None:
         """A streamed reply is recorded in the same `place` each time that it grows."""
-        self.transcript.add(prompt, reply)
+        self._unsaid[place] = prompt, reply
         self.turns[place] = Turn(
             prompt.piece.text,
             output,
@@ -83,7 +92,8 @@ class Swarm:
         self.by_key: dict[str, OpenEpisode] = {}
         self.counts: Counter[str] = Counter()  # Of episodes that entered no group.
         self._ends: dict[str, tuple[str, str | None]] = {}  # The client, and why it was not kept.
-        self._evaluated: dict[int, list[tuple[str, Episode]]] = defaultdict(list)  # By version.
+        self._evaluated: dict[int, list[tuple[str, Episode]]] = defaultdict(list)  # By step.
+        self._new_evaluations: set[int] = set()
 
     def pool(self, task: str | None) -> SwarmPool:
         if task in self.pools or (task is None and len(self.pools) == 1):
@@ -97,7 +107,7 @@ class Swarm:
     def hear_from(self, client: str, pool: SwarmPool, active: bool | None = None) -> Client:
         if client not in pool.clients and len(pool.clients) >= _MAX_CLIENTS:
             raise Refusal(429, f"{_MAX_CLIENTS} clients are known: keep one client_uuid a process")
-        known = pool.clients.setdefault(client, Client(0))
+        known, pool.had_clients = pool.clients.setdefault(client, Client(0)), True
         known.seen, known.active = time.monotonic(), known.active if active is None else active
         return known
 
@@ -106,19 +116,32 @@ class Swarm:
             return f"{len(self.open)} episodes are open, which is gateway.max_open_episodes"
         if not evaluation:
             return pool.no_room() if pool.is_open else "the run takes no more training episodes"
-        if sum(map(len, self._evaluated.values())) >= _MAX_UNRECORDED_EVALUATIONS:
-            return f"{_MAX_UNRECORDED_EVALUATIONS} evaluation episodes wait for the next step"
+        if len(self._evaluated.get(pool.version, ())) >= _MAX_EVALUATION_EPISODES:
+            return f"this step has been evaluated in {_MAX_EVALUATION_EPISODES} episodes"
         return None
 
     def claim(
-        self, client: str, pool: SwarmPool, evaluation: bool, timeout: float, generator: Generator
+        self,
+        client: str,
+        pool: SwarmPool,
+        evaluates: int | None,
+        timeout: float,
+        generator: Generator,
     ) -> OpenEpisode:
+        """`evaluates` is the step that an evaluation episode is recorded under."""
+        evaluation, version = (
+            evaluates is not None,
+            pool.version if evaluates is None else evaluates,
+        )
         sampler = generator.pool.route(secrets.randbits(63), evaluation)
         transcript = Transcript(generator.chat)
-        episode = OpenEpisode(client, pool, evaluation, pool.version, timeout, transcript, sampler)
+        episode = OpenEpisode(client, pool, evaluation, version, timeout, transcript, sampler)
         self.open[episode.id] = self.by_key[episode.key] = episode
         if not evaluation:
-            pool.clients[client].agreed &= not pool.is_empty  # There was nothing to agree to.
+            for other in pool.clients.values() if pool.is_empty else ():
+                other.agreed = (
+                    False  # It came too late for the last batch, and is not for this one.
+                )
             pool.claimed[episode.id] = episode.version
         return episode
 
@@ -148,21 +171,20 @@ class Swarm:
         for pool in self.pools.values():
             pool.clients = {n: c for n, c in pool.clients.items() if n in busy or c.seen > oldest}
 
-    def evaluations(self, before: float) -> Iterator[tuple[int, list[Group]]]:
-        """Hands over, by version, those that no open episode can add to."""
-        still_open = {episode.version for episode in self.open.values() if episode.evaluation}
-        for version in sorted(self._evaluated):
-            if version < before and (version not in still_open or before == float("inf")):
-                by_problem = defaultdict(list)
-                for task, episode in self._evaluated.pop(version):
-                    by_problem[task, episode.problem_id].append(episode)
-                yield (
-                    version,
-                    [
-                        Group(f"{task}/eval{version}-{n}", task, tuple(episodes))
-                        for n, ((task, _), episodes) in enumerate(by_problem.items())
-                    ],
-                )
+    def take_evaluations(self) -> dict[int, list[Group]]:
+        """By step, all that are known of each step that has new ones."""
+        news, self._new_evaluations, found = self._new_evaluations, set(), {}
+        for step in sorted(news):
+            by_problem = defaultdict(list)
+            for task, episode in self._evaluated[step]:
+                by_problem[task, episode.problem_id].append(episode)
+            found[step] = [
+                Group(f"{task}/eval{step}-{n}", task, tuple(episodes))
+                for n, ((task, _), episodes) in enumerate(by_problem.items())
+            ]
+        for step in list(self._evaluated)[:-_EVALUATIONS_KEPT]:
+            del self._evaluated[step]
+        return found
 
     def _keep(self, episode: OpenEpisode, outcome: Outcome) -> str | None:
         if not episode.turns:
@@ -179,6 +201,7 @@ class Swarm:
         )
         if episode.evaluation:
             self._evaluated[episode.version].append((episode.pool.name, ended))
+            self._new_evaluations.add(episode.version)
         elif not episode.pool.is_open:
             return "the run had stopped taking episodes"
         elif not episode.pool.add(ended, episode.version):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,8 @@ from agent_trainer.sources.state import Job
 from agent_trainer.sources.supply import Rules
 from agent_trainer.trajectory import Episode, Group
 
+_SYNC_SHOWN_SECONDS = 6  # AgentJet asks for the status every 5.
+
 _log = logging.getLogger(__name__)
 
 
@@ -20,6 +23,7 @@ class Client:
     seen: float
     active: bool = True  # Whether its agreement is asked for.
     agreed: bool = False
+    awaits_sync: bool = False  # It has agreed, and goes on only once it has seen the update begin.
 
 
 class SwarmPool(Inbox):
@@ -30,8 +34,9 @@ class SwarmPool(Inbox):
         self._config, self.repeats = config, repeats
         self.clients: dict[str, Client] = {}
         self.claimed: dict[str, int] = {}  # The version that each open training episode began at.
-        self.quota = 0
+        self.quota, self.had_clients = 0, False
         self.closing = False  # The batch is complete, but for episodes that are still open.
+        self.shows_sync_until = 0.0
         self._takes_parts = config.by_agreement or config.collection == "finish_enough_episodes"
         # Clients that agree choose the size of a batch, unless other tasks share it.
         self.unbounded = config.by_agreement and not prefix
@@ -41,8 +46,23 @@ class SwarmPool(Inbox):
         return [j.group for j in self._finished + self._unfinished + self._replaced if j.group]
 
     @property
+    def abandoned(self) -> bool:
+        return self.had_clients and not self.clients
+
+    @property
     def is_empty(self) -> bool:
         return not (self.claimed or self._finished or self._unfinished)
+
+    @property
+    def drops_parts(self) -> bool:
+        """Whether a group that is not complete for the next batch is of no use."""
+        return not self._takes_parts and self._rules.too_old(self.version, self.next_step + 1)
+
+    @property
+    def shows_sync(self) -> bool:
+        """An update may be over, or not stop the claims at all, before such a client looks."""
+        awaited = any(client.awaits_sync for client in self.clients.values())
+        return awaited and time.monotonic() < self.shows_sync_until
 
     def no_room(self) -> str | None:
         """Why a training episode cannot be claimed now."""
@@ -51,6 +71,8 @@ class SwarmPool(Inbox):
         last_chance = self._rules.deadline(self.version) <= self.next_step
         if last_chance and self._agreed() and self._pooled():
             return "the clients have agreed to update the weights"
+        if last_chance and self.closing:
+            return "the batch is complete"
         if self._queue_is_full():
             return "gateway.max_queued_groups are waiting"
         if not self.unbounded and len(self.claimed) >= self._lacking():
@@ -97,6 +119,7 @@ class SwarmPool(Inbox):
         self.closing = False
         for client in self.clients.values():
             client.agreed = False
+        self.shows_sync_until = time.monotonic() + _SYNC_SHOWN_SECONDS
         waiting = self._finished + self._unfinished * self._takes_parts
         room = math.inf if self.unbounded and quota else quota * self.repeats
         taken = []

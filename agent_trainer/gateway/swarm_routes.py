@@ -18,6 +18,7 @@ from agent_trainer.rollout.env_adapter import plain
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 
 _MAX_NOTE_CHARACTERS = 2**16
+_NO_PLACE = "No available episodes to claim."  # At these words AgentJet soon tries again.
 
 router = APIRouter()
 
@@ -32,6 +33,7 @@ class _Claim(_FromClient):
     episode_type: Literal["train", "eval"] = "train"
     discard_episode_timeout: float = 0  # 0 or less is the server's own.
     declare_client_active: bool | None = None
+    evaluates_step: int | None = Field(None, ge=0)  # Keeps one evaluation's episodes together.
 
 
 class _Agreement(_FromClient):
@@ -63,14 +65,18 @@ async def claim_episode(request: Request) -> Json:
     if evaluation:
         gateway.last_evaluation = time.monotonic()
     else:  # From its first try, so that a faster client cannot agree for all before it has a turn.
-        swarm.hear_from(body.client_uuid, pool, body.declare_client_active)
+        swarm.hear_from(body.client_uuid, pool, body.declare_client_active).awaits_sync = False
     cause = "the trainer is starting" if gateway.booting else swarm.no_room(pool, evaluation)
     name = url = key = ""
     if not cause:
         timeout = (
             max(0, body.discard_episode_timeout) or gateway.config.gateway.episode_timeout_seconds
         )
-        episode = swarm.claim(body.client_uuid, pool, evaluation, timeout, gateway.ready())
+        step = (
+            pool.version if body.evaluates_step is None else min(pool.version, body.evaluates_step)
+        )
+        evaluates = step if evaluation else None
+        episode = swarm.claim(body.client_uuid, pool, evaluates, timeout, gateway.ready())
         name, url, key = episode.id, f"{request.base_url}v1", episode.key
     return {
         "success": not cause,
@@ -78,7 +84,9 @@ async def claim_episode(request: Request) -> Json:
         "episode_uuid": name,
         "openai_base_url": url,
         "openai_api_key": key,
-        "fail_cause": cause or "",
+        "fail_cause": f"{_NO_PLACE} ({cause})" if cause else "",
+        "for_step": pool.next_step,
+        "drops_parts": pool.drops_parts,
         **_news(gateway, body.client_uuid),
     }
 
@@ -127,7 +135,9 @@ async def agree_sync_weight(request: Request) -> Json:
     own = [pool for pool in pools if name in pool.clients and pool.clients[name].active]
     step = body.for_step or max(pool.next_step for pool in pools)
     for pool in own:
-        gateway.swarm.hear_from(name, pool).agreed |= pool.next_step == step
+        client = gateway.swarm.hear_from(name, pool)
+        client.agreed |= pool.next_step == step
+        client.awaits_sync = body.for_step is None
         pool.on_change()
     return {
         "success": bool(own),
@@ -163,14 +173,14 @@ async def get_pool_information(request: Request) -> Json:
         **_status(gateway, pools),
         "steps": gateway.config.run.steps,
         "completed_tasks_rewards": _rewards(pools),
-        "running_episode_details": {
+        "running_episode_details": {  # AgentJet takes only text here.
             name: {
                 "client_uuid": episode.client,
                 "task": episode.pool.name,
                 "episode_type": "eval" if episode.evaluation else "train",
-                "llm_call_count": len(episode.turns),
-                "idle_seconds": episode.idle_seconds,
-                "discard_episode_timeout": episode.timeout_seconds,
+                "llm_call_count": str(len(episode.turns)),
+                "idle_seconds": f"{episode.idle_seconds:.1f}",
+                "discard_episode_timeout": f"{episode.timeout_seconds:g}",
             }
             for name, episode in gateway.swarm.open.items()
             if episode.pool in pools
@@ -219,7 +229,7 @@ def _status(gateway: Gateway, pools: Sequence[SwarmPool]) -> Json:
         state, detail = "BOOTING", "the model is loading"
     elif gateway.finished:
         state, detail = "OFFLINE", "the run has finished"
-    elif not any(inbox.places for inbox in gateway.inboxes.values()):
+    elif any(p.shows_sync for p in pools) or not any(i.places for i in gateway.inboxes.values()):
         state, detail = "WEIGHT_SYNCING", "the weights are being updated"
     elif pools and all(pool.closing or not pool.places for pool in pools):
         state, detail = "ROLLING_POST", "the batch waits for open episodes or for other tasks"

@@ -203,7 +203,15 @@ def _count_tokens(batch: MicroBatch, tally: Tally) -> None:
 
 
 def _metrics(tally: Tally, lr: float) -> Metrics:
-    means = ("grad_norm", "entropy", "clip_fraction", "kl", "critic_loss", "critic_grad_norm")
+    means = (
+        "grad_norm",
+        "entropy",
+        "clip_fraction",
+        "kl",
+        "critic_loss",
+        "critic_grad_norm",
+        "distillation_loss",
+    )
     return {f"train/{name}": tally.mean(name) for name in means} | {
         "train/kl_max": tally.max("kl"),
         "train/lr": lr,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from agent_trainer.algo.correction import Correction, correct, mismatch_metrics
-from agent_trainer.algo.losses import k3, surrogate
+from agent_trainer.algo.losses import k3, self_distillation, surrogate
 from agent_trainer.learner.networks import Policy, Scorer
 from agent_trainer.learner.packing import MicroBatch
 from agent_trainer.learner.stats import Metrics, Tally
@@ -52,7 +52,7 @@ class Objective:
         """The samples that add to the gradient, or shape the micro-batches that weigh it."""
         algo = self._algo
         all_count = algo.kl_coef or algo.entropy_coef or algo.aggregation == "micro_token_mean"
-        return [s for s in samples if s.reply_ids and (all_count or any(s.advantages))]
+        return [s for s in samples if s.reply_ids and (all_count or s.teaches)]
 
     def kept_tokens(self, sample: Sample) -> int:
         """With a mask or a veto, this needs the sample's old log-probs."""
@@ -70,7 +70,12 @@ class Objective:
         old = per_token(batch, [self._old[sample.key] for sample in batch.samples])
         advantages = per_token(batch, [sample.advantages for sample in batch.samples])
         lengths = [len(sample.reply_ids) for sample in batch.samples]
-        losses, clipped = surrogate(algo, logprobs, old, advantages, lengths)
+        if algo.surrogate == "opsd":
+            teacher = per_token(batch, [sample.teacher_logprobs for sample in batch.samples])
+            losses, clipped = self_distillation(logprobs, teacher), None
+            self._tally.add("distillation_loss", losses)
+        else:
+            losses, clipped = surrogate(algo, logprobs, old, advantages, lengths)
         corrections = list(map(self._corrected, batch.samples))
         losses = losses * per_token(batch, [correction.weights for correction in corrections])
         if clipped is not None:

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from agent_trainer.rollout.chat import Chat, Piece
 from agent_trainer.rollout.context import Context, ContextFullError, History
@@ -22,8 +22,8 @@ class Agent(Protocol):
         """The prompt and reply of the next turn; None to give up."""
 
 
-# (environment, system prompt, the episode's seed)
-AgentFactory = Callable[[Env, str, int], Agent]
+# (environment, system prompt, the episode's seed). A model can also be asked with no environment.
+AgentFactory = Callable[[Any, str, int], Agent]
 
 
 class ModelAgent:
@@ -33,7 +33,7 @@ class ModelAgent:
         chat: Chat,
         config: EpisodeConfig,
         temperature: float,
-        env: Env,
+        env: Env | None,
         system_prompt: str,
         seed: int,
     ) -> None:
@@ -68,7 +68,7 @@ class ApiAgent:
         sampler: ApiSampler,
         config: EpisodeConfig,
         temperature: float,
-        env: Env,
+        env: Env | None,
         system_prompt: str,
         seed: int,
     ) -> None:
@@ -92,9 +92,10 @@ class ApiAgent:
         raise ContextFullError(f"the system prompt and the observation do not fit: {refusal}")
 
 
-async def _remembered(env: Env, reply: str) -> str:
-    rewrites = "remember" in env.abilities.methods
-    return await env.call(EnvAdapter.remember, reply) if rewrites else reply
+async def _remembered(env: Env | None, reply: str) -> str:
+    if env is None or "remember" not in env.abilities.methods:
+        return reply
+    return await env.call(EnvAdapter.remember, reply)
 
 
 class Transcriber:

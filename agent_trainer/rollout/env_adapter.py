@@ -21,7 +21,15 @@ from agent_trainer.rollout.reply import DEFAULT_SYSTEM_PROMPT
 from agent_trainer.schema import EnvConfig
 from agent_trainer.seeds import derive_seed
 
-_OPTIONAL = ("legal_actions", "teacher", "optimal_action", "score_reply", "remember", "problems")
+_OPTIONAL = (
+    "legal_actions",
+    "teacher",
+    "optimal_action",
+    "score_reply",
+    "remember",
+    "problems",
+    "preflight",
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class Step:
 class Abilities:
     methods: frozenset[str]
     own_process: bool
+    in_thread: bool
 
 
 class EnvAdapter:
@@ -48,7 +57,7 @@ class EnvAdapter:
     def open(self) -> Abilities:
         self._env = _make(self._config)
         methods = frozenset(name for name in _OPTIONAL if callable(self._attribute(name)))
-        return Abilities(methods, bool(self._attribute("own_process")))
+        return Abilities(methods, *(bool(self._attribute(n)) for n in ("own_process", "in_thread")))
 
     def reset(self, seed: int, options: dict[str, Any]) -> tuple[Step, str]:
         """The first observation, and the system prompt."""
@@ -85,6 +94,9 @@ class EnvAdapter:
     def problems(self) -> list[Any] | None:
         problems = self._attribute("problems")()
         return None if problems is None else list(problems)
+
+    def preflight(self) -> None:
+        self._attribute("preflight")()
 
     def close(self) -> None:
         if hasattr(self, "_env"):

@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -18,6 +19,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _GRACE_SECONDS = 3.0  # For a call whose episode was cancelled, so that close() can follow it.
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 class EnvError(Exception):
@@ -45,6 +47,22 @@ class Env:
                 return _guarded(self._adapter, method, args, kwargs)
         except _Alarm:
             raise EnvTimeoutError(method.__name__, self._timeout) from None
+
+
+class _ThreadEnv(Env):
+    """One that waits for other programs, under time limits of its own. Calls queue for a core."""
+
+    _threads = ThreadPoolExecutor(_CORES)
+    _last: Future[Any] | None = None
+
+    async def call(
+        self, method: Callable[Concatenate[EnvAdapter, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        if self._last and not self._last.done():  # Its episode was cancelled during that call.
+            with suppress(EnvError):
+                await asyncio.wrap_future(self._last)
+        self._last = self._threads.submit(_guarded, self._adapter, method, args, kwargs)
+        return await asyncio.wrap_future(self._last)
 
 
 class _ProcessEnv(Env):
@@ -128,13 +146,24 @@ class EnvHost:
         while self._idle:
             self._idle.pop().kill()
 
+    async def preflight(self) -> None:
+        if "preflight" not in self.abilities.methods:
+            return
+        try:
+            async with self.lend() as env:
+                await env.call(EnvAdapter.preflight)
+        except EnvError as error:
+            reason = str(error).removeprefix("preflight() raised ")
+            raise UserError(f"the preflight of {self.name} failed: {reason}") from error
+
     def require(self, method: str, purpose: str, fix: str) -> None:
         if method not in self.abilities.methods:
             raise UserError(f"{purpose} needs {method}(), which {self.name} does not have: {fix}")
 
     @asynccontextmanager
     async def lend(self) -> AsyncIterator[Env]:
-        kind = _ProcessEnv if self.abilities.own_process else Env
+        kind = _ThreadEnv if self.abilities.in_thread else Env
+        kind = _ProcessEnv if self.abilities.own_process else kind
         env = self._idle.pop() if self._idle else kind(self._config, self._timeout)
         try:
             env.abilities = await env.call(EnvAdapter.open)

@@ -1,6 +1,7 @@
 """One episode, from reset to its end."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agent_trainer.rollout.agents import AgentFactory
@@ -22,13 +23,32 @@ class Problem:
     options: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Opening:
+    """How a problem starts."""
+
+    problem_id: str
+    system_prompt: str
+    observation: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.system_prompt}\n\n{self.observation}"
+
+
+# (the episode's id, the problem, the episode's seed)
+Player = Callable[[str, Problem, int], Coroutine[Any, Any, Episode]]
+
+
 @dataclass
 class _Progress:
     problem_id: str
     turns: list[Turn]
     success: bool | None = None
+    info: dict[str, Any] = field(default_factory=dict)
 
     def note(self, step: Step) -> None:
+        self.info = step.info
         if "success" in step.info:
             self.success = bool(step.info["success"])
 
@@ -52,7 +72,27 @@ class EpisodeRunner:
             end = "env_timeout" if isinstance(fault, EnvTimeoutError) else "env_error"
             error, progress.success = str(fault), None
         turns = tuple(progress.turns)
-        return Episode(episode_id, progress.problem_id, turns, end, progress.success, error)
+        return Episode(
+            episode_id,
+            progress.problem_id,
+            turns,
+            end,
+            progress.success,
+            error,
+            None,
+            progress.info,
+        )
+
+    def player(self, agent: AgentFactory) -> Player:
+        return lambda episode_id, problem, seed: self.play(episode_id, problem, agent, seed)
+
+    async def opening(self, problem: Problem) -> Opening:
+        """Raises the environment's fault."""
+        async with self.host.lend() as env:
+            step, system_prompt = await env.call(EnvAdapter.reset, problem.seed, problem.options)
+        return Opening(
+            str(step.info.get("problem_id", problem.id)), system_prompt, step.observation
+        )
 
     async def _play(
         self, env: Env, problem: Problem, make_agent: AgentFactory, seed: int, progress: _Progress

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 
+from agent_trainer import pause
 from agent_trainer.concurrency import supervised
 from agent_trainer.errors import UserError
 from agent_trainer.sources.inbox import Inbox
@@ -84,7 +85,7 @@ class Buffer:
         return BufferState(supplies, dict(self._quotas.credit))
 
     async def take(self) -> Batch:
-        """The next step's batch."""
+        """The next step's batch. With outside tasks, a pause ends the wait for it."""
         plan = self._plan()
         self._admit(plan)
         await self._wait(plan)
@@ -120,6 +121,7 @@ class Buffer:
         return self.state
 
     def close(self) -> None:
+        self._wanted = dict.fromkeys(self._feeds, 0)
         for supply in self._supplies.values():
             supply.stop()
 
@@ -159,21 +161,24 @@ class Buffer:
         def lacking() -> set[str]:
             return behind(plan) - late if behind(fair) else set()
 
-        def helpers() -> dict[str, float]:
-            excluded = late | lacking()
+        def gone() -> set[str]:
+            return {task for task in lacking() if self._supplies[task].abandoned}
+
+        def helpers(short: set[str]) -> dict[str, float]:
+            excluded = late | short | {t for t, s in self._supplies.items() if s.abandoned}
             return {t: share for t, share in self._quotas.active(step).items() if t not in excluded}
 
         while lacking():
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._rules.timeout_seconds):
-                    await self._until(lambda: not lacking())
-                    break
-            self._lockstep = False
-            self._fill()
-            await self._until(lambda: not lacking() or bool(helpers()))
-            short, shares = lacking(), helpers()
+                    await self._until(lambda: not lacking() or bool(gone() and helpers(gone())))
+            if not ((short := gone()) and helpers(short)) and lacking():
+                self._lockstep = False
+                self._fill()
+                await self._until(lambda: not lacking() or bool(helpers(lacking())))
+                short = lacking()
             late |= short
-            self._stand_in(plan[0], short, shares)
+            self._stand_in(plan[0], short, helpers(short))
             self._admit(plan)
         if not behind(fair):  # Also when late tasks came in before those that stood in for them.
             plan[0] = fair[0]
@@ -185,14 +190,20 @@ class Buffer:
             for other, count in apportion(missing, due).items():
                 quotas[other] += count
             quotas[task] -= missing
+            seconds = self._rules.timeout_seconds
+            cause = f"waited over {seconds:g} s for {task} (rollout.task_timeout_seconds)"
             _log.warning(
-                "step %d waited over %g s for %s (rollout.task_timeout_seconds), and takes %d of "
-                "its groups from %s",
-                *(self._step, self._rules.timeout_seconds, task, missing, " and ".join(shares)),
+                "step %d %s, and takes %d of its groups from %s",
+                self._step,
+                f"has no client left for {task}" if self._supplies[task].abandoned else cause,
+                *(missing, " and ".join(shares)),
             )
 
     async def _until(self, condition: Callable[[], bool]) -> None:
+        outside = any(isinstance(supply, Inbox) for supply in self._supplies.values())
         while not condition():
+            if outside and pause.requested.is_set():  # The batch may be hours away.
+                raise pause.Paused
             self._changed.clear()
             await self._changed.wait()
 

@@ -42,6 +42,11 @@ class Inbox:
         return len(self._finished)
 
     @property
+    def abandoned(self) -> bool:
+        """Whether it has had callers, and all have gone. Then a mix does not wait for it."""
+        raise NotImplementedError
+
+    @property
     def state(self) -> SupplyState:
         return SupplyState(
             self._next_index,
@@ -72,7 +77,7 @@ class Inbox:
                 "A higher rollout.max_staleness would keep them",
                 *(step, counts["expired"], self.name),
             )
-        return [job.group for job in served if job.group], counts
+        return [group for job in served for group in job.groups], counts
 
     def interrupt(self) -> None:
         """What runs outside goes on under the new weights."""

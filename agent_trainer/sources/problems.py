@@ -1,5 +1,6 @@
 """Which problem comes when. Training and evaluation never share one."""
 
+import math
 import random
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -42,6 +43,11 @@ class Problems:
         if listed == []:
             raise UserError(f"{host.name} lists no problems: check its data")
         return cls(listed, held_out, seed)
+
+    @property
+    def count(self) -> float:
+        """Of those for training. A list that has none left fails when one is asked for."""
+        return len(self._training) or math.inf
 
     def overlaps_training(self, episodes: int, digest: int, held_out: int) -> bool:
         """Whether evaluation reaches problems that a run with the given `split` trained on."""

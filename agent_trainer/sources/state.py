@@ -1,15 +1,16 @@
 """The buffer as a checkpoint holds it."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
-from agent_trainer.store.checkpoints import damaged
-from agent_trainer.trajectory import Group
+from agent_trainer.store.checkpoints import FORMAT_VERSION, damaged
+from agent_trainer.trajectory import Group, episodes_of
 
-_FILE = "buffer.json"
+BUFFER_FILE = "buffer.json"
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,11 @@ class Job:
 
     @property
     def failed(self) -> bool:
-        return bool(self.group and any(episode.failed for episode in self.group.episodes))
+        return any(episode.failed for episode in episodes_of(self.groups))
+
+    @property
+    def groups(self) -> list[Group]:
+        return [replace(self.group, followers=()), *self.group.followers] if self.group else []
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class SupplyState:
     finished: tuple[Job, ...] = ()
     replaced: tuple[Job, ...] = ()  # With no spread. The next batch records them.
     counts: dict[str, int] = field(default_factory=dict)  # Since the last batch.
+    bank: tuple[dict[str, Any], ...] = ()  # The tasks that a challenger has set.
 
 
 @dataclass(frozen=True)
@@ -47,17 +53,27 @@ class BufferState:
             task: SupplyState(
                 own.next_index,
                 tuple(replace(job, group=None) for job in own.finished + own.unfinished),
+                bank=own.bank,
             )
             for task, own in self.supplies.items()
         }
         return BufferState(supplies, self.credit if tasks == self.credit.keys() else {})
 
+    def bank_lines(self) -> list[str]:
+        tasks = (task for supply in self.supplies.values() for task in supply.bank)
+        return [json.dumps({**task, "format_version": FORMAT_VERSION}) + "\n" for task in tasks]
+
+    def as_json(self) -> str:
+        return json.dumps(self, default=vars) + "\n"  # Unlike asdict, this copies no token.
+
     def write(self, checkpoint: Path) -> None:
-        (checkpoint / _FILE).write_text(json.dumps(asdict(self)) + "\n")
+        (checkpoint / BUFFER_FILE).write_text(self.as_json())
 
     @classmethod
     def read(cls, checkpoint: Path) -> "BufferState":
         try:
-            return TypeAdapter(cls).validate_python(json.loads((checkpoint / _FILE).read_bytes()))
+            return TypeAdapter(cls).validate_python(
+                json.loads((checkpoint / BUFFER_FILE).read_bytes())
+            )
         except (OSError, ValueError) as error:
             raise damaged(checkpoint, error) from error

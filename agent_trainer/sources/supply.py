@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from agent_trainer.algo.filters import has_spread
 from agent_trainer.schema import Config
@@ -13,7 +13,13 @@ from agent_trainer.trajectory import Group
 
 
 class Source(Protocol):
-    async def group(self, index: int) -> Group: ...
+    async def group(self, index: int) -> Group:
+        """One with no episodes stands for a problem that was passed over."""
+
+
+@runtime_checkable
+class KeepsBank(Protocol):
+    bank: dict[str, dict[str, Any]]  # Tasks by id. The buffer saves and restores it.
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ class Rules:
 
 
 class Supply:
+    abandoned = False  # As an `Inbox` can be.
+
     def __init__(
         self,
         source: Source,
@@ -72,6 +80,8 @@ class Supply:
         self._finished = [job for job in state.finished if not job.failed]
         self._replaced = list(state.replaced)
         self._counts = Counter(state.counts)
+        self._bank = source.bank if isinstance(source, KeepsBank) else {}
+        self._bank.update({task["id"]: task for task in state.bank})
 
     @property
     def running(self) -> int:
@@ -94,6 +104,7 @@ class Supply:
             tuple(self._finished),
             tuple(self._replaced),
             dict(self._counts),
+            tuple(self._bank.values()),
         )
 
     def fill(self, count: int, version: int) -> None:
@@ -130,7 +141,7 @@ class Supply:
         self._expire(step)
         counts, self._counts = self._counts, Counter()
         counts["held"] = self.running + self.finished
-        return [job.group for job in served if job.group], counts
+        return [group for job in served for group in job.groups], counts
 
     def interrupt(self) -> None:
         """For new weights."""
@@ -153,7 +164,8 @@ class Supply:
         if task not in self._running:  # It was stopped just as it ended.
             return
         job = replace(self._running.pop(task), group=group)
-        if job.replacements < self._rules.resample_rounds and not has_spread(group):
+        flat = bool(group.episodes) and not has_spread(group)
+        if flat and job.replacements < self._rules.resample_rounds:
             self._replaced.append(job)
             self._queued.append(self._new_job(job.replacements + 1))
         else:

@@ -25,6 +25,11 @@ _OURS = (
     "reference",
     "progress.jsonl",
     "collection.json",
+    "bank.jsonl",
+    "winners.jsonl",
+    "candidates.jsonl",
+    "log.jsonl",
+    "finished_ids.txt",
     "report.html",
 )
 
@@ -86,6 +91,10 @@ class RunFolder:
 
     def write_turns(self, kind: str, step: int, lines: Iterable[str]) -> None:
         self.staging.write(self.path / kind / f"{step}.jsonl", lines)
+
+    def write_bank(self, lines: list[str]) -> None:
+        if lines:
+            self.staging.write(self.path / "bank.jsonl", lines)
 
     def read_turns(self, kind: str, step: int) -> list[str]:
         path = self.path / kind / f"{step}.jsonl"

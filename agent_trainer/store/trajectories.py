@@ -59,6 +59,7 @@ def _rows(
             "finish_reason": turn.finish_reason,
             "end_reason": episode.end_reason,
             "error": episode.error,
+            "outcome": episode.outcome,
             "weight_version": min(turn.versions) if turn.versions else None,
             "advantage": _finite(notes.advantages.get((episode.id, index))),
             "kl": _finite(notes.kl.get((episode.id, index))),

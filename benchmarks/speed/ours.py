@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,9 @@ async def _train(workload: Workload, overrides: Sequence[str]) -> list[StepRecor
 class _Recorder:
     def __init__(self) -> None:
         self.records: list[StepRecord] = []
+
+    def saving_on_pause(self, done: int, buffer: Buffer) -> nullcontext[None]:
+        return nullcontext()
 
     def evaluates(self, step: int) -> bool:
         return False

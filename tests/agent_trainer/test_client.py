@@ -102,6 +102,15 @@ def test_the_pool_is_bounded_and_fills_groups_with_nothing_to_spare(tmp_path):
     assert trained == [list("0011"), list("2233"), list("4455")] and 1 < max(most) <= 3
 
 
+def test_a_group_that_lost_its_start_costs_one_step_and_not_every_later_one(tmp_path):
+    with served(tmp_path, "rollout.episodes_per_group=4", "run.steps=5") as gate:
+        gate.play("orphan", [0])
+        gate.play("another", [0])
+        gate.play("third", [0])
+        Swarm(gate.url).train(player(gate), range(99))
+    assert [gate.metrics(step)["groups/dropped"] for step in (3, 4, 5)] == [0, 0, 0]
+
+
 @pytest.mark.parametrize(
     "setting",
     [

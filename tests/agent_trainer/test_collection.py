@@ -3,9 +3,11 @@
 import pytest
 
 from agent_trainer import collection
+from agent_trainer.config import load_config
 from agent_trainer.errors import UserError
+from agent_trainer.run import run
 from tests.gateways import served
-from tests.helpers import jsonl, train
+from tests.helpers import jsonl, small_settings, train
 
 COLLECT = ("mode=collect", "rollout.max_reply_tokens=4")
 
@@ -69,3 +71,22 @@ def test_atropos_groups_are_collected_however_far_ahead_they_come(tmp_path):
     with served(tmp_path, "experiment=atropos", "mode=collect", "rollout.max_staleness=0") as gate:
         gate.http.post("/scored_data_list", json=[group] * 6)
         assert [len(gate.rows(step)) for step in (1, 2, 3)] == [4] * 3
+
+
+def test_a_list_is_gone_through_once_without_the_ids_of_another_machine(tmp_path):
+    data, ids = tmp_path / "problems.jsonl", tmp_path / "done elsewhere.txt"
+    data.write_text("".join(f'{{"problem": "{n} + 1", "answer": {n + 1}}}\n' for n in range(8)))
+
+    def collect(name, *overrides):
+        own = ("env=maths", f"env.data={data}", f"run.dir={tmp_path / name}", "log.report=true")
+        folder = run(load_config(small_settings(*COLLECT, *own, *overrides)))
+        return (folder / "finished_ids.txt").read_text().split()
+
+    first = collect("a", "run.steps=1")
+    ids.write_text("\ufeff" + "\r\n\r\n".join(first))
+    rest = collect("b", "run.steps=99", f"collect.skip_ids={ids}")
+    assert len(first) == 3 and collect("a", "run.steps=99") == first + rest
+    assert len({*first, *rest}) == 8 and len(files(tmp_path / "a")) == 3
+    data.write_text(data.read_text() + '{"problem": "new", "answer": 1}')
+    with pytest.raises(UserError, match=r"collect\.skip_ids"):
+        collect("a")

@@ -250,3 +250,18 @@ def test_atroposlib_trains_a_real_model_and_exits(
     assert steps[0]["sampler/logprob_max_diff"] < 1e-3 and steps[2]["staleness/max"] <= 2
     assert {size for step in (1, 2, 3) for size in sizes(gate.rows(step))} == set(group_sizes)
     assert token not in log.read_text() + (gate.folder / "config.yaml").read_text()
+
+
+@pytest.mark.parametrize("old_size", [None, 16])
+def test_an_environment_that_holds_back_as_told_can_still_fill_a_batch(tmp_path, old_size):
+    sizes = ("rollout.groups_per_step=8", "rollout.task_timeout_seconds=0.5")
+    with served(tmp_path, ATROPOS, *sizes) as gate:
+        register(gate, "silent", weight=9)
+        env, size = register(gate, group_size=None if old_size else 2), old_size or 2
+
+        def has_trained():
+            if status(gate, env)["queue_size"] * size < 3 * 16:
+                send(gate, written(size), env=env)
+            return (tmp_path / "traj" / "1.jsonl").exists()
+
+        assert until(has_trained) and len(gate.rows(1)) == 8 * size

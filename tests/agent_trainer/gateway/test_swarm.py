@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
+from agent_trainer import pause
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.errors import UserError
 from tests.gateways import HELLO, served, until
@@ -260,3 +261,60 @@ def test_256_episodes_at_once_are_neither_lost_nor_crossed_nor_counted_twice(tmp
         assert f"<{n}.{row['turn']}>" in row["input"] and row["output"] == said[row["turn"]]
         assert (row["score"], row["problem_id"]) == (n, str(n // 8))
     assert metrics["groups/completed"] == 32 and metrics["sampler/logprob_max_diff"] < 1e-3
+
+
+def test_a_late_agreement_does_not_close_the_next_batch(tmp_path):
+    with served(tmp_path, "gateway.collection=any_client_agree_sync_weight") as gate:
+        gate.play("a", [0], "one")
+        gate.play("a", [1], "two")
+        agree(gate, "one")
+        gate.metrics(1)
+        assert not agree(gate, "two")["pending"]
+        gate.play("b", [0, 1], "one")
+        agree(gate, "one")
+        assert problems(gate.rows(2)) == ["b", "b"]
+
+
+def test_a_client_that_agreed_sees_the_update_though_claims_never_stop(tmp_path):
+    with served(
+        tmp_path, "gateway.collection=any_client_agree_sync_weight", "rollout.max_staleness=2"
+    ) as gate:
+        gate.play("a", [0, 1])
+        agree(gate, "a")
+        gate.rows(1)
+        assert gate.pool()["engine_status"] == "ENGINE.WEIGHT_SYNCING"
+        assert gate.try_claim()["success"] and gate.pool()["engine_status"] == "ENGINE.ROLLING"
+
+
+def test_a_mix_does_not_wait_for_a_task_whose_clients_have_all_gone(tmp_path):
+    with served(tmp_path, *TWO, "gateway.client_timeout_seconds=1") as gate:
+        gate.claim("dies", task="slow", discard_episode_timeout=0.5)
+        for problem in "abcd":
+            gate.play(problem, [0, 1], task="fast")
+        assert problems(gate.rows(2)) == list("ccdd")
+
+
+def test_one_evaluation_stays_together_while_training_goes_on(tmp_path):
+    with served(tmp_path) as gate:
+        for step in (1, 2):
+            gate.play(f"e{step}", [step], episode_type="eval", evaluates_step=0)
+            for problem in "ab":
+                gate.play(problem, [0, 1])
+            gate.metrics(step)
+    assert problems(gate.rows(0, "eval")) == ["e1", "e2"] and gate.metrics(0)["eval/score"] == 1.5
+
+
+@pytest.mark.parametrize("mode", ["train", "collect"])
+def test_a_pause_in_the_wait_for_a_batch_saves_what_has_come(tmp_path, mode):
+    settings = (f"mode={mode}", "run.save_every=1")
+    with pytest.raises(pause.Paused), served(tmp_path, *settings) as gate:
+        for problem in "abc":
+            gate.play(problem, [0, 1])
+        gate.play("e", [1], episode_type="eval")
+        pause.requested.set()
+        gate.ended.exception()
+        pause.requested.clear()
+    assert gate.metrics(1)["eval/score"] == 1
+    with served(tmp_path, *settings) as gate:
+        gate.play("d", [0, 1])
+        assert problems(gate.rows(2)) == list("ccdd")

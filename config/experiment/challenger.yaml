@@ -1,0 +1,32 @@
+# @package _global_
+# The tiny model designs Sokoban levels and solves them, and both roles train in each step.
+defaults:
+  - pomdp_tiny
+  - _self_
+run:
+  name: challenger
+  steps: 50
+  eval_every: 25
+  deterministic: false
+challenger:
+  kind: sokoban  # sokoban, code, workspace, or path/to/file.py:Class; it is given the env's arguments
+  task: null  # in a mix, the task that it sets the problems of
+  proposals_per_group: 8  # each valid one is then attempted rollout.episodes_per_group times
+  max_turns: 1  # of one proposal
+  target_pass_rate: 0.2  # the proposer's reward is highest here
+  tolerance: 0.3  # the standard deviation of that bell curve
+  pass_band: [0.0, 1.0]  # tasks whose pass rate lies strictly between these train the solver
+env:
+  size: 6
+  solution_steps: [2, 6]
+warm_start:
+  steps: 600
+  episodes_per_step: 16
+rollout:
+  groups_per_step: 6
+  max_turns: 10
+optim:
+  decay_steps: 50
+eval:
+  episodes: 512
+  temperature: 0.7

@@ -1,0 +1,1 @@
+"""Programming problems, and the sandbox that the model's code runs in."""

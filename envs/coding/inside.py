@@ -1,0 +1,90 @@
+"""The judge's half that runs inside the sandbox. It needs only pytest, and is given as text.
+
+It answers in lines that start with a secret, which it reads before any of the model's code runs.
+So an early exit gives no verdict, and printed text cannot pass for one.
+"""
+
+import ast
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+# For tests that use the solution's names without importing them.
+_PRELUDE = (
+    "import solution as _s; globals().update({k: v for k, v in vars(_s).items() "
+    "if not k.startswith(('__', 'test', 'Test', 'pytest'))})\n"
+)
+
+
+class _Tally:
+    """A pytest plugin. A test counts only if it ran to its end, or its own marks excuse it."""
+
+    def __init__(self) -> None:
+        self.due: set[str] = set()
+        self.passed: set[str] = set()
+        self.failure = ""
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        excuses = ("skip", "skipif", "xfail")
+        self.due = {i.nodeid for i in session.items if not any(map(i.get_closest_marker, excuses))}
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.failed:
+            self.failure = self.failure or str(report.longrepr)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self.pytest_collectreport(report)
+        if report.when == "call" and report.passed:
+            self.passed.add(report.nodeid)
+
+
+def _test(job: dict[str, Any], tell: Callable[..., None]) -> None:
+    if importlib.util.find_spec("pytest") is None:
+        return tell(broken=f"pytest is not installed for {sys.executable}: install it there")
+    import pytest
+
+    try:
+        tree = ast.parse(job["tests"])
+    except SyntaxError as error:
+        return tell(broken=f"the tests are not Python ({error}): correct them")
+    imported = {n.module or "" for n in tree.body if isinstance(n, ast.ImportFrom)}
+    imported |= {alias.name for n in tree.body if isinstance(n, ast.Import) for alias in n.names}
+    for name in {name.partition(".")[0] for name in imported} - {"solution", ""}:
+        if importlib.util.find_spec(name) is None:
+            return tell(broken=f"the tests need {name}: install it for {sys.executable}")
+    prelude = "" if imported & {"solution", "__future__"} else _PRELUDE  # That one must be first.
+    Path("test_solution.py").write_text(prelude + job["tests"], encoding="utf-8")
+    tell(began=True)
+    tally, options = _Tally(), ["-xqs", "--tb=short", "-p", "no:cacheprovider", "--noconftest"]
+    status = pytest.main([*options, "test_solution.py"], plugins=[tally])
+    passed = status == 0 and bool(tally.passed) and tally.due <= tally.passed
+    tell(passed=passed, failure=tally.failure or "Not every test ran to its end.")
+
+
+def _evaluate(job: dict[str, Any], tell: Callable[..., None]) -> None:
+    tell(began=True)
+    names = vars(importlib.import_module("solution"))
+    tell(values=[repr(eval(expression, dict(names))) for expression in job["expressions"]])
+
+
+def _main() -> None:
+    job = json.load(sys.stdin)
+    secret, channel = job.pop("secret"), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def tell(**news: Any) -> None:
+        with open(channel, "w", closefd=False) as file:
+            file.write(f"\n{secret}{json.dumps(news)}\n")
+
+    Path("solution.py").write_text(job["solution"], encoding="utf-8", errors="replace")
+    sys.path.append(str(Path.cwd()))
+    (_test if "tests" in job else _evaluate)(job, tell)
+    os._exit(0)  # Without waiting for threads that the code left running.
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,74 @@
+"""Problems with pytest tests, in KodCode's layout and the like."""
+
+import ast
+import hashlib
+import re
+from collections.abc import Collection
+from typing import Any
+
+from envs.tables import read_rows
+
+_QUESTIONS = ("question", "problem", "prompt", "statement")
+_TESTS = ("test", "tests", "test_code")
+_IDS = ("question_id", "id", "task_id")
+# Its first line keeps the judge from importing the program.
+_PROGRAM_TESTS = """from __future__ import annotations
+import subprocess, sys, pytest
+
+@pytest.mark.parametrize("given, expected", {cases!r}, ids=map(str, range({count})))
+def test_output(given, expected):
+    command = [sys.executable, "solution.py"]
+    run = subprocess.run(command, input=given, capture_output=True, text=True)
+    assert run.stdout.split() == expected.split(), run.stderr
+"""
+
+
+def read_problems(data: str, subset: str | None, split: str) -> list[dict[str, str]]:
+    """In order. An id that comes again counts once."""
+    problems: dict[str, dict[str, str]] = {}
+    for place, row in read_rows(data, subset, split, _has_columns):
+        question, tests, name = (_first(row, names) for names in (_QUESTIONS, _TESTS, _IDS))
+        if not (isinstance(question, str) and isinstance(tests, str)):
+            raise ValueError(
+                f"{place} needs text in one of {', '.join(_QUESTIONS)} and in one of "
+                f"{', '.join(_TESTS)}. It has {', '.join(row)}"
+            )
+        question = "\n\n".join([question.strip(), *_declarations(row.get("test_info"), question)])
+        name = digest(question) if name is None else str(name)
+        problems.setdefault(name, {"id": name, "question": question, "test": _pytest(tests, place)})
+    return list(problems.values())
+
+
+def digest(text: str) -> str:
+    """The same for texts that differ only in spacing and letter case."""
+    return hashlib.sha256(" ".join(text.casefold().split()).encode(errors="replace")).hexdigest()[
+        :16
+    ]
+
+
+def _has_columns(names: Collection[str]) -> bool:
+    return all(any(name in names for name in kind) for kind in (_QUESTIONS, _TESTS))
+
+
+def _first(row: dict[str, Any], names: tuple[str, ...]) -> Any:
+    return next((row[name] for name in names if row.get(name) not in (None, "")), None)
+
+
+def _declarations(about: Any, question: str) -> list[str]:
+    """KodCode's questions often leave the function's name to this column."""
+    entries = [one for one in about if isinstance(one, dict)] if isinstance(about, list) else []
+    lines = [str(one.get("function_declaration") or "") for one in entries]
+    return [f"Define: {line}" for line in lines if line not in question]
+
+
+def _pytest(tests: str, place: str) -> str:
+    if re.search(r"^\s*def test", tests, re.M):
+        return tests
+    try:  # A whole program, with inputs and the outputs that they must give.
+        table = ast.literal_eval(tests.strip())
+        cases = list(zip(map(str, table["stdin"]), map(str, table["stdout"]), strict=True))
+    except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, MemoryError):
+        cases = []
+    if not cases:
+        raise ValueError(f"{place} has no pytest function, def test…(): add one, or remove the row")
+    return _PROGRAM_TESTS.format(cases=cases, count=len(cases))
