@@ -5,9 +5,9 @@ defaults:
   - override /env: animals
 run:
   name: skill
-  steps: 40
+  steps: 24
   eval_every: 8
-  save_every: 24
+  save_every: 12
 skill:
   style: freeform  # narrative, pitfall, toy_example, freeform, or a file of instructions
   attempts: 4  # of the executor with each hint; a greedy one makes only one

@@ -123,7 +123,12 @@ def test_attempts_start_while_other_proposals_run_and_a_cancelled_group_leaves_t
 
 def test_both_roles_train_in_one_step_and_the_bank_outlasts_a_restart(tmp_path, capsys):
     own = (*SOKOBAN, "warm_start.episodes_per_step=8", "warm_start.steps=150", "warm_start.lr=1e-2")
-    own += ("run.deterministic=true", "rollout.groups_per_step=6", "run.eval_every=2")
+    own += (
+        "run.deterministic=true",
+        "rollout.groups_per_step=6",
+        "run.eval_every=2",
+        "run.save_every=2",
+    )
     whole = train(tmp_path / "whole", *own, "run.steps=0")
     parts = shutil.copytree(whole, tmp_path / "parts")
     train(whole, *own, "run.steps=4")
@@ -161,7 +166,7 @@ def test_code_proposals_meet_each_outcome_in_the_real_sandbox(tmp_path, monkeypa
     right = "def f(n): return n + 1"
     proposals = iter(
         [
-            *(code_task(name, right) for name in ("some", "SOME ", "all", "none")),
+            *(code_task(name, right) for name in ("some", "  SOME", "all", "none")),
             "No tags.",
             code_task("syntax", "def f(n) return"),
             code_task("raises", "def f(n): return 1 / (n - 1)"),
@@ -176,7 +181,7 @@ def test_code_proposals_meet_each_outcome_in_the_real_sandbox(tmp_path, monkeypa
     def reply(prompt, seed):
         if "Set a problem" in prompt:
             return next(proposals)
-        solves = "Task all" in prompt or ("task some" in prompt.lower() and next(turns) % 2)
+        solves = "Task all" in prompt or ("some." in prompt.lower() and next(turns) % 2)
         return f"<answer>{right if solves else 'f = abs'}</answer>"
 
     script_runs(monkeypatch, reply)

@@ -29,20 +29,24 @@ ANIMALS = _ANIMALS.split()
 SKILL = ("experiment=skill", "model=tiny", "optim.lr=1e-3", "skill.executor.temperature=1.0")
 
 
+pytestmark = pytest.mark.xdist_group("skill")
+
+
 def arms(prompt):
     return prompt.rpartition("Pull one arm: ")[2].partition(".")[0].split(" or ")
 
 
 @pytest.fixture(scope="module")
 def api():
-    """An executor that follows a hint, or takes the first arm. As `wise`, a teacher."""
+    """An executor that follows a hint, or takes the first arm; after a stray answer the last."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             text = body["messages"][-1]["content"]
             hinted = [arm for arm in arms(text) if arm in text.partition("Hint:")[2]]
-            reply = f"<answer>{[*hinted, *arms(text)][0]}</answer>"
+            guess = arms(text)[-("Hint: <answer>" in text)]
+            reply = f"<answer>{[*hinted, guess][0]}</answer>"
             reply = "<think>hm</think>It was no animal." if body["model"] == "wise" else reply
             self.send_response(401 if body["model"] == "locked" else 200)
             self.end_headers()
@@ -69,7 +73,7 @@ def api():
 def writer(tmp_path_factory, api):
     """A tiny model that mostly writes a skill, naming some arm."""
     own = (
-        "warm_start.steps=150",
+        "warm_start.steps=60",
         "warm_start.lr=1e-2",
         "warm_start.episodes_per_step=8",
         "run.steps=0",
