@@ -1,5 +1,6 @@
 """A run folder's settings and metrics. A bare folder of trajectories has neither."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,8 +33,9 @@ class Run:
 
     @property
     def tasks(self) -> list[str]:
-        """Of a mix."""
-        return list(dict.fromkeys(k.split(".")[1] for k in self.settings if k.startswith("tasks.")))
+        """Of a mix, and the parts of a task, such as a challenger's two roles."""
+        found = (re.fullmatch(r"(?:train|eval)/(.+)/episodes", n) for r in self.metrics for n in r)
+        return list(dict.fromkeys(match[1] for match in found if match))
 
 
 def read_settings(folder: Path) -> dict[str, Any]:

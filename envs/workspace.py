@@ -42,21 +42,7 @@ class WorkspaceEnv(SandboxedEnv):
         "check": "grep -q hello hello.txt",
     }
     _workspace: _Workspace | None = None
-
-    def __init__(
-        self,
-        data: str | None = None,
-        subset: str | None = None,
-        split: str = "train",
-        prompt: str = "workspace",
-        sandbox: str = "bubblewrap",
-        python: str | None = None,
-        seconds: float = 10,
-        memory_mb: int = 1024,
-        processes: int = 64,
-    ) -> None:
-        limits = Sandbox(sandbox, python, seconds, memory_mb, processes)
-        super().__init__(prompt, data, subset, split, limits)
+    template = "workspace"
 
     def preflight(self) -> None:
         with closing(_Workspace(self._sandbox)) as workspace:

@@ -15,7 +15,7 @@ from analysis.runs import Run, read_settings
 from analysis.summary import Summary, Tally
 
 _INCIDENTAL = (
-    *("run.", "cluster.", "learner.", "sampler.", "log.", "check.", "model.device"),
+    *("run.", "cluster.", "learner.", "sampler.", "log.", "check.", "gateway.", "model.device"),
     *(
         "eval.capacity_share",
         "rollout.max_concurrent",
@@ -23,12 +23,13 @@ _INCIDENTAL = (
         "rollout.task_timeout",
     ),
 )
-_DECISIVE = ("run.fork_from", "sampler.base_url")
+_DECISIVE = ("run.fork_from", "sampler.base_url", "gateway.collection")
 _OF_EVALUATION = (
     "sampler.base_url",
     *("mode", "env.", "tasks.", "eval.", "model.path", "model.dtype", "model.chat", "model.templ"),
     *("rollout.max_turns", "rollout.history", "rollout.max_reply", "rollout.max_context"),
     "rollout.require_think",
+    "skill.",
 )
 
 

@@ -75,6 +75,7 @@ function choose(index) {
     task: episode.task,
     problem: episode.problem_id,
     outcome: outcome(episode),
+    proposal: episode.outcome,
     score: number(episode.score),
     "ended by": episode.end_reason,
     error: episode.error,

@@ -87,6 +87,8 @@ def _success(run: Run, task: str, axes: Axes) -> None:
         axes.fill_between(steps, bounds[0], bounds[1], color="C1", alpha=0.15, linewidth=0)
     for rate in list(run.series(f"eval/{task}random_success").values())[-1:]:
         chance_line(axes, rate)
+    for name, colour in (("bare", "C2"), ("placebo", "C3")):  # Of a skill model's executor.
+        line(axes, run.series(f"eval/{task}{name}_success"), name, 100, color=colour)
     axes.set(xlabel="step", ylim=(-2, 102))
 
 

@@ -11,7 +11,16 @@ from analysis.maps import Reading, readings
 from analysis.runs import Run
 from analysis.summary import Summary, Tally
 
-_EPISODE_FIELDS = ("task", "problem_id", "score", "success", "kept", "end_reason", "error")
+_EPISODE_FIELDS = (
+    "task",
+    "problem_id",
+    "score",
+    "success",
+    "kept",
+    "end_reason",
+    "error",
+    "outcome",
+)
 _TURN_FIELDS = (
     *("turn", "input", "parent_turn", "output", "action", "reward", "reward_breakdown"),
     *("finish_reason", "weight_version", "advantage", "kl"),

@@ -14,14 +14,25 @@ class SandboxedEnv(TextEnv):
 
     in_thread = True
     example: Mapping[str, str]
+    template: str
 
     def __init__(
-        self, prompt: str, data: str | None, subset: str | None, split: str, sandbox: Sandbox
+        self,
+        data: str | None = None,
+        subset: str | None = None,
+        split: str = "train",
+        prompt: str | None = None,
+        sandbox: str = "bubblewrap",
+        python: str | None = None,
+        seconds: float = 10,
+        memory_mb: int = 1024,
+        processes: int = 64,
     ) -> None:
         if not data:
             raise ValueError("data must name a JSONL, CSV or Parquet file, or a hub dataset")
-        super().__init__(prompt)
-        self._source, self._sandbox = (str(data), subset, split), sandbox
+        super().__init__(prompt or self.template)
+        self._source = (str(data), subset, split)
+        self._sandbox = Sandbox(sandbox, python, seconds, memory_mb, processes)
 
     def problems(self) -> list[dict[str, str]]:
         return [dict(self.example)] if self._source[0] == "example" else self._read()
@@ -39,22 +50,7 @@ class SandboxedEnv(TextEnv):
 
 
 class CodeEnv(SandboxedEnv):
-    example = judge.EXAMPLE
-
-    def __init__(
-        self,
-        data: str | None = None,
-        subset: str | None = None,
-        split: str = "train",
-        prompt: str = "code",
-        sandbox: str = "bubblewrap",
-        python: str | None = None,
-        seconds: float = 10,
-        memory_mb: int = 1024,
-        processes: int = 64,
-    ) -> None:
-        limits = Sandbox(sandbox, python, seconds, memory_mb, processes)
-        super().__init__(prompt, data, subset, split, limits)
+    example, template = judge.EXAMPLE, "code"
 
     def preflight(self) -> None:
         judge.preflight(self._sandbox)
