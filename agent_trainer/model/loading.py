@@ -27,7 +27,7 @@ def _from_pretrained(auto_class: Any, path: str | Path, **options: Any) -> Any:
     if str(path).startswith(("/", ".")) and not Path(path).is_dir():
         raise UserError(f"there is no model folder at {path}: correct model.path")
     try:
-        return auto_class.from_pretrained(path, **options)
+        return auto_class.from_pretrained(path, trust_remote_code=False, **options)
     except (OSError, ValueError, SafetensorError) as error:
         raise UserError(
             f"cannot load a model from {path}: model.path must be a hub name or a folder with a "
@@ -94,7 +94,10 @@ def save_model(model: CausalLM, folder: Path, writes: bool) -> None:
     )
     weights = {name: t.cpu() for name, t in plain_weights(model) if writes and name not in tied}
     if writes:
-        model.save_pretrained(folder, state_dict=weights)
+        try:
+            model.save_pretrained(folder, state_dict=weights)
+        except SafetensorError as error:  # As for a full disk.
+            raise OSError(str(error)) from error
 
 
 def choose_device(name: str) -> torch.device:

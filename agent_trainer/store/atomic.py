@@ -4,8 +4,8 @@ import asyncio
 import os
 import secrets
 import shutil
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 
@@ -22,16 +22,18 @@ class Staging:
 
     @asynccontextmanager
     async def folder(self, target: Path) -> AsyncIterator[Path]:
-        draft = self.new_path()
-        draft.mkdir()
-        yield draft
-        await asyncio.to_thread(_publish, draft, target)  # Gigabytes take a while to reach a disk.
+        with _explained(target):
+            draft = self.new_path()
+            draft.mkdir()
+            yield draft
+            await asyncio.to_thread(_publish, draft, target)  # Gigabytes take a while.
 
     def write(self, target: Path, lines: Iterable[str]) -> None:
-        draft = self.new_path()
-        with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.writelines(lines)
-        _publish(draft, target)
+        with _explained(target):
+            draft = self.new_path()
+            with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+                file.writelines(lines)
+            _publish(draft, target)
 
     def remove(self, folder: Path) -> None:
         if folder.exists():
@@ -51,6 +53,17 @@ def link_folder(source: Path, target: Path) -> None:
             shutil.copyfile(old, new)
 
     shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)
+
+
+@contextmanager
+def _explained(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(
+            f"cannot write {target} ({error}). If the disk or your quota is full, free some space "
+            "or lower run.keep_last. What was saved is intact, and the same command goes on from it"
+        ) from error
 
 
 def _publish(draft: Path, target: Path) -> None:

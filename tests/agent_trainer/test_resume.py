@@ -1,5 +1,7 @@
 import itertools
+import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -161,3 +163,32 @@ def test_a_schedulers_warning_saves_at_every_kind_of_step_boundary(tmp_path, mon
     pause.requested.clear()
     assert saved == ["warm_1", "warm_2", "step_0", "step_1"]
     assert weights(tmp_path / "alone", 2) == weights(tmp_path / "paused", 2)
+
+
+@pytest.mark.parametrize("part", ["model/model.safetensors", "optimizer/*"])
+def test_a_full_disk_during_a_checkpoint_leaves_the_one_before(tmp_path, capsys, part):
+    settings = ("run.save_every=1", "rollout.max_reply_tokens=4", "algo=ppo", "optim.name=adamw")
+    whole = train(tmp_path / "whole", *settings, "run.steps=3")
+    folder = train(tmp_path / "full", *settings)
+    size = max(path.stat().st_size for path in (whole / "checkpoints" / "step_3").glob(part))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size - 1, limits[1]))
+    try:
+        status = cli.main([*SMALL, *settings, f"run.dir={folder}", "run.steps=3"])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert status == 1 and "step_3" in (said := capsys.readouterr().err) and "free some" in said
+    assert [one.state.step for one in list_checkpoints(folder)] == [1, 2]
+    train(folder, *settings, "run.steps=3")
+    assert not differing(whole, folder)
+
+
+def test_loading_a_checkpoint_runs_no_code_from_it(tmp_path, monkeypatch):
+    model = train(tmp_path / "run", "run.steps=0") / "checkpoints" / "step_0" / "model"
+    (model / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\nclass Config: ...")
+    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
+    (model / "config.json").write_text(json.dumps(own))
+    monkeypatch.setattr("builtins.input", lambda *_: "y")
+    with pytest.raises(UserError, match="step_0"):
+        train(tmp_path / "run")
+    assert not (tmp_path / "ran").exists()
