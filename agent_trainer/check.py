@@ -11,6 +11,7 @@ from agent_trainer.errors import UserError
 from agent_trainer.gateway.guard import read_token
 from agent_trainer.memory import device_bytes, estimate_bytes, evaluation_bytes
 from agent_trainer.model.loading import choose_device, fetch_weights, load_model_config
+from agent_trainer.roles import helper_configs
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.schema import Config
 from agent_trainer.scoring import state_keys
@@ -34,6 +35,9 @@ async def check(config: Config, tasks: list[Task]) -> Path:
         architecture = load_model_config(path)
         if config.check.fetch_model and not Path(path).is_dir():
             console.say(f"The model is in {fetch_weights(path)}. Jobs can set HF_HUB_OFFLINE=1.")
+    for role, own in helper_configs(config).items():
+        if own.sampler.backend != "api":
+            _describe_helper(role, own)
     episodes = {task.name: await _example(config, task, chat) for task in with_proposers(tasks)}
     if data := config.warm_start.data:
         source = ConversationSource(data, chat, config.rollout.max_context_tokens, config.run.seed)
@@ -42,6 +46,14 @@ async def check(config: Config, tasks: list[Task]) -> Path:
     reports.check_summary(config, folder, episodes, memory, evaluation_bytes(config, architecture))
     _warn_if_too_large(config, sum(memory.values()))
     return folder
+
+
+def _describe_helper(role: str, config: Config) -> None:
+    path = origin.named_model(str(config.model.path))
+    size = evaluation_bytes(config, load_model_config(path))
+    console.say(f"Memory for the {role}, on the first device: about {size / 1e9:.1f} GB more")
+    if config.check.fetch_model and not Path(path).is_dir():
+        console.say(f"The {role} is in {fetch_weights(path)}.")
 
 
 async def _example(config: Config, task: Task, chat: Chat) -> Episode:

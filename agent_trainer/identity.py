@@ -44,7 +44,7 @@ def evaluation_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
     keys = [key for key in decisive if not key.startswith(_FREE)]
     own: tuple[str, ...] = ("eval.", "skill.placebo")
     if flat["mode"] == "collect":
-        own = ("eval.agent", "filter.", "challenger.", "collect.shard")
+        own = ("eval.agent", "filter.", "challenger.", "collect.")
     keys += [key for key in flat if key.startswith(own)]
     return {key: flat.get(key) for key in ("mode", "run.seed", "sampler.base_url", *keys)}
 

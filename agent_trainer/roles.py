@@ -1,11 +1,13 @@
 """What the model does in each task: play it, set its problems too, or write hints for another."""
 
+import math
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
 from agent_trainer import origin
+from agent_trainer.cluster.placement import check_installed
 from agent_trainer.conversations import read_conversations
 from agent_trainer.errors import UserError
 from agent_trainer.frozen import as_evaluation, frozen_agents
@@ -46,7 +48,8 @@ class Roles:
         if not collecting:
             return source
         skipped = read_ids(config.collect.skip_ids)
-        return Shard(source, config.collect, skipped, task.runner, task.problems, task.prefix)
+        once = bool(config.skill) and task.problems.count == math.inf
+        return Shard(source, config.collect, skipped, task.runner, task.problems, task.prefix, once)
 
     def contestant(self, agents: Agents, task: Task) -> Player:
         """Who is evaluated."""
@@ -91,7 +94,7 @@ async def open_roles(config: Config, tasks: list[Task], staging: Staging) -> Asy
             role: await stack.enter_async_context(
                 frozen_agents(own, tasks, staging, None, role.title())
             )
-            for role, own in _helper_configs(config).items()
+            for role, own in helper_configs(config).items()
         }
         yield Roles(config, helpers)
 
@@ -103,9 +106,10 @@ async def preflight(config: Config) -> None:
         read_conversations(config.warm_start.data)
     if config.skill:
         instructions(config.skill.style)
-    for role, own in _helper_configs(config).items():
+    for role, own in helper_configs(config).items():
         try:
             if own.sampler.backend != "api":
+                check_installed(own)
                 origin.open_chat(own, origin.named_model(str(own.model.path)))
                 continue
             async with aclosing(ApiSampler(own.sampler, str(own.model.path))) as api:
@@ -114,7 +118,7 @@ async def preflight(config: Config) -> None:
             raise UserError(f"the preflight of skill.{role} failed: {error}") from error
 
 
-def _helper_configs(config: Config) -> dict[str, Config]:
+def helper_configs(config: Config) -> dict[str, Config]:
     skill = config.skill
     models = {"executor": skill.executor, "teacher": skill.teacher} if skill else {}
     return {role: as_evaluation(config, model) for role, model in models.items() if model.path}

@@ -185,6 +185,8 @@ async def _open(
     held_out = config.eval.episodes if config.run.eval_every and config.mode != "eval" else 0
     seed = derive_seed(config.run.seed, host.name) if config.tasks else config.run.seed
     problems = await Problems.of(host, held_out, seed)
+    if host.name == config.challenged and not config.warm_start.steps:
+        problems.lend_held_out()
     training, evaluation = (EpisodeRunner(host, own.rollout, pacer) for pacer in pacers)
     task = Task(config, own, seed, problems, training, evaluation)
     await task.system_prompt()

@@ -17,6 +17,7 @@ _NEEDS: dict[str, dict[str, Any]] = {
     "log.jsonl": {"id": str | int},
 }
 _TURN: dict[str, Any] = {"episode_id": str | int, "group_id": str | int, "turn": int, "output": str}
+_DECISIVE = ("run.seed", "run.steps", "env.", "tasks.", "model.path", "rollout.groups_per_step")
 _IDS = "finished_ids.txt"
 
 
@@ -48,19 +49,27 @@ class Merger:
             draft.replace(out)
 
     def notes(self) -> list[str]:
-        shards = defaultdict(set)
-        for settings in map(read_settings, self._folders):
-            shards[settings.get("collect.shards", 1)].add(settings.get("collect.shard", 0))
         return [
-            *(
-                f"missing: shard {n} of {c}"
-                for c, own in shards.items()
-                for n in range(c)
-                if n not in own
-            ),
+            *self._gaps(),
             *(f"conflict: {text}" for text in self.conflicts),
             *(f"bad line: {text}" for text in self.bad_lines),
         ]
+
+    def _gaps(self) -> Iterator[str]:
+        """Whatever may leave problems out of the merge."""
+        splits: dict[int, list[Row]] = defaultdict(list)
+        for folder in self._folders:
+            settings = read_settings(folder)
+            splits[settings.get("collect.shards", 1)].append(settings)
+            done, steps = len(list(folder.glob("traj/*.jsonl"))), settings.get("run.steps", 0)
+            if done < steps:
+                yield f"unfinished: {folder} has {done} of {steps} steps"
+        for count, shards in splits.items():
+            for shard in sorted({*range(count)} - {own.get("collect.shard", 0) for own in shards}):
+                yield f"missing: shard {shard} of {count}"
+            for key in sorted({key for own in shards for key in own if key.startswith(_DECISIVE)}):
+                if count > 1 and len({repr(own.get(key)) for own in shards}) > 1:
+                    yield f"mismatch: the shards differ in {key}"
 
     def _winners(self) -> list[Row]:
         return self._one_each(

@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     parser.add_argument("--out", type=Path, default=Path("runs/challenger-study"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     rows = [_compare(options.out.resolve(), seed, options.overrides) for seed in options.seeds]
     for line in (_HEAD, " | ".join(["---"] * len(rows[0])), *map(" | ".join, rows)):
         print(f"| {line} |")

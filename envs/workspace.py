@@ -1,5 +1,6 @@
 """Tasks in a shell: leave a folder in the state that a hidden script checks for."""
 
+import re
 from contextlib import closing
 from typing import Any
 
@@ -7,7 +8,6 @@ from envs.base import Outcome
 from envs.challenge import Challenge, Rejected
 from envs.coding.challenge import sandbox_of
 from envs.coding.env import SandboxedEnv
-from envs.coding.judge import code_in
 from envs.coding.problems import digest
 from envs.coding.sandbox import Folder, Sandbox, SandboxError
 from envs.tables import read_rows
@@ -15,6 +15,11 @@ from envs.tables import read_rows
 _COLUMNS = ("statement", "check")
 _DONE = "done"
 _MAX_SHOWN_CHARACTERS = 2000
+
+
+def _unfenced(script: str) -> str:
+    fenced = re.fullmatch(r"```\w*\n(.*)```", script.strip(), re.S)
+    return fenced[1] if fenced else script
 
 
 class _Workspace:
@@ -25,8 +30,8 @@ class _Workspace:
 
     def run(self, script: str) -> tuple[bool, str]:
         """Whether it succeeded, and what to show of it. It stops at the first failing command."""
-        command = ["/bin/sh", "-ec", 'script=$(cat); eval "$script" </dev/null']
-        result = self._sandbox.run(command, self._folder, code_in(script))
+        command = ["/bin/bash", "-ec", 'script=$(cat); eval "$script" </dev/null']
+        result = self._sandbox.run(command, self._folder, _unfenced(script))
         end = f"Stopped: it {result.exceeded}." if result.exceeded else f"Status {result.status}."
         shown = result.output[-_MAX_SHOWN_CHARACTERS:].strip()
         return not (result.status or result.exceeded), f"{shown}\n{end}".lstrip()
@@ -125,7 +130,7 @@ class WorkspaceChallenge(Challenge):
         return statement
 
     def problem(self, statement: str) -> dict[str, Any]:
-        return {"id": digest(statement), "statement": statement, "check": code_in(self._check)}
+        return {"id": digest(statement), "statement": statement, "check": _unfenced(self._check)}
 
     def close(self) -> None:
         if self._workspace:

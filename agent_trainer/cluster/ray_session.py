@@ -44,6 +44,7 @@ def _ray_variables(config: ClusterConfig, head: str) -> dict[str, str]:
         values["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Despite its name: use 127.0.0.1.
     if config.address is None:
         values["RAY_AUTH_TOKEN"] = os.environ.get("RAY_AUTH_TOKEN", _PRIVATE_TOKEN)
+        values["RAY_worker_niceness"] = "0"  # Or clients and environments here starve the model.
     if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & {*values, *os.environ}:
         values["RAY_AUTH_MODE"] = "token"
     return values

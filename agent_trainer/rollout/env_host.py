@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import asynccontextmanager, contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -58,11 +58,13 @@ class _ThreadEnv(Env):
     async def call(
         self, method: Callable[Concatenate[EnvAdapter, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        if self._last and not self._last.done():  # Its episode was cancelled during that call.
-            with suppress(EnvError):
-                await asyncio.wrap_future(self._last)
-        self._last = self._threads.submit(_guarded, self._adapter, method, args, kwargs)
-        return await asyncio.wrap_future(self._last)
+        def work(earlier: list[Future[Any]]) -> T:
+            wait([one for one in earlier if not one.cancelled()])  # If its episode was cancelled.
+            return _guarded(self._adapter, method, args, kwargs)
+
+        self._last = self._threads.submit(work, [self._last] if self._last else [])
+        answer = asyncio.wrap_future(self._last)
+        return await (asyncio.shield(answer) if method is EnvAdapter.close else answer)
 
 
 class _ProcessEnv(Env):

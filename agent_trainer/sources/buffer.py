@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
@@ -76,6 +76,7 @@ class Buffer:
             )
         self._wanted = dict.fromkeys(feeds, 0)  # Groups to hold, running or finished.
         self._failing_batches: Counter[str] = Counter()  # In a row, by task.
+        self._unwatched: dict[str, list[Group]] = defaultdict(list)
         self._lockstep = rules.lockstep
         self._changed = asyncio.Event()
 
@@ -93,7 +94,7 @@ class Buffer:
         self._wanted = {task: supply.places for task, supply in self._supplies.items()}
         self._quotas = self._quotas.after(self._step, plan[0])
         self._step += 1
-        self._watch_failures({task: episodes_of(groups) for task, (groups, _) in served.items()})
+        self._watch_failures({task: groups for task, (groups, _) in served.items()})
         groups = [group for own, _ in served.values() for group in own]
         return Batch(groups, {task: counts for task, (_, counts) in served.items()})
 
@@ -207,8 +208,16 @@ class Buffer:
             self._changed.clear()
             await self._changed.wait()
 
-    def _watch_failures(self, by_task: Mapping[str, list[Episode]]) -> None:
-        all_failed = all(episode.failed for episodes in by_task.values() for episode in episodes)
+    def _watch_failures(self, served: Mapping[str, list[Group]]) -> None:
+        """A shard's batch may hold one problem alone, so it waits for a whole batch's worth."""
+        for task, groups in served.items():
+            self._unwatched[task] += [group for group in groups if group.episodes or group.notes]
+        groups = [group for own in self._unwatched.values() for group in own]
+        if self._rules.frozen and len(groups) < self._rules.groups_per_step:
+            return
+        by_task = {task: episodes_of(own) for task, own in self._unwatched.items()}
+        all_failed = all(group.episodes and not group.completed for group in groups)
+        self._unwatched.clear()
         for task, episodes in by_task.items():
             if not episodes:
                 continue

@@ -31,8 +31,10 @@ class ChallengerSource:
     _being_tried: set[str] = field(default_factory=set)
 
     async def group(self, index: int) -> Group:
-        """Its tasks enter the bank at the end, so that one that is played again finds them new."""
+        """A group that is played again, as after it expired, finds its own earlier tasks new."""
         name, own = f"{self.prefix}{index}", dict[str, dict[str, Any]]()
+        for key in [k for k, task in self.bank.items() if task["proposal"].startswith(f"{name}-")]:
+            del self.bank[key]
         try:
             results = await together(
                 self._proposal(f"{name}-{n}", index, derive_seed(self.seed, "rl", index, n), own)

@@ -44,6 +44,10 @@ class Problems:
             raise UserError(f"{host.name} lists no problems: check its data")
         return cls(listed, held_out, seed)
 
+    def lend_held_out(self) -> None:
+        """For a task that is never trained on its list, and only needs one for a trial."""
+        self._training = self._training or list(self._listed or [])
+
     @property
     def count(self) -> float:
         """Of those for training. A list that has none left fails when one is asked for."""

@@ -1,7 +1,8 @@
 """Which problems one collection takes. A shard goes through all, and passes over the others'."""
 
+import asyncio
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent_trainer.errors import UserError
@@ -42,18 +43,35 @@ class Shard:
     runner: EpisodeRunner
     problems: Problems
     prefix: str
+    once: bool  # Whether a problem that a generator makes again is passed over.
+    _first_places: dict[str, int] = field(default_factory=dict)
+    _names: list[str] = field(default_factory=list)
+    _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def group(self, index: int) -> Group:
         nothing = Group(f"{self.prefix}{index}", self.runner.host.name, ())
         if index >= self.problems.count:
             return nothing
-        problem = self.problems.training(index)
-        try:
-            name = (await self.runner.opening(problem)).problem_id
-        except EnvError:  # Its episodes will meet the same fault, and report it.
-            name = problem.id
+        name = await self._name(index)
+        if self.once and await self._is_repeat(index):
+            return nothing
         mine = shard_of(name, self.config.shards) == self.config.shard
         if not mine or id_line(self.prefix + name) in self.skipped:
             return nothing
         group = await self.source.group(index)
         return replace(group, notes={"id": self.prefix + name, **group.notes})
+
+    async def _name(self, index: int) -> str:
+        problem = self.problems.training(index)
+        try:
+            return (await self.runner.opening(problem)).problem_id
+        except EnvError:  # Its episodes will meet the same fault, and report it.
+            return problem.id
+
+    async def _is_repeat(self, index: int) -> bool:
+        """In order from the first problem, so that neither timing nor a restart changes it."""
+        async with self._lock:
+            while (place := len(self._names)) <= index:
+                self._names.append(name := await self._name(place))
+                self._first_places.setdefault(name, place)
+        return self._first_places[self._names[index]] < index

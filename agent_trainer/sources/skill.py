@@ -91,11 +91,9 @@ class Tutor:
 
         return await self.runner.play(name, problem, agent, seed)
 
-    async def attempts(
-        self, hint: str | None, problem: Problem, seed: int, count: int | None = None
-    ) -> list[Episode]:
+    async def attempts(self, hint: str | None, problem: Problem, seed: int) -> list[Episode]:
         """Those that could be judged."""
-        distinct = (count or self.config.attempts) if self.config.executor.temperature else 1
+        distinct = self.config.attempts if self.config.executor.temperature else 1
         played = await together(
             self.attempt(hint, "", problem, derive_seed(seed, n)) for n in range(distinct)
         )
@@ -144,12 +142,12 @@ class Tutor:
         return await together(map(one, range(count)))
 
     async def evaluate(self, name: str, problem: Problem, seed: int) -> Episode:
-        """One attempt. Where the policy wrote no skill, the executor plays bare."""
+        """One attempt. Where the policy wrote no skill, the executor plays bare.
+
+        It is shown no failure, as that would give away the verdict on a held-out problem.
+        """
         try:
-            bare = []
-            if self.config.reflexion and not self.distils:
-                bare = await self.attempts(None, problem, derive_seed(seed, "shown"), 1)
-            brief = await self.brief(problem, bare, seed)
+            brief = await self.brief(problem, [], seed)
             turn = await self.write(brief, derive_seed(seed, "skill"))
         except FAULTS as fault:
             return failure(name, problem.id, fault)

@@ -5,8 +5,8 @@ defaults:
   - _self_
 run:
   name: challenger
-  steps: 50
-  eval_every: 25
+  steps: 40
+  eval_every: 20
   deterministic: false
 challenger:
   kind: sokoban  # sokoban, code, workspace, or path/to/file.py:Class; it is given the env's arguments
@@ -18,15 +18,18 @@ challenger:
   pass_band: [0.0, 1.0]  # tasks whose pass rate lies strictly between these train the solver
 env:
   size: 6
-  solution_steps: [2, 6]
+  solution_steps: [3, 6]
 warm_start:
   steps: 600
   episodes_per_step: 16
 rollout:
-  groups_per_step: 6
+  groups_per_step: 10
+  temperature: 1.0  # at 0.7 the proposer settles on a few kinds of level, which the solver masters
   max_turns: 10
+algo:
+  minibatch_episodes: 64
 optim:
-  decay_steps: 50
+  decay_steps: 40
 eval:
   episodes: 512
   temperature: 0.7

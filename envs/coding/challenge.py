@@ -83,10 +83,13 @@ class CodeChallenge(Challenge):
             ast.parse(tests)
         except _NOT_PYTHON as error:
             raise Rejected("values_not_literal") from error
-        constant = "".join(
-            f"def {n}(*a, **k):\n    return {values[0]}\n" for n in proposal.signatures
+        constants = (
+            "".join(f"def {name}(*a, **k):\n    return {value}\n" for name in proposal.signatures)
+            for value in dict.fromkeys(values)
         )
-        if len(set(values)) == 1 or judge.judge(self._sandbox, constant, tests).passed:
+        if len(set(values)) == 1 or any(
+            judge.judge(self._sandbox, c, tests).passed for c in constants
+        ):
             raise Rejected("constant_passes")
         if not judge.judge(self._sandbox, proposal.solution, tests).passed:  # As by chance.
             raise Rejected("solution_fails")

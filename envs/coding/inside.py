@@ -9,6 +9,7 @@ import importlib.util
 import json
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,22 @@ class _Tally:
     def __init__(self) -> None:
         self.due: set[str] = set()
         self.passed: set[str] = set()
-        self.failure = ""
+        self.failure = self.broken = ""
+
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        """A star import brings the solution's own tests along."""
+        items[:] = [i for i in items if getattr(i.obj, "__module__", None) != "solution"]
+
+    def pytest_exception_interact(self, call: Any) -> None:
+        """Faults of the tests themselves, which no solution could get past."""
+        error = call.excinfo.value
+        error = error.__cause__ if type(error).__name__ == "CollectError" else error
+        frames = traceback.extract_tb(error.__traceback__) if error else []
+        in_tests = bool(frames) and frames[-1].filename.endswith("test_solution.py")
+        if isinstance(error, ModuleNotFoundError) and in_tests:
+            self.broken = f"the tests need {error.name}: install it for {sys.executable}"
+        elif type(error).__name__ == "FixtureLookupError":
+            self.broken = f"the tests need the fixture {error.argname}, and plugins are off"
 
     def pytest_collection_finish(self, session: Any) -> None:
         excuses = ("skip", "skipif", "xfail")
@@ -51,18 +67,24 @@ def _test(job: dict[str, Any], tell: Callable[..., None]) -> None:
         tree = ast.parse(job["tests"])
     except SyntaxError as error:
         return tell(broken=f"the tests are not Python ({error}): correct them")
+    if any(isinstance(n, ast.AsyncFunctionDef) and n.name.startswith("test") for n in tree.body):
+        return tell(broken="async tests need a plugin, and plugins are off: use asyncio.run")
+    named = (n.name for n in tree.body if isinstance(n, ast.FunctionDef | ast.ClassDef))
+    if (
+        not any(name.startswith(("test", "Test")) for name in named)
+        and "TestCase" not in job["tests"]
+    ):
+        return tell(broken="pytest finds no test there: name them test… or Test…")
     imported = {n.module or "" for n in tree.body if isinstance(n, ast.ImportFrom)}
     imported |= {alias.name for n in tree.body if isinstance(n, ast.Import) for alias in n.names}
-    for name in {name.partition(".")[0] for name in imported} - {"solution", ""}:
-        if importlib.util.find_spec(name) is None:
-            return tell(broken=f"the tests need {name}: install it for {sys.executable}")
     prelude = "" if imported & {"solution", "__future__"} else _PRELUDE  # That one must be first.
     Path("test_solution.py").write_text(prelude + job["tests"], encoding="utf-8")
     tell(began=True)
     tally, options = _Tally(), ["-xqs", "--tb=short", "-p", "no:cacheprovider", "--noconftest"]
     status = pytest.main([*options, "test_solution.py"], plugins=[tally])
     passed = status == 0 and bool(tally.passed) and tally.due <= tally.passed
-    tell(passed=passed, failure=tally.failure or "Not every test ran to its end.")
+    failure = tally.failure or "Not every test ran to its end."
+    tell(passed=passed, failure=failure, broken=tally.broken)
 
 
 def _evaluate(job: dict[str, Any], tell: Callable[..., None]) -> None:

@@ -1,5 +1,6 @@
 """Whether a solution passes its tests."""
 
+import ast
 import json
 import re
 import secrets
@@ -29,6 +30,8 @@ class Verdict:
 
 def judge(sandbox: Sandbox, solution: str, tests: str) -> Verdict:
     news = _run(sandbox, solution=solution, tests=tests)
+    if broken := news.get("broken"):
+        raise SandboxError(broken)
     if news.get("passed") is True:
         return Verdict(True)
     return Verdict(False, str(news.get("failure"))[-_MAX_FAILURE_CHARACTERS:])
@@ -50,9 +53,13 @@ def preflight(sandbox: Sandbox) -> None:
 
 
 def code_in(text: str) -> str:
-    """The last fenced block, or else all of it."""
+    """All of it if that is Python. Or else the last fenced block that defines something."""
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        ast.parse(text)
+        return text
     blocks = re.findall(r"^[ \t]*```\w*[ \t]*\n(.*?)^[ \t]*```", text, re.S | re.M)
-    return (blocks[-1] if blocks else text).strip("\n") + "\n"
+    defining = [block for block in blocks if re.search(r"^\s*(def|class) ", block, re.M)]
+    return (defining or blocks or [text])[-1]
 
 
 def _run(sandbox: Sandbox, **job: Any) -> dict[str, Any]:

@@ -22,6 +22,7 @@ MAX_DISK_BYTES = 2**28
 
 _POLL_SECONDS, _EXIT_SECONDS = 0.02, 5
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
+_INSIDE = "/sandbox-folder"  # A name that no Python is installed under.
 _STARTED = b"started\n"
 # The limits that the kernel keeps for each process. `Sandbox._excess` watches their sums.
 _LAUNCHER = """
@@ -92,7 +93,7 @@ class Sandbox:
     def run(self, command: list[str], folder: Folder, given: str = "") -> Result:
         """`given` is its standard input. Every process that it started has ended afterwards."""
         confined = self.sandbox == "bubblewrap"
-        home = "/work" if confined else str(folder.work)
+        home = _INSIDE if confined else str(folder.work)
         variables = {
             "PATH": f"{Path(self.interpreter).parent}:/usr/local/bin:/usr/bin:/bin",
             "HOME": home,
@@ -142,7 +143,7 @@ class Sandbox:
             *(bwrap, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
             *("--info-fd", str(about), "--proc", "/proc", "--dev", "/dev"),
             *("--bind", scratch, "/tmp", "--bind", scratch, "/dev/shm"),
-            *("--bind", str(folder.work), "/work", "--chdir", "/work"),
+            *("--bind", str(folder.work), _INSIDE, "--chdir", _INSIDE),
             *(part for path in readable for part in ("--ro-bind-try", path, path)),
             *("--remount-ro", "/dev", "--remount-ro", "/", "--"),
         ]

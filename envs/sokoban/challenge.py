@@ -1,20 +1,22 @@
 """Sokoban levels from a challenger."""
 
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from envs.challenge import Challenge, Rejected
-from envs.sokoban.board import Board, spaced
+from envs.sokoban.board import FLOOR, WALL, Board, spaced
 from envs.sokoban.generator import generate, reachable, split_of
 from envs.sokoban.levels import read_levels
 from envs.sokoban.solver import SearchLimitError, solve
 
 _MAX_STATES = 50_000
+_DRAWS = 8
 
 
 class SokobanChallenge(Challenge):
-    """Boards have the environment's size and boxes. Their difficulty is the proposer's choice."""
+    """Boards have the environment's size and boxes, and at least its shortest solution."""
 
     def __init__(
         self,
@@ -26,12 +28,20 @@ class SokobanChallenge(Challenge):
         **_: Any,
     ) -> None:
         template = "sokoban_challenge_brief" if prompt == "brief" else "sokoban_challenge"
-        super().__init__(template, size=size, boxes=boxes)
+        super().__init__(template, size=size, boxes=boxes, moves=solution_steps[0])
         self._size, self._boxes, self._levels = size, boxes, levels
         self._steps = (solution_steps[0], solution_steps[1])
 
     def prompt(self) -> str:
-        return "Level:"
+        """A room to start from. With one prompt for all, the proposer soon repeats itself."""
+        inner = (self._size - 2) ** 2
+        for _ in range(_DRAWS):  # Rooms with few walls are few, and would soon be used up.
+            seed = int(self.np_random.integers(2**63))
+            self._example = generate(seed, self._size, self._boxes, self._steps)
+            if inner - len(self._example.floor) >= inner // 8:
+                break
+        rows = ["".join(s if s == WALL else FLOOR for s in row) for row in self._example.rows()]
+        return f"Room:\n{spaced(rows)}"
 
     def parse(self, answer: str) -> Board:
         try:
@@ -47,35 +57,32 @@ class SokobanChallenge(Challenge):
         # Or a held-out board with a walled-off cell added would pass for a new one.
         if reachable(board.player, board.floor) != board.floor:
             raise Rejected("walled_off")
-        if board.solved:
-            raise Rejected("already_solved")
         if self._is_held_out(board):
             raise Rejected("held_out")
         try:
-            if solve(board, _MAX_STATES) is None:
-                raise Rejected("unsolvable")
+            moves = solve(board, _MAX_STATES)
         except SearchLimitError as error:
             raise Rejected("search_limit") from error
+        if moves is None:
+            raise Rejected("unsolvable")
+        # These pay best while the solver is weak, and a proposer that settles on them stays there.
+        if len(moves) < self._steps[0]:
+            raise Rejected("too_short")
         return board
 
     def problem(self, board: Board) -> dict[str, Any]:
         return {"id": "/".join(board.rows()), "board": "\n".join(board.rows())}
 
     def teacher(self) -> str:
-        """One of the generator's boards."""
-        board = generate(int(self.np_random.integers(2**63)), self._size, self._boxes, self._steps)
-        return f"<answer>\n{spaced(board.rows())}\n</answer>"
+        """The generator's board in that room."""
+        return f"<answer>\n{spaced(self._example.rows())}\n</answer>"
 
     def legal_actions(self) -> list[str]:
         """Pieces put down at random, which seldom make a level that can be solved."""
-        inner = [(r, c) for r in range(1, self._size - 1) for c in range(1, self._size - 1)]
-        cells = [inner[index] for index in self.np_random.permutation(len(inner))]
-        floor, count = (
-            cells[: len(cells) - self.np_random.integers(len(cells) // 4 + 1)],
-            self._boxes,
-        )
-        targets, boxes = frozenset(floor[:count]), frozenset(floor[count : 2 * count])
-        board = Board(self._size, self._size, frozenset(floor), targets, boxes, floor[-1])
+        cells, count = sorted(self._example.floor), self._boxes
+        cells = [cells[index] for index in self.np_random.permutation(len(cells))]
+        targets, boxes = frozenset(cells[:count]), frozenset(cells[count : 2 * count])
+        board = replace(self._example, targets=targets, boxes=boxes, player=cells[-1])
         return [] if self._is_held_out(board) else [f"\n{spaced(board.rows())}\n"]
 
     def _is_held_out(self, board: Board) -> bool:

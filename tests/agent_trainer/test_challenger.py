@@ -60,7 +60,7 @@ def test_the_difficulty_reward_for_each_number_of_passes():
         ("#####/#PXO#/#####", "wrong_size"),
         ("#####/#PXO#/#_XO#/#___#/#####", "wrong_size"),
         ("#####/#PXO#/#####/#___#/#####", "walled_off"),
-        ("#####/#P√_#/#___#/#___#/#####", "already_solved"),
+        ("#####/#P√_#/#___#/#___#/#####", "too_short"),
         ("#####/#X_O#/#_P_#/#___#/#####", "unsolvable"),
     ],
 )
@@ -71,7 +71,7 @@ def test_each_fault_of_a_level_has_its_name(level, reason):
 @given(st.integers(0, 10**6), st.sampled_from([5, 6]))
 def test_an_evaluation_board_is_never_accepted_and_a_training_board_is(seed, size):
     held_out, other = (
-        "/".join(generate(seed, size, 1, (2, 6), s).rows()) for s in ("eval", "train")
+        "/".join(generate(seed, size, 1, (4, 8), s).rows()) for s in ("eval", "train")
     )
     assert judged(held_out, size=size) == "held_out" and judged(other, size=size)["id"] == other
 
@@ -113,6 +113,7 @@ def test_attempts_start_while_other_proposals_run_and_a_cancelled_group_leaves_t
         first.cancel()
         await asyncio.wait([first])
         assert not source.bank
+        await source.group(1)
         return await source.group(1), await source.group(2)
 
     new, again = wait(main())

@@ -1,5 +1,8 @@
 """`mode=collect`."""
 
+import json
+from collections import Counter
+
 import pytest
 
 from agent_trainer import collection
@@ -90,3 +93,17 @@ def test_a_list_is_gone_through_once_without_the_ids_of_another_machine(tmp_path
     data.write_text(data.read_text() + '{"problem": "new", "answer": 1}')
     with pytest.raises(UserError, match=r"collect\.skip_ids"):
         collect("a")
+
+
+def test_one_bad_problem_alone_in_its_batch_does_not_stop_a_shard(tmp_path):
+    data = tmp_path / "problems.jsonl"
+    rows = [{"problem": f"{n} + 1", "answer": n + 1 if n else "$$"} for n in range(12)]
+    data.write_text("\n".join(map(json.dumps, rows)))
+    own = (*COLLECT, "env=maths", f"env.data={data}", f"run.dir={tmp_path}/run", "run.steps=9")
+    logs = [
+        run(load_config(small_settings(*own, "collect.shards=4", f"collect.shard={n}")))
+        / "log.jsonl"
+        for n in range(4)
+    ]
+    outcomes = Counter(row["outcome"] for log in logs if log.exists() for row in jsonl(log))
+    assert outcomes == {"played": 11, "failed": 1}

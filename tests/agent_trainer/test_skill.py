@@ -246,10 +246,11 @@ def test_collection_keeps_skills_that_gain_and_the_warm_start_reads_them(
         return long if len(arms(prompt)[0]) == 4 else right_or_wrong(prompt, seed)
 
     script_runs(monkeypatch, reply)
-    sizes = ("rollout.groups_per_step=20", "rollout.episodes_per_group=2", "run.steps=4")
+    sizes = ("rollout.groups_per_step=30", "rollout.episodes_per_group=2", "run.steps=4")
     folder = go(tmp_path / "a", *api, "mode=collect", *sizes, "skill.max_characters=20")
     log, winners = jsonl(folder / "log.jsonl"), jsonl(folder / "winners.jsonl")
-    assert len(log) == 80 == len((folder / "finished_ids.txt").read_text().splitlines())
+    ids = (folder / "finished_ids.txt").read_text().splitlines()
+    assert 100 < len(log) == len(ids) == len(set(ids)) < 120  # The generator repeats a few.
     assert {row["outcome"] for row in log} == {
         "solved_bare",
         "kept",

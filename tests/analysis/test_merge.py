@@ -37,7 +37,7 @@ def test_conflicts_and_bad_lines_are_reported_and_the_rest_is_kept(tmp_path, cap
         traj=[turn("10", "same"), turn("2", "other")],
     )
     (tmp_path / "two" / "config.yaml").write_text(
-        "format_version: 1\ncollect: {shards: 2, shard: 1}"
+        "format_version: 1\ncollect: {shards: 2, shard: 1}\nrun: {steps: 9}"
     )
     assert cli.main(["merge", one, two, one, "--out", str(out := tmp_path / "out")]) == 0
     assert [(row["id"], row["gain"]) for row in jsonl(out / "winners.jsonl")] == [
@@ -53,6 +53,7 @@ def test_conflicts_and_bad_lines_are_reported_and_the_rest_is_kept(tmp_path, cap
     ]
     said = capsys.readouterr().out
     assert "3 conflict(s), 3 bad line(s)" in said and "missing: shard 0 of 2" in said
+    assert "two has 1 of 9 steps" in said
     assert "winners.jsonl, line 2 is not valid JSON" in (out / "merge_report.txt").read_text()
 
 

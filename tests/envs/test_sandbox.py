@@ -18,6 +18,7 @@ from envs.coding import judge
 from envs.coding.env import CodeEnv
 from envs.coding.problems import read_problems
 from envs.coding.sandbox import Sandbox, SandboxError
+from envs.workspace import WorkspaceEnv
 from tests.helpers import small_settings
 from tests.scripted import play
 
@@ -108,7 +109,14 @@ def test_the_failure_is_the_next_observation():
 
 @pytest.mark.parametrize(
     ("tests", "reason"),
-    [("import not_installed\n" + TESTS, "need not_installed"), ("def test(:", "not Python")],
+    [
+        ("import not_installed\n" + TESTS, "need not_installed"),
+        ("def test(:", "not Python"),
+        ("def test_a():\n import json.absent", "need json.absent"),
+        ("def test_a(mocker): pass", "fixture mocker"),
+        ("async def test_a(): pass", "async tests"),
+        ("class Checks:\n def test_a(self): pass", "no test"),
+    ],
 )
 def test_tests_that_cannot_run_are_an_error_and_no_score(tests, reason):
     with pytest.raises(SandboxError, match=reason):
@@ -162,3 +170,30 @@ def test_kodcodes_layouts_work_as_they_come(tmp_path):
     file.write_text('{"question": "q", "test": "assert True"}')
     with pytest.raises(ValueError, match="line 1, has no pytest function"):
         read_problems(str(file), None, "train")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        f"```python\n{RIGHT}```\nUse it so:\n```python\nprint(double(2))\n```",
+        f'"""\n```\nan example\n```\n"""\n{RIGHT}',
+        RIGHT + "def test_mine(): assert double(1) == 3",
+    ],
+)
+def test_what_surrounds_a_right_solution_does_it_no_harm(answer):
+    assert verdict(judge.code_in(answer), TESTS.replace("import double", "import *")).passed
+
+
+def test_a_solution_that_imports_what_is_missing_fails_and_is_no_fault_of_the_judge():
+    assert "not_installed" in verdict("import not_installed").failure
+
+
+def test_a_workspace_starts_empty_keeps_its_files_and_speaks_bash():
+    check = "if [[ ! -f README ]]; then exit 1; fi; grep -q fenced README"
+    results = []
+    for commands in (["ls -A"], ["cat > README <<'END'\n```\nfenced\n```\nEND"]):
+        with WorkspaceEnv("example") as env:
+            env.reset(options={"problem": {"id": "a", "statement": "Do.", "check": check}})
+            assert [env.step(command)[0] for command in commands] == ["Status 0."]
+            results.append(env.step("Done")[4]["success"])
+    assert results == [False, True]
