@@ -16,7 +16,13 @@ from starlette.exceptions import HTTPException
 from agent_trainer import console
 from agent_trainer.concurrency import supervised
 from agent_trainer.errors import UserError
-from agent_trainer.gateway import atropos_routes, openai_routes, swarm_routes
+from agent_trainer.gateway import (
+    atropos_routes,
+    generate_route,
+    openai_routes,
+    status_routes,
+    swarm_routes,
+)
 from agent_trainer.gateway.generation import Generator
 from agent_trainer.gateway.guard import Guard, read_token
 from agent_trainer.gateway.refusal import Refusal
@@ -114,7 +120,7 @@ def _app(gateway: Gateway) -> FastAPI:
     handlers: Any = {Refusal: refuse, HTTPException: refuse}
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=handlers)
     app.state.gateway = gateway
-    for routes in (openai_routes, swarm_routes, atropos_routes):
+    for routes in (openai_routes, generate_route, swarm_routes, status_routes, atropos_routes):
         app.include_router(routes.router)
     return app
 
