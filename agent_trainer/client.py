@@ -1,7 +1,7 @@
 """A client for swarm training. It needs only the standard library, so it can be copied anywhere.
 
 def play(problem, episode):
-    model = openai.OpenAI(base_url=episode.base_url, api_key=episode.api_key, max_retries=0)
+    llm = openai.OpenAI(base_url=episode.base_url, api_key=episode.api_key, max_retries=0)
     ...
     episode.end(reward)
 

@@ -4,8 +4,9 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, closing
 from functools import partial
+from pathlib import Path
 
-from agent_trainer import console, origin
+from agent_trainer import console, origin, reports
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.placement import place_workers
 from agent_trainer.cluster.samplers import sampler_pool
@@ -41,7 +42,7 @@ async def frozen_agents(
     tasks: list[Task],
     staging: Staging,
     gateway: Gateway | None = None,
-    label: str = "Model",
+    role: str | None = None,
 ) -> AsyncIterator[Agents]:
     evaluation = config.mode == "eval"
     if config.eval.agent != "model":
@@ -51,9 +52,11 @@ async def frozen_agents(
             yield lambda task: task.api_agent(api, evaluation)
     else:
         path = await origin.initial_model(config, tasks, staging.new_path())
+        if config.model.path and not role:
+            console.say(f"{'Evaluating' if evaluation else 'Sampling'} {reports.shown(Path(path))}")
         _, chat = origin.open_chat(config, path)
         async with place_workers(config, staging.new_path()) as worker:
-            await load(config, worker, path, f"{label} {path}" if config.model.path else label)
+            await load(config, worker, path, role or "Model")
             with closing(sampler_pool(config, worker)) as pool:
                 async with serving(gateway, pool, chat, load_model_config(path).vocab_size):
                     yield lambda task: task.model_agent(pool, chat, evaluation)

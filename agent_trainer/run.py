@@ -76,6 +76,7 @@ async def _train_from(
         console.say(f"{verb} from {reports.shown(start.checkpoint.folder)}")
     path = await origin.initial_model(config, tasks, folder.staging.new_path(), start.checkpoint)
     tokenizer, chat = origin.open_chat(config, path)
+    vocabulary = load_model_config(path).vocab_size  # Now, as that checkpoint may be pruned.
     settings, state = config.model_dump(mode="json"), start.buffer(set(config.mix))
 
     async with AsyncExitStack() as stack:
@@ -101,9 +102,7 @@ async def _train_from(
         if not start.on_record:
             worth_saving = bool(start.checkpoint or config.warm_start.steps)
             await recorder.record_start(start.step, state, worth_saving)
-        await stack.enter_async_context(
-            serving(gateway, pool, chat, load_model_config(path).vocab_size)
-        )
+        await stack.enter_async_context(serving(gateway, pool, chat, vocabulary))
         sources = {
             t.name: roles.source(t, lambda t: t.model_agent(pool, chat), chat) for t in tasks
         }

@@ -32,11 +32,11 @@ When you are done, call `apis.supervisor.complete_task()`, with `answer=...` if 
 def play(
     shared: openai.OpenAI, servers: queue.Queue[httpx.Client], task_id: str, episode: Episode
 ) -> None:
-    model = shared.with_options(base_url=episode.base_url, api_key=episode.api_key)
+    llm = shared.with_options(base_url=episode.base_url, api_key=episode.api_key)
     server = servers.get()
     try:
         task = _call(server, task_id, "initialize", experiment_name=f"swarm_{server.base_url.port}")
-        _converse(model, server, task)
+        _converse(llm, server, task)
         verdict = _call(server, task_id, "evaluate", suppress_errors=True)
         _call(server, task_id, "close")
     finally:
@@ -45,13 +45,13 @@ def play(
     episode.end(0.5 * score + verdict["success"], verdict["success"], metrics={"score": score})
 
 
-def _converse(model: openai.OpenAI, server: httpx.Client, task: dict[str, Any]) -> None:
+def _converse(llm: openai.OpenAI, server: httpx.Client, task: dict[str, Any]) -> None:
     about = ", ".join(f"{name}: {value}" for name, value in task["supervisor"].items())
     observation = f"Supervisor: {about}\nTask: {task['instruction']}"
     messages: list[Any] = [{"role": "system", "content": _SYSTEM}]
     for _ in range(_MAX_TURNS):
         messages.append({"role": "user", "content": observation[:_MAX_OUTPUT_CHARACTERS]})
-        message = model.chat.completions.create(model="", messages=messages).choices[0].message
+        message = llm.chat.completions.create(model="", messages=messages).choices[0].message
         if overflowed(message.content):
             return
         messages.append(message)

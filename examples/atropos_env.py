@@ -23,14 +23,14 @@ class Brevity(BaseEnv):
         return f"What is {random.randrange(10)} + {random.randrange(10)}?"
 
     async def collect_trajectories(self, question: str) -> tuple[dict[str, Any], list[str]]:
-        async with self.server.managed_server(tokenizer=self.tokenizer) as model:
-            await model.chat_completion(
+        async with self.server.managed_server(tokenizer=self.tokenizer) as llm:
+            await llm.chat_completion(
                 messages=[{"role": "user", "content": question}],
                 n=self.config.group_size,
                 max_tokens=self.config.max_token_length,
                 temperature=1.0,
             )
-            nodes = model.get_state()["nodes"]
+            nodes = llm.get_state()["nodes"]
         return {
             "tokens": [node.tokens for node in nodes],
             "masks": [node.masked_tokens for node in nodes],

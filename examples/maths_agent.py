@@ -47,14 +47,14 @@ _TOOL: Any = {
 
 
 def play(shared: openai.OpenAI, problem: dict[str, str], episode: Episode) -> None:
-    model = shared.with_options(base_url=episode.base_url, api_key=episode.api_key)
+    llm = shared.with_options(base_url=episode.base_url, api_key=episode.api_key)
     messages: list[Any] = [
         {"role": "system", "content": _SYSTEM},
         {"role": "user", "content": problem["problem"]},
     ]
     uses = 0
     for _ in range(_MAX_TURNS):
-        reply: Any = model.chat.completions.create(model="", messages=messages, tools=[_TOOL])
+        reply: Any = llm.chat.completions.create(model="", messages=messages, tools=[_TOOL])
         messages.append(message := reply.choices[0].message)
         if overflowed(message.content) or not message.tool_calls:
             break

@@ -6,6 +6,7 @@ python -m examples.spelling letters
 """
 
 import argparse
+import re
 import string
 from typing import Any
 
@@ -24,14 +25,14 @@ def main() -> None:
     shared = openai.OpenAI(base_url=options.url, api_key="none", max_retries=0)
 
     def play(problem: int, episode: Episode) -> None:
-        model = shared.with_options(base_url=episode.base_url, api_key=episode.api_key)
+        llm = shared.with_options(base_url=episode.base_url, api_key=episode.api_key)
         messages: list[Any] = []
         written = ""
         for request in (f"{problem}: {options.task}", f"More {options.task}"):
             messages.append({"role": "user", "content": request})
-            message = model.chat.completions.create(model="", messages=messages).choices[0].message
+            message = llm.chat.completions.create(model="", messages=messages).choices[0].message
             messages.append(message)
-            written += message.content or ""
+            written += re.sub(r"<\|\w+\|>", "", message.content or "")  # Role markers earn nothing.
         share = sum(character in WANTED[options.task] for character in written) / 16
         episode.end(share, success=share >= 0.75)
 

@@ -53,7 +53,7 @@ def test_every_key_that_is_named_exists():
     source = "\n".join(path.read_text(encoding="utf-8") for path in ROOT.glob("config/**/*.yaml"))
     named = set(re.findall(rf"(?<![\w/.])((?:{sections})\.[a-z_]+)\b", TEXT + source))
     assert len(named) > 30 and not {
-        key for key in named - known if not key.endswith((".py", ".yaml"))
+        key for key in named - known if not key.endswith((".py", ".yaml", ".jsonl"))
     }
 
 
@@ -61,7 +61,7 @@ def test_every_link_leads_to_a_file():
     links = [
         page.parent / target
         for page, text in PAGES.items()
-        for target in re.findall(r"\]\(([^)#]+)", text)
+        for target in re.findall(r"\]\(([^)#]+)", text if page.suffix == ".md" else "")
     ]
     assert links and not [link for link in links if not link.exists()]
 

@@ -1,5 +1,5 @@
 # @package _global_
-# An untrained tiny model learns from two clients of examples/spelling.py in about a minute.
+# An untrained tiny model learns from two clients of examples/spelling.py in a minute or two.
 # The first task's share falls from three quarters to nothing.
 defaults:
   - override /model: tiny

@@ -94,6 +94,9 @@ def test_a_mistake_gets_one_line_and_a_failing_exit(capsys, argument, message):
 def test_every_preset_composes(choice):
     needs = {
         "env=custom": "env.id=x",
+        "env=swarm": "warm_start.steps=0",
+        "env=atropos": "warm_start.steps=0",
+        "algo=opsd": "experiment=skill skill.reflexion=true run.name=pomdp_tiny",
         "sampler=api": "mode=eval model.path=m sampler.base_url=http://127.0.0.1",
     }
     config = load_config([choice, *needs.get(choice, "").split()])
