@@ -141,9 +141,7 @@ class Swarm:
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         self.step: int | None = None  # As last heard.
         self.finished = False
-        self._claimed: dict[
-            str, Any
-        ] = {}  # The answer to the last training claim that was granted.
+        self._claimed: dict[str, Any] = {}  # The answer to the last granted training claim.
 
     def status(self) -> dict[str, Any]:
         return self._request("get_engine_status")

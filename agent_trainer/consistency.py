@@ -48,7 +48,7 @@ def _sampler(config: Config) -> Iterator[str]:
 def _gateway(config: Config) -> Iterator[str]:
     if not config.outside:
         return
-    only_outside = config.outside.keys() == config.mix.keys()
+    only_outside = not config.local
     if config.mode == "eval" and only_outside:
         yield "outside agents bring their own problems, so mode=eval has none: use mode=collect"
     if config.mode != "eval" and (config.sampler.backend == "api" or config.eval.agent != "model"):
@@ -62,11 +62,7 @@ def _gateway(config: Config) -> Iterator[str]:
 
 
 def _roles(config: Config) -> Iterator[str]:
-    challenger, skill, local = (
-        config.challenger,
-        config.skill,
-        config.mix.keys() - config.outside.keys(),
-    )
+    challenger, skill, local = config.challenger, config.skill, config.local
     if challenger and skill:
         yield "a run has a challenger or a skill model, not both: set challenger=null or skill=null"
     if challenger and (config.challenged not in local or (config.tasks and not challenger.task)):

@@ -19,7 +19,7 @@ from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.buffer import describe_failures
 from agent_trainer.store.journal import Journal
 from agent_trainer.task import Agents, Task
-from agent_trainer.trajectory import Episode, Group, episodes_of
+from agent_trainer.trajectory import Episode, Group, episodes_of, pass_rate
 
 _log = logging.getLogger(__name__)
 
@@ -115,8 +115,8 @@ def _lift(name: str, groups: Sequence[Group], baseline: Sequence[Group]) -> Metr
         solved = defaultdict(list)
         for group in played:
             for episode in group.completed:
-                solved[group.task, episode.problem_id].append(bool(episode.success))
-        return {problem: statistics.fmean(own) for problem, own in solved.items()}
+                solved[group.task, episode.problem_id].append(episode)
+        return {problem: pass_rate(own) for problem, own in solved.items()}
 
     theirs = rates(baseline)
     gains = [rate - theirs[problem] for problem, rate in rates(groups).items() if problem in theirs]

@@ -107,9 +107,9 @@ def _warn_about_model(config: Config, tasks: list[Task]) -> None:
         own = (key for key in now.keys() & state.settings if key.endswith(_TASK_PROMPT_KEYS))
         if changes := identity.differences(state.settings, now, (*_PROMPT_KEYS, *own)):
             _log.warning("this model was trained on other prompts: %s", changes)
-        for task, split in itertools.product(
-            tasks * (config.mode == "eval"), state.problems.values()
-        ):
+        if config.mode == "collect":  # It plays training problems by design.
+            return
+        for task, split in itertools.product(tasks, state.problems.values()):
             if task.problems.overlaps_training(config.eval.episodes, **split):
                 _log.warning(
                     "this model was trained on some of these problems: "

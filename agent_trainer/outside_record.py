@@ -58,7 +58,7 @@ class OutsideRecord:
         metrics = by_task(
             "eval", tasks if config.tasks else (), partial(measure, groups, {}, repeats)
         )
-        if config.outside.keys() != config.mix.keys():
+        if config.local:
             metrics = {name: value for name, value in metrics.items() if name.count("/") > 1}
         metrics["step"] = step
         self.folder.amend_metrics(metrics)

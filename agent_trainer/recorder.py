@@ -86,8 +86,7 @@ class Recorder:
     @property
     def _eval_every(self) -> int:
         """Outside tasks are evaluated by their clients."""
-        config = self.config
-        return config.run.eval_every if config.mix.keys() - config.outside.keys() else 0
+        return self.config.run.eval_every if self.config.local else 0
 
     @cached_property
     def _history(self) -> deque[Metrics]:

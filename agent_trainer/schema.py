@@ -482,6 +482,11 @@ class Config(_Section):
         return {name: task for name, task in self.mix.items() if task.env_args.outside}
 
     @property
+    def local(self) -> set[str]:
+        """The names of the other tasks."""
+        return self.mix.keys() - self.outside.keys()
+
+    @property
     def challenged(self) -> str | None:
         """The task whose problems the model sets itself."""
         return (self.challenger.task or next(iter(self.mix))) if self.challenger else None

@@ -1,7 +1,7 @@
 """The record of what happened. Tokens are the truth; the text is for people to read."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -85,6 +85,10 @@ class Group:
         """Of its oldest token."""
         turns = (turn for episode in self.episodes for turn in episode.turns)
         return min((min(turn.versions) for turn in turns if turn.versions), default=None)
+
+
+def pass_rate(attempts: Sequence[Episode]) -> float:
+    return sum(bool(attempt.success) for attempt in attempts) / len(attempts)
 
 
 def episodes_of(groups: Iterable[Group]) -> list[Episode]:

@@ -59,17 +59,16 @@ def sapo(
 
 
 def self_distillation(logprobs: Tensor, teacher_logprobs: Tensor) -> Tensor:
-    gap = (teacher_logprobs - logprobs).clamp(-_MAX_TEACHER_GAP, _MAX_TEACHER_GAP)
-    return gap.expm1() - gap
+    return k3(logprobs, teacher_logprobs, _MAX_TEACHER_GAP)
 
 
 def _ratio(logprobs: Tensor, old: Tensor) -> Tensor:
     return (logprobs - old).clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO).exp()
 
 
-def k3(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
+def k3(logprobs: Tensor, reference_logprobs: Tensor, most: float = _MAX_LOG_RATIO) -> Tensor:
     """An estimate of KL(policy, reference) that is never negative."""
-    log_ratio = (reference_logprobs - logprobs).clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO)
+    log_ratio = (reference_logprobs - logprobs).clamp(-most, most)
     return log_ratio.expm1() - log_ratio
 
 

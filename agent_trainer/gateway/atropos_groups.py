@@ -97,13 +97,10 @@ class GroupReader:
 
     def _check_tokenizer(self, group: ScoredGroup) -> None:
         """Another tokenizer's ids spell other words."""
-        sent = _words(" ".join(_texts(group.messages)))
-        spelt = (
-            _words(" ".join(self.generator.chat.decode(tuple(ids)) for ids in group.tokens))
-            if sent
-            else sent
-        )
-        if sent and len(sent & spelt) < min(len(sent), max(1, len(spelt))) / 2:
+        if not (sent := _words(" ".join(_texts(group.messages)))):
+            return
+        spelt = _words(" ".join(self.generator.chat.decode(tuple(ids)) for ids in group.tokens))
+        if len(sent & spelt) < min(len(sent), max(1, len(spelt))) / 2:
             raise Refusal(
                 400,
                 "the tokens do not spell the messages, so they come from another tokenizer: "

@@ -6,13 +6,12 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response
 from pydantic import Field, StrictInt
 
-from agent_trainer.errors import UserError
 from agent_trainer.gateway.atropos_groups import undoubled
 from agent_trainer.gateway.calls import Call
 from agent_trainer.gateway.generation import Reply, while_connected, whole
 from agent_trainer.gateway.openai_shapes import Json
 from agent_trainer.gateway.options import Options
-from agent_trainer.gateway.refusal import Body, Refusal, parse
+from agent_trainer.gateway.refusal import Body, parse
 
 router = APIRouter()
 
@@ -43,10 +42,7 @@ async def generate(request: Request) -> Response:
         options, given = parse(Options, other.sampling_params), other.input_ids or other.text
     if isinstance(given, list):
         given = [given[n] for n in undoubled(given, call.generator.chat.stop_ids)]
-    try:
-        prompt = call.plain_prompt(given)
-    except UserError as error:
-        raise Refusal(400, str(error)) from error
+    prompt = call.plain_prompt(given)
     sampling = call.sampling(options, prompt)
     replies = await while_connected(request, whole(call.replies(prompt, sampling)))
     extras = {"overridden": sampling.overridden} if sampling.overridden else {}

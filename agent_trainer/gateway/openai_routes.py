@@ -8,7 +8,6 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from pydantic import Field, StrictInt
 
-from agent_trainer.errors import UserError
 from agent_trainer.gateway.calls import Call, ContextOverflow
 from agent_trainer.gateway.generation import Reply, while_connected, whole
 from agent_trainer.gateway.messages import Message
@@ -87,8 +86,6 @@ async def _respond(
     try:
         prompt = make_prompt()
         sampling = call.sampling(body, prompt)
-    except UserError as error:
-        raise Refusal(400, str(error)) from error
     except ContextOverflow as overflow:
         if call.episode is None:
             raise

@@ -115,9 +115,11 @@ def _app(gateway: Gateway) -> FastAPI:
     async def refuse(request: Request, error: Any) -> Response:
         if isinstance(error, HTTPException):  # Not with the path, which may hold a mistyped token.
             error = Refusal(error.status_code, f"{error.detail}: check the URL and the method")
+        elif isinstance(error, UserError):  # The template or the tokenizer cannot take the text.
+            error = Refusal(400, str(error))
         return error.response()
 
-    handlers: Any = {Refusal: refuse, HTTPException: refuse}
+    handlers: Any = dict.fromkeys((Refusal, HTTPException, UserError), refuse)
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=handlers)
     app.state.gateway = gateway
     for routes in (openai_routes, generate_route, swarm_routes, status_routes, atropos_routes):

@@ -40,9 +40,7 @@ class Gateway:
         self.inboxes: dict[str, Inbox] = {**pools, **self.queues}
         self.generator: Generator | None = None
         self.finished = False
-        self.uninformed: dict[
-            str, float
-        ] = {}  # When each caller was last told that the run goes on.
+        self.uninformed: dict[str, float] = {}  # When each caller last heard that the run goes on.
         self.last_evaluation = 0.0
         self.latest_group: Any = {"tokens": [], "masks": [], "scores": []}
         self.counts: Counter[str] = Counter()

@@ -138,10 +138,9 @@ class Swarm:
         episode = OpenEpisode(client, pool, evaluation, version, timeout, transcript, sampler)
         self.open[episode.id] = self.by_key[episode.key] = episode
         if not evaluation:
-            for other in pool.clients.values() if pool.is_empty else ():
-                other.agreed = (
-                    False  # It came too late for the last batch, and is not for this one.
-                )
+            if pool.is_empty:  # Any agreement came too late for the last batch.
+                for other in pool.clients.values():
+                    other.agreed = False
             pool.claimed[episode.id] = episode.version
         return episode
 

@@ -6,11 +6,17 @@ DEFAULT_SYSTEM_PROMPT = (
 _MIN_THINK_CHARACTERS = 10
 
 
-def parse_action(reply: str, require_think: bool, prompt: str = "") -> str | None:
-    """The one answer after the thinking, or None for a malformed reply."""
+def split_thinking(reply: str, prompt: str) -> tuple[str, str]:
+    """Up to the last `</think>`, and what follows it."""
     if prompt[-32:].rstrip().endswith("<think>"):  # Some chat templates open the block.
         reply = "<think>" + reply
     thinking, _, rest = reply.rpartition("</think>")
+    return thinking, rest
+
+
+def parse_action(reply: str, require_think: bool, prompt: str = "") -> str | None:
+    """The one answer after the thinking, or None for a malformed reply."""
+    thinking, rest = split_thinking(reply, prompt)
     if "<think>" in rest or (require_think and "<think>" not in thinking):
         return None
     if rest.count("<answer>") != 1 or rest.count("</answer>") != 1:

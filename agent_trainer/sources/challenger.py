@@ -9,13 +9,13 @@ from agent_trainer.rollout.episode import Player, Problem
 from agent_trainer.schema import ChallengerConfig
 from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.problems import Problems
-from agent_trainer.trajectory import Episode, Group
+from agent_trainer.trajectory import Episode, Group, pass_rate
 
 
-def difficulty_reward(pass_rate: float, config: ChallengerConfig) -> float:
+def difficulty_reward(rate: float, config: ChallengerConfig) -> float:
     """A task that is never solved may be impossible, so it earns nothing."""
-    distance = (pass_rate - config.target_pass_rate) / config.tolerance
-    return math.exp(-(distance**2) / 2) if pass_rate else 0.0
+    distance = (rate - config.target_pass_rate) / config.tolerance
+    return math.exp(-(distance**2) / 2) if rate else 0.0
 
 
 @dataclass
@@ -68,7 +68,7 @@ class ChallengerSource:
         solvers = Group(name, f"{self.prefix}solver", tuple(attempts), set_aside=True)
         if not solvers.completed:  # A judge that cannot run says nothing about the task.
             return replace(proposal, error=f"every attempt failed: {attempts[0].error}"), solvers
-        rate = sum(bool(one.success) for one in solvers.completed) / len(solvers.completed)
+        rate = pass_rate(solvers.completed)
         low, high = self.config.pass_band
         outcome = "too_hard" if rate <= low else "too_easy" if rate >= high else "in_band"
         own[key] = {**task, "id": key, "pass_rate": rate, "proposal": name}

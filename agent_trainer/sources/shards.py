@@ -52,8 +52,8 @@ class Shard:
         nothing = Group(f"{self.prefix}{index}", self.runner.host.name, ())
         if index >= self.problems.count:
             return nothing
-        name = await self._name(index)
-        if self.once and await self._is_repeat(index):
+        name = await (self._name_in_order(index) if self.once else self._name(index))
+        if self._first_places.get(name, index) < index:
             return nothing
         mine = shard_of(name, self.config.shards) == self.config.shard
         if not mine or id_line(self.prefix + name) in self.skipped:
@@ -68,10 +68,10 @@ class Shard:
         except EnvError:  # Its episodes will meet the same fault, and report it.
             return problem.id
 
-    async def _is_repeat(self, index: int) -> bool:
-        """In order from the first problem, so that neither timing nor a restart changes it."""
+    async def _name_in_order(self, index: int) -> str:
+        """From the first problem on, so that no timing or restart changes which is a repeat."""
         async with self._lock:
             while (place := len(self._names)) <= index:
                 self._names.append(name := await self._name(place))
                 self._first_places.setdefault(name, place)
-        return self._first_places[self._names[index]] < index
+        return self._names[index]

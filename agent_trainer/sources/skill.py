@@ -11,11 +11,12 @@ from agent_trainer.rollout.chat import Chat
 from agent_trainer.rollout.context import ContextFullError
 from agent_trainer.rollout.env_host import Env, EnvError
 from agent_trainer.rollout.episode import EpisodeRunner, Problem
+from agent_trainer.rollout.reply import split_thinking
 from agent_trainer.schema import SkillConfig
 from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.environment import EnvironmentSource
 from agent_trainer.sources.problems import Problems
-from agent_trainer.trajectory import EndReason, Episode, Group, Ids, Turn
+from agent_trainer.trajectory import EndReason, Episode, Group, Ids, Turn, pass_rate
 from envs import prompts
 
 _MAX_SHOWN_CHARACTERS = 2000  # Of a failed attempt.
@@ -39,15 +40,10 @@ def instructions(style: str) -> str:
 
 def parse_skill(reply: str, prompt: str = "") -> str | None:
     """The last block after the thinking."""
-    opened = "<think>" if prompt[-32:].rstrip().endswith("<think>") else ""
-    rest = (opened + reply).rpartition("</think>")[2]
+    _, rest = split_thinking(reply, prompt)
     before, closed, _ = rest.partition("<think>")[0].rpartition("</skills>")
     _, found, skill = before.rpartition("<skills>")
     return (skill.partition("</skills>")[0].strip() or None) if closed and found else None
-
-
-def pass_rate(attempts: Sequence[Episode]) -> float:
-    return sum(bool(attempt.success) for attempt in attempts) / len(attempts)
 
 
 @dataclass

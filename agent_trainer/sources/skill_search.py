@@ -6,8 +6,8 @@ from typing import Any
 from agent_trainer.concurrency import together
 from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.problems import Problems
-from agent_trainer.sources.skill import FAULTS, Brief, Tutor, failure, instructions, pass_rate
-from agent_trainer.trajectory import Episode, Group
+from agent_trainer.sources.skill import FAULTS, Brief, Tutor, failure, instructions
+from agent_trainer.trajectory import Episode, Group, pass_rate
 
 
 @dataclass(frozen=True)

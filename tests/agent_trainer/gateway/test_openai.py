@@ -157,3 +157,9 @@ def test_a_stream_that_is_left_early_keeps_what_was_seen(gate, claim):
         seen = next(stream).choices[0].delta.content
         [turn] = claim["turns"]
     assert seen and turn.output.startswith(seen)
+
+
+def test_text_that_the_template_cannot_take_is_the_callers_fault(gate, monkeypatch):
+    monkeypatch.setattr(gate.gateway.generator.chat._tokenizer, "chat_template", "{{ 1 + 'a' }}")
+    with pytest.raises(openai.BadRequestError, match="chat template failed"):
+        gate.say()
