@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import yaml
 
-from agent_trainer import pause, ragen
-from agent_trainer.config import CONFIG_DIR, load_config, presets
+from agent_trainer import pause
+from agent_trainer.config import ragen
+from agent_trainer.config.compose import CONFIG_DIR, load_config, presets
+from agent_trainer.config.sweep import load_sweep
 from agent_trainer.errors import UserError
-from agent_trainer.sweep import load_sweep
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -26,6 +27,10 @@ _STEP_LINE = (
 
 def say(text: str = "") -> None:
     print(_harmless(text), flush=True)
+
+
+def shown(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def say_step(metrics: Mapping[str, Any], steps: int, mix: Iterable[str]) -> None:

@@ -6,12 +6,12 @@ from agent_trainer.algo.filters import filter_groups, has_spread
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.cluster.worker import Worker
-from agent_trainer.recorder import Recorder
+from agent_trainer.record.recorder import Recorder
+from agent_trainer.record.step import StepRecord
 from agent_trainer.schema import Config
 from agent_trainer.scoring import score_groups
 from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.buffer import Buffer
-from agent_trainer.step_record import StepRecord
 from agent_trainer.trajectory import Group, Sample
 
 

@@ -5,30 +5,35 @@ from contextlib import AsyncExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from agent_trainer import console, identity, origin, reports
+from agent_trainer import console
 from agent_trainer.algo.schedules import task_weight
-from agent_trainer.check import check
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.placement import place_workers
 from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.cluster.worker import Worker
-from agent_trainer.collection import Progress, collect
-from agent_trainer.evaluation import Evaluator
-from agent_trainer.evaluation_plan import (
+from agent_trainer.config import identity
+from agent_trainer.gateway.server import open_gateway, serving
+from agent_trainer.gateway.state import Gateway
+from agent_trainer.loop import train
+from agent_trainer.model.loading import load_model_config
+from agent_trainer.modes.check import check
+from agent_trainer.modes.collection import Progress, collect
+from agent_trainer.modes.plan import (
     claim,
     plan_collection,
     plan_evaluation,
     refuse_other_results,
 )
-from agent_trainer.frozen import frozen_agents, load
-from agent_trainer.gateway.server import open_gateway, serving
-from agent_trainer.gateway.state import Gateway
-from agent_trainer.loop import train
-from agent_trainer.model.loading import load_model_config
-from agent_trainer.outside_record import OutsideRecord
-from agent_trainer.recorder import Recorder
-from agent_trainer.roles import open_roles, preflight
-from agent_trainer.saver import Saver, prune
+from agent_trainer.modes.warm_start import warm_start
+from agent_trainer.parts import origin
+from agent_trainer.parts.frozen import frozen_agents, load
+from agent_trainer.parts.roles import open_roles, preflight
+from agent_trainer.parts.task import Task, open_tasks, splits
+from agent_trainer.record import reports
+from agent_trainer.record.evaluation import Evaluator
+from agent_trainer.record.outside import OutsideRecord
+from agent_trainer.record.recorder import Recorder
+from agent_trainer.record.saver import Saver, prune
 from agent_trainer.schema import Config
 from agent_trainer.sources.buffer import Feed, open_buffer
 from agent_trainer.sources.supply import Rules, Source
@@ -36,9 +41,7 @@ from agent_trainer.store.journal import Journal
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
 from agent_trainer.store.wandb_log import open_wandb
-from agent_trainer.task import Task, open_tasks, splits
 from agent_trainer.trajectory import episodes_of
-from agent_trainer.warm_start import warm_start
 
 
 def run(config: Config) -> Path:
@@ -70,10 +73,10 @@ async def _train(config: Config, tasks: list[Task]) -> Path:
 async def _train_from(
     config: Config, tasks: list[Task], folder: RunFolder, start: origin.Start
 ) -> None:
-    console.say(f"Run folder: {reports.shown(folder.path)}")
+    console.say(f"Run folder: {console.shown(folder.path)}")
     if start.checkpoint:
         verb = "Resuming" if start.own else "Forking"
-        console.say(f"{verb} from {reports.shown(start.checkpoint.folder)}")
+        console.say(f"{verb} from {console.shown(start.checkpoint.folder)}")
     path = await origin.initial_model(config, tasks, folder.staging.new_path(), start.checkpoint)
     tokenizer, chat = origin.open_chat(config, path)
     vocabulary = load_model_config(path).vocab_size  # Now, as that checkpoint may be pruned.
@@ -139,7 +142,7 @@ async def _evaluate(config: Config, tasks: list[Task]) -> Path:
             await _play_evaluation(config, tasks, folder)
         else:
             console.say(
-                f"This evaluation is done. Remove {reports.shown(folder.path)} to repeat it."
+                f"This evaluation is done. Remove {console.shown(folder.path)} to repeat it."
             )
         reports.evaluation_summary(config, folder)
     return folder.path

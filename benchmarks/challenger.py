@@ -8,7 +8,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from agent_trainer.console import rate
 from agent_trainer.run import run
 from agent_trainer.store.run_folder import RunFolder

@@ -14,7 +14,7 @@ from unittest import mock
 import httpx
 import openai
 
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from agent_trainer.gateway import server
 from agent_trainer.run import run
 from agent_trainer.sampler.interface import Completion

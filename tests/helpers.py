@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from agent_trainer.run import run
 from agent_trainer.trajectory import Episode, Group, Turn
 

@@ -6,10 +6,10 @@ from functools import partial
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
+from agent_trainer.parts.task import Task, open_tasks
 from agent_trainer.rollout.agents import ModelAgent
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.sampler.interface import Completion
-from agent_trainer.task import Task, open_tasks
 from tests.helpers import wait
 
 GOOD = "<think>hm</think><answer>a</answer>"

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from agent_trainer import cli
-from agent_trainer.config import _env_keys, declared_keys, load_config
+from agent_trainer.config.compose import _env_keys, declared_keys, load_config
 from analysis import cli as analysis_cli
 from tests.helpers import ROOT, jsonl, train
 

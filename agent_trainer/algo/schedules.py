@@ -2,7 +2,8 @@
 
 import math
 
-from agent_trainer.schema import OptimConfig, Schedule, TaskConfig
+from agent_trainer.schema import OptimConfig, TaskConfig
+from agent_trainer.schema.kinds import Schedule
 
 
 def lr_share(step: int, config: OptimConfig) -> float:

@@ -1,6 +1,7 @@
 """What the routes share, and what the run asks of the gateway."""
 
 import logging
+import statistics
 import time
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -15,7 +16,6 @@ from agent_trainer.gateway.refusal import Refusal
 from agent_trainer.gateway.swarm import OpenEpisode, Swarm
 from agent_trainer.gateway.swarm_pool import SwarmPool
 from agent_trainer.learner.stats import Metrics
-from agent_trainer.metrics import mean
 from agent_trainer.schema import Config, EpisodeConfig
 from agent_trainer.sources.inbox import Inbox
 from agent_trainer.sources.supply import Rules
@@ -112,7 +112,10 @@ class Gateway:
             "gateway/open_episodes": len(swarm.open),
             **{f"gateway/{n}_episodes": swarm.counts[n] for n in ("aborted", "idle", "empty")},
             "gateway/refused_groups": self.counts["refused"],
-            **{f"client/{name}": mean(values) for name, values in self._client_metrics.items()},
+            **{
+                f"client/{name}": statistics.fmean(values)
+                for name, values in self._client_metrics.items()
+            },
         }
         for tally in (swarm.counts, self.counts, self._client_metrics):
             tally.clear()

@@ -12,14 +12,14 @@ from agent_trainer.cluster.placement import place_workers
 from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.concurrency import together
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from agent_trainer.loop import train
+from agent_trainer.record.step import StepRecord
 from agent_trainer.sampler.interface import Request, Sampler
 from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.buffer import Buffer, Feed, open_buffer
 from agent_trainer.sources.state import BufferState
 from agent_trainer.sources.supply import Rules
-from agent_trainer.step_record import StepRecord
 from agent_trainer.trajectory import Episode, Group, Turn, episodes_of
 from benchmarks.speed.workload import LEARNING_RATE, Workload
 

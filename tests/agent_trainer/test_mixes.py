@@ -8,7 +8,7 @@ import pytest
 
 from agent_trainer.algo.filters import filter_groups
 from agent_trainer.algo.intervals import pass_at_k
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from agent_trainer.errors import UserError
 from agent_trainer.run import run
 from agent_trainer.scoring import score_groups

@@ -9,8 +9,9 @@ import time
 
 import pytest
 
-from agent_trainer import cli, pause, warm_start
+from agent_trainer import cli, pause
 from agent_trainer.errors import UserError
+from agent_trainer.modes import warm_start
 from agent_trainer.run import run
 from agent_trainer.store.checkpoints import list_checkpoints
 from tests.helpers import MAIN, SMALL, contents, differing, jsonl, toy_config, train, weights

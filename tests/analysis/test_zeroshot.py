@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from analysis.cli import _parser
 from analysis.zeroshot import overrides
 from tests.helpers import ROOT, jsonl, train

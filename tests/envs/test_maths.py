@@ -4,7 +4,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from agent_trainer.run import run
 from envs import tables
 from envs.maths import MathsEnv

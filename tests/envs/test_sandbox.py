@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from agent_trainer import cli
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from envs.coding import judge
 from envs.coding.env import CodeEnv
 from envs.coding.problems import read_problems

@@ -86,7 +86,7 @@ def test_ray_keeps_to_loopback_though_it_was_imported_first():
     script = """
 import ray
 from agent_trainer.cluster.ray_session import open_ray
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 ray.init = lambda **_: print(ray._private.ray_constants.ENABLE_RAY_CLUSTER)
 with open_ray(load_config().cluster): pass
 """

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from agent_trainer.errors import UserError
 from agent_trainer.gateway.guard import read_token
 from agent_trainer.run import run

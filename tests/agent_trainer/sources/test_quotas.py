@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_trainer.algo.schedules import task_weight
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from agent_trainer.sources.quotas import Quotas
 
 

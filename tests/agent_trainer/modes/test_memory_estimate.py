@@ -7,8 +7,8 @@ import torch
 import transformers
 
 from agent_trainer import run as running
-from agent_trainer.memory import estimate_bytes, evaluation_bytes
 from agent_trainer.model.loading import load_tokenizer
+from agent_trainer.modes.memory import estimate_bytes, evaluation_bytes
 from tests.helpers import MAIN, ROOT, jsonl, load_config, small_config
 
 SHAPE_3B = transformers.Qwen2Config(

@@ -5,12 +5,13 @@ import logging
 import math
 from pathlib import Path
 
-from agent_trainer import identity, origin
+from agent_trainer.config import identity
 from agent_trainer.errors import UserError
+from agent_trainer.parts import origin
+from agent_trainer.parts.task import Task, splits
 from agent_trainer.schema import Config
 from agent_trainer.store.checkpoints import find_checkpoint
 from agent_trainer.store.run_folder import RunFolder
-from agent_trainer.task import Task, splits
 
 _log = logging.getLogger(__name__)
 

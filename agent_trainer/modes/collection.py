@@ -12,12 +12,12 @@ from pydantic import TypeAdapter
 from agent_trainer import console, pause
 from agent_trainer.algo.filters import filter_groups
 from agent_trainer.errors import UserError, one_line
-from agent_trainer.outside_record import OutsideRecord
+from agent_trainer.record.outside import OutsideRecord
+from agent_trainer.record.step import batch_metrics
 from agent_trainer.schema import Config
 from agent_trainer.sources.buffer import Buffer
 from agent_trainer.sources.shards import id_line
 from agent_trainer.sources.state import BufferState
-from agent_trainer.step_record import batch_metrics
 from agent_trainer.store.run_folder import FORMAT_VERSION, RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
 from agent_trainer.trajectory import Group, episodes_of

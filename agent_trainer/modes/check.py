@@ -4,21 +4,24 @@ import logging
 import tempfile
 from pathlib import Path
 
-from agent_trainer import console, identity, origin, reports
+from agent_trainer import console
 from agent_trainer.cluster.placement import check_installed
-from agent_trainer.conversations import ConversationSource
+from agent_trainer.config import identity
 from agent_trainer.errors import UserError
 from agent_trainer.gateway.guard import read_token
-from agent_trainer.memory import device_bytes, estimate_bytes, evaluation_bytes
 from agent_trainer.model.loading import choose_device, fetch_weights, load_model_config
-from agent_trainer.roles import helper_configs
+from agent_trainer.modes.memory import device_bytes, estimate_bytes, evaluation_bytes
+from agent_trainer.modes.warm_start import check_teacher, demonstrations
+from agent_trainer.parts import origin
+from agent_trainer.parts.conversations import ConversationSource
+from agent_trainer.parts.roles import helper_configs
+from agent_trainer.parts.task import Task, with_proposers
+from agent_trainer.record import reports
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.schema import Config
 from agent_trainer.scoring import state_keys
 from agent_trainer.store.run_folder import RunFolder
-from agent_trainer.task import Task, with_proposers
 from agent_trainer.trajectory import Episode
-from agent_trainer.warm_start import check_teacher, demonstrations
 
 _log = logging.getLogger(__name__)
 

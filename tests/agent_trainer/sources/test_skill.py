@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from agent_trainer import cli
 from agent_trainer.algo.losses import self_distillation
 from agent_trainer.cluster.worker import Worker
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from agent_trainer.errors import UserError
 from agent_trainer.run import run
 from agent_trainer.sources.shards import shard_of

@@ -11,14 +11,14 @@ from agent_trainer.algo.intervals import pass_at_k, success_rate
 from agent_trainer.concurrency import together
 from agent_trainer.errors import UserError
 from agent_trainer.learner.stats import Metrics
-from agent_trainer.metrics import by_task, episode_metrics, mean, scored
-from agent_trainer.roles import Roles
+from agent_trainer.parts.roles import Roles
+from agent_trainer.parts.task import Agents, Task
+from agent_trainer.record.metrics import by_task, episode_metrics, mean, scored
 from agent_trainer.rollout.episode import Player
 from agent_trainer.schema import Config
 from agent_trainer.seeds import derive_seed
 from agent_trainer.sources.buffer import describe_failures
 from agent_trainer.store.journal import Journal
-from agent_trainer.task import Agents, Task
 from agent_trainer.trajectory import Episode, Group, episodes_of, pass_rate
 
 _log = logging.getLogger(__name__)

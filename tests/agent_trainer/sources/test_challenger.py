@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_trainer import cli
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from agent_trainer.errors import UserError
 from agent_trainer.run import run
 from agent_trainer.sources.challenger import ChallengerSource, difficulty_reward

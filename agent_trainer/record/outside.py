@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from agent_trainer import console
-from agent_trainer.evaluation import measure
 from agent_trainer.gateway.server import farewell
 from agent_trainer.gateway.state import Gateway
 from agent_trainer.learner.stats import Metrics
-from agent_trainer.metrics import by_task
+from agent_trainer.record.evaluation import measure
+from agent_trainer.record.metrics import by_task
 from agent_trainer.schema import Config
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines

@@ -1,10 +1,10 @@
 import pytest
 import yaml
 
-from agent_trainer import ragen
 from agent_trainer.cli import main
-from agent_trainer.config import load_config
-from agent_trainer.identity import training_settings
+from agent_trainer.config import ragen
+from agent_trainer.config.compose import load_config
+from agent_trainer.config.identity import training_settings
 from agent_trainer.schema import flatten
 
 ACTOR, ROLLOUT = "actor_rollout_ref.actor.", "actor_rollout_ref.rollout."

@@ -1,6 +1,6 @@
 from agent_trainer.cli import main
-from agent_trainer.identity import training_folder
-from agent_trainer.sweep import load_sweep
+from agent_trainer.config.identity import training_folder
+from agent_trainer.config.sweep import load_sweep
 from tests.helpers import SMALL, weights
 
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from agent_trainer.conversations import ConversationSource, read_conversations
 from agent_trainer.errors import UserError
+from agent_trainer.parts.conversations import ConversationSource, read_conversations
 from agent_trainer.rollout.chat import Chat
 from tests.helpers import train, wait
 

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from agent_trainer.cli import main
-from agent_trainer.config import CONFIG_DIR, declared_keys, load_config, presets
-from agent_trainer.identity import training_folder
+from agent_trainer.config.compose import CONFIG_DIR, declared_keys, load_config, presets
+from agent_trainer.config.identity import training_folder
 
 
 @pytest.mark.parametrize("prefix", ["", "+", "++"])

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
+from agent_trainer.config.identity import training_folder
 from agent_trainer.errors import UserError, one_line
-from agent_trainer.identity import training_folder
 from agent_trainer.schema import Config
 from agent_trainer.store.run_folder import RunFolder
 

@@ -6,7 +6,7 @@ from contextlib import aclosing, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 
-from agent_trainer import console, origin, reports
+from agent_trainer import console
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.placement import place_workers
 from agent_trainer.cluster.samplers import sampler_pool
@@ -14,11 +14,12 @@ from agent_trainer.cluster.worker import Worker
 from agent_trainer.gateway.server import serving
 from agent_trainer.gateway.state import Gateway
 from agent_trainer.model.loading import empty_model, load_model_config
+from agent_trainer.parts import origin
+from agent_trainer.parts.task import Agents, Task
 from agent_trainer.rollout.agents import Baseline
 from agent_trainer.sampler.api import ApiSampler
 from agent_trainer.schema import Config, FrozenModelConfig
 from agent_trainer.store.atomic import Staging
-from agent_trainer.task import Agents, Task
 
 _log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ async def frozen_agents(
     else:
         path = await origin.initial_model(config, tasks, staging.new_path())
         if config.model.path and not role:
-            console.say(f"{'Evaluating' if evaluation else 'Sampling'} {reports.shown(Path(path))}")
+            console.say(f"{'Evaluating' if evaluation else 'Sampling'} {console.shown(Path(path))}")
         _, chat = origin.open_chat(config, path)
         async with place_workers(config, staging.new_path()) as worker:
             await load(config, worker, path, role or "Model")

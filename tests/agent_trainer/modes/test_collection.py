@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from agent_trainer import collection
-from agent_trainer.config import load_config
+from agent_trainer.config.compose import load_config
 from agent_trainer.errors import UserError
+from agent_trainer.modes import collection
 from agent_trainer.run import run
 from tests.gateways import served
 from tests.helpers import jsonl, small_settings, train

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
-from agent_trainer.identity import training_settings
+from agent_trainer.config.identity import training_settings
 from agent_trainer.model.loading import Tokenizer
 from agent_trainer.schema import Config
 from agent_trainer.sources.state import BUFFER_FILE, BufferState

@@ -13,15 +13,15 @@ from agent_trainer import console, pause
 from agent_trainer.algo.collapse import HISTORY_STEPS, collapse_signs
 from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.errors import UserError
-from agent_trainer.evaluation import Evaluator
 from agent_trainer.learner.stats import Metrics
 from agent_trainer.model.precision import LOGPROB_TOLERANCE
-from agent_trainer.outside_record import OutsideRecord
-from agent_trainer.saver import Saver
+from agent_trainer.record.evaluation import Evaluator
+from agent_trainer.record.outside import OutsideRecord
+from agent_trainer.record.saver import Saver
+from agent_trainer.record.step import StepRecord
 from agent_trainer.schema import Config
 from agent_trainer.sources.buffer import Buffer
 from agent_trainer.sources.state import BufferState
-from agent_trainer.step_record import StepRecord
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
 from agent_trainer.store.wandb_log import WandbLog

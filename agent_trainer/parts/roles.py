@@ -6,11 +6,12 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from agent_trainer import origin
 from agent_trainer.cluster.placement import check_installed
-from agent_trainer.conversations import read_conversations
 from agent_trainer.errors import UserError
-from agent_trainer.frozen import as_evaluation, frozen_agents
+from agent_trainer.parts import origin
+from agent_trainer.parts.conversations import read_conversations
+from agent_trainer.parts.frozen import as_evaluation, frozen_agents
+from agent_trainer.parts.task import Agents, Task
 from agent_trainer.rollout.agents import AgentFactory, Baseline
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.rollout.episode import EpisodeRunner, Player
@@ -23,7 +24,6 @@ from agent_trainer.sources.skill import SkillSource, Tutor, instructions
 from agent_trainer.sources.skill_search import SkillSearch
 from agent_trainer.sources.supply import Source
 from agent_trainer.store.atomic import Staging
-from agent_trainer.task import Agents, Task
 
 _PROBE_TOKENS = 16  # The least that some services take.
 

@@ -8,10 +8,11 @@ from agent_trainer import console, pause
 from agent_trainer.algo.schedules import warm_start_lr_share
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
-from agent_trainer.conversations import ConversationSource
 from agent_trainer.errors import UserError
+from agent_trainer.parts.conversations import ConversationSource
+from agent_trainer.parts.task import Task, with_proposers
+from agent_trainer.record.saver import Saver
 from agent_trainer.rollout.chat import Chat
-from agent_trainer.saver import Saver
 from agent_trainer.schema import Config
 from agent_trainer.scoring import samples_of
 from agent_trainer.sources.buffer import Buffer, Feed, describe_failures, open_buffer
@@ -19,7 +20,6 @@ from agent_trainer.sources.skill import SkillDemonstrations
 from agent_trainer.sources.state import BufferState
 from agent_trainer.sources.supply import Rules, Source
 from agent_trainer.store.checkpoints import Checkpoint
-from agent_trainer.task import Task, with_proposers
 from agent_trainer.trajectory import Group, Sample, Turn, episodes_of
 
 _log = logging.getLogger(__name__)

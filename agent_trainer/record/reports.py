@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_trainer.algo.schedules import task_weight
-from agent_trainer.console import lifts, rate, say
+from agent_trainer.console import lifts, rate, say, shown
 from agent_trainer.schema import Config
 from agent_trainer.sources.quotas import Quotas
 from agent_trainer.store.run_folder import RunFolder
@@ -18,10 +18,6 @@ from analysis.reader import parse_object, read_lines, step_files
 from analysis.summary import summarise
 
 _MAX_TABLE_ROWS = 6
-
-
-def shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def training_summary(config: Config, folder: RunFolder) -> None:

@@ -17,13 +17,14 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from agent_trainer.consistency import check_consistency
+from agent_trainer.config.consistency import check_consistency
 from agent_trainer.errors import UserError, nearest, one_line
-from agent_trainer.schema import Config, EpisodeConfig, TaskConfig, Text, flatten
+from agent_trainer.schema import Config, EpisodeConfig, TaskConfig, flatten
+from agent_trainer.schema.kinds import Text
 
 # A wheel holds the YAML files inside the package; a checkout has them beside it.
-_PACKAGED = Path(__file__).parent / "_config"
-CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parent.parent / "config"
+_PACKAGED = Path(__file__).parents[1] / "_config"
+CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "config"
 _OPEN_PREFIXES = ("env.", "tasks.", "model.template_args.")  # These are checked later.
 _SECTION_PRESETS = {
     "algo.critic": "algo=ppo",

@@ -4,17 +4,17 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent_trainer.conversations import conversation_texts
+from agent_trainer.config.identity import differences, training_settings
 from agent_trainer.errors import UserError
-from agent_trainer.identity import differences, training_settings
 from agent_trainer.model.loading import Tokenizer, load_end_ids, load_model_config, load_tokenizer
 from agent_trainer.model.tiny import build_tiny
+from agent_trainer.parts.conversations import conversation_texts
+from agent_trainer.parts.task import Task, splits, with_proposers
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.schema import Config
 from agent_trainer.sources.state import BufferState
 from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint, list_checkpoints
 from agent_trainer.store.run_folder import RunFolder
-from agent_trainer.task import Task, splits, with_proposers
 
 _KINDS = {"eval": "an evaluation", "collect": "a collection"}
 

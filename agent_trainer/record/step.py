@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from agent_trainer.algo.filters import group_score
 from agent_trainer.learner.stats import Metrics, UpdateResult
-from agent_trainer.metrics import by_task, episode_metrics, mean
+from agent_trainer.record.metrics import by_task, episode_metrics, mean
 from agent_trainer.schema import Config
 from agent_trainer.sources.buffer import Batch, describe_failures
 from agent_trainer.trajectory import Group, Sample, episodes_of

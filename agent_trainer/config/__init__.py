@@ -1,0 +1,1 @@
+"""From a command line to a validated config, and which run that config names."""

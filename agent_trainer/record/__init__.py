@@ -1,0 +1,1 @@
+"""What follows a step: metrics, evaluation, files, checkpoints and printed summaries."""
