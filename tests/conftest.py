@@ -1,3 +1,4 @@
+import gc
 import os
 
 # One thread each, since tests run side by side. Set before torch is imported.
@@ -25,6 +26,10 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return torch.device(request.param)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What the test modules imported.
 
 
 def pytest_runtest_setup(item):
