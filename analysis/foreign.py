@@ -65,9 +65,8 @@ def _split(given: str, output: str) -> tuple[str, str]:
     ends = [*(mark.start() for mark in marks[1:]), len(output)]
     replies = [(m.end(), end) for m, end in zip(marks, ends, strict=False) if m[1] == "assistant"]
     whole = bool(marks) and (not output[: marks[0].start()].strip() or output.strip() in given)
-    if (
-        marks and not whole
-    ):  # The output starts with a reply, and may end with a turn that never came.
+    if marks and not whole:
+        # The output starts with a reply, and may end with a turn that never came.
         replies = [(0, marks[0].start()), *(r for r in replies if output[r[0] :].strip())]
     if replies:
         start, end = replies[-1]

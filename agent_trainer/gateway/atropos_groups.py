@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field, StrictInt
 
 from agent_trainer.gateway.generation import Generator
+from agent_trainer.gateway.options import NEUTRAL
 from agent_trainer.gateway.provenance import Provenance
 from agent_trainer.gateway.refusal import Body, Refusal, parse
 from agent_trainer.schema import EpisodeConfig
@@ -21,7 +22,6 @@ PerToken = list[list[Number] | None]
 _NO_LOSS = -100
 _PER_TOKEN = ("masks", "inference_logprobs", "advantages", "ref_logprobs")
 _UNSUPPORTED = ("images", "distill_token_ids", "distill_logprobs")
-_NO_TRANSFORM = {"top_p": (1,), "top_k": (0, -1), "min_p": (0,), "repetition_penalty": (1,)}
 _NOT_SAMPLING = ("max_tokens", "max_new_tokens", "max_completion_tokens", "stop", "n", "seed")
 
 
@@ -152,7 +152,7 @@ class GroupReader:
             elif name == "group_size" and value not in (None, len(group.tokens)):
                 raise Refusal(400, f"group_size is {value}, but there are {len(group.tokens)}")
             elif name not in ("group_size", "set_advantage_to_zero", *_NOT_SAMPLING) and (
-                value and value not in _NO_TRANSFORM.get(name, ())
+                value and value not in NEUTRAL.get(name, ())
             ):
                 raise Refusal(400, f"the override {name}={value} is not supported: leave it out")
         return bool(given.get("set_advantage_to_zero"))

@@ -13,6 +13,7 @@ from typing import Any
 from agent_trainer.gateway.refusal import Refusal
 from agent_trainer.schema import GatewayConfig
 from agent_trainer.sources.inbox import Inbox
+from agent_trainer.sources.quotas import apportion
 from agent_trainer.sources.state import Job
 from agent_trainer.sources.supply import Rules
 from agent_trainer.trajectory import Episode, Group
@@ -154,14 +155,10 @@ class AtroposQueue(Inbox):
         return taken
 
     def _split(self, quota: int, awaited: Sequence[Environment]) -> Counter[str]:
-        """By largest remainder. An environment that is not awaited gives only what it has."""
-        stock, given = self._stock(), Counter[str]()
+        """An environment that is not awaited gives only what it has."""
+        stock, coming = self._stock(), {self.prefix + one.name for one in awaited}
         due = {t: self._known(t).credit + quota * s for t, s in self._shares().items() if s}
-        coming = {self.prefix + one.name for one in awaited}
-        for _ in range(quota):
-            if able := [task for task in due if task in coming or stock[task] > given[task]]:
-                given[max(able, key=lambda task: round(due[task] - given[task], 9))] += 1
-        return given
+        return +Counter(apportion(quota, due, {t: stock[t] for t in due if t not in coming}))
 
     def _shares(self) -> dict[str, float]:
         """Each has its minimum, and the weights share out the rest."""

@@ -11,7 +11,7 @@ from agent_trainer.gateway.refusal import Body, Refusal
 Stop = Annotated[str, Field(max_length=256)]
 
 # Values at which an option changes nothing. At any other it is overridden, as is an unknown one.
-_NEUTRAL: dict[str, tuple[Any, ...]] = {
+NEUTRAL: dict[str, tuple[Any, ...]] = {
     "top_p": (1,),
     "top_k": (0, -1),
     "min_p": (0,),
@@ -63,10 +63,10 @@ class Options(Body):
         """The limit and the default are the run's. A reply that is `trained` on has no choice."""
         overridden: dict[str, Any] = {}
         for name, value in (self.model_extra or {}).items():
-            if name in _HARMLESS or value in _NEUTRAL.get(name, ()):
+            if name in _HARMLESS or value in NEUTRAL.get(name, ()):
                 continue
             if name not in _REFUSED:
-                overridden[name[:64]] = _NEUTRAL.get(name, (None,))[0]
+                overridden[name[:64]] = NEUTRAL.get(name, (None,))[0]
             elif value:
                 raise Refusal(
                     400,

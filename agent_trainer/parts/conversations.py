@@ -49,11 +49,8 @@ class ConversationSource:
     """Each reply of the assistant is a turn, after the prompt that it would have in RL."""
 
     def __init__(self, data: str, chat: Chat, max_tokens: int, seed: int) -> None:
-        self._conversations, self._chat, self._max_tokens = (
-            read_conversations(data),
-            chat,
-            max_tokens,
-        )
+        self._conversations = read_conversations(data)
+        self._chat, self._max_tokens = chat, max_tokens
         self._order = Problems(range(len(self._conversations)), 0, seed)
 
     async def group(self, index: int) -> Group:

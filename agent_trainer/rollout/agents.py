@@ -47,8 +47,7 @@ class ModelAgent:
         self._request = replace(self._request, prompt_ids=prompt.ids, seed=seed)
         sampled = await self._sampler.generate(self._request)
         output, reply = self._chat.sampled_reply(sampled.ids)
-        kept = await _remembered(self._env, output)
-        self._context.add_reply(reply if kept == output else self._chat.written_reply(kept))
+        self._context.keep(reply, output, await _remembered(self._env, output))
         return Turn(
             prompt.text,
             output,
@@ -118,8 +117,7 @@ class Transcriber:
         if (written := await self._writer.reply(observation)) is None:
             return None
         reply = self._chat.written_reply(written.output)
-        kept = await _remembered(self._env, written.output)
-        self._context.add_reply(reply if kept == written.output else self._chat.written_reply(kept))
+        self._context.keep(reply, written.output, await _remembered(self._env, written.output))
         return Turn(prompt.text, written.output, prompt.ids, reply.ids)
 
 

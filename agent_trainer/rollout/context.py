@@ -44,6 +44,10 @@ class Context(History):
         self._chat = chat
         self._links: list[Piece] = []  # A reply, and what leads from it to the next reply.
 
+    def keep(self, reply: Piece, text: str, remembered: str) -> None:
+        """The reply's own ids stay, unless the environment has its text remembered otherwise."""
+        self.add_reply(reply if remembered == text else self._chat.written_reply(remembered))
+
     def prompt(self, observation: str) -> Piece:
         starts, config = self.observe(observation), self._config
         if self._replies:

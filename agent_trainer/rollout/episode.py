@@ -71,17 +71,8 @@ class EpisodeRunner:
         except EnvError as fault:
             end = "env_timeout" if isinstance(fault, EnvTimeoutError) else "env_error"
             error, progress.success = str(fault), None
-        turns = tuple(progress.turns)
-        return Episode(
-            episode_id,
-            progress.problem_id,
-            turns,
-            end,
-            progress.success,
-            error,
-            None,
-            progress.info,
-        )
+        known = progress.problem_id, tuple(progress.turns), end, progress.success
+        return Episode(episode_id, *known, error, last_info=progress.info)
 
     def player(self, agent: AgentFactory) -> Player:
         return lambda episode_id, problem, seed: self.play(episode_id, problem, agent, seed)

@@ -39,9 +39,12 @@ class Quotas:
         return {t: self.credit.get(t, 0.0) + self.size * shares.get(t, 0) for t in self.weights}
 
 
-def apportion(count: int, due: Mapping[str, float]) -> dict[str, int]:
-    """By largest remainder. Ties go to the first."""
+def apportion(
+    count: int, due: Mapping[str, float], most: Mapping[str, int] | None = None
+) -> dict[str, int]:
+    """By largest remainder. Ties go to the first. A task in `most` gets no more than that."""
     given = dict.fromkeys(due, 0)
     for _ in range(count):
-        given[max(due, key=lambda task: round(due[task] - given[task], 9))] += 1
+        if able := [task for task in due if given[task] < (most or {}).get(task, count)]:
+            given[max(able, key=lambda task: round(due[task] - given[task], 9))] += 1
     return given

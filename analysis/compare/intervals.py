@@ -59,9 +59,8 @@ def _spread(
     variance = round(float(sum(part for part, _ in parts)), 12)
     if not variance:
         return mean, 0, _student(1e4), count
-    freedom = variance**2 / sum(
-        part**2 / max(1, degrees) for part, degrees in parts
-    )  # Satterthwaite.
+    # Satterthwaite's.
+    freedom = variance**2 / sum(part**2 / max(1, degrees) for part, degrees in parts)
     return mean, variance, _student(max(1, freedom)), count
 
 

@@ -41,9 +41,8 @@ def read_problems(data: str, subset: str | None, split: str) -> list[dict[str, s
 
 def digest(text: str) -> str:
     """The same for texts that differ only in spacing and letter case."""
-    return hashlib.sha256(" ".join(text.casefold().split()).encode(errors="replace")).hexdigest()[
-        :16
-    ]
+    essence = " ".join(text.casefold().split())
+    return hashlib.sha256(essence.encode(errors="replace")).hexdigest()[:16]
 
 
 def _has_columns(names: Collection[str]) -> bool:
