@@ -1,6 +1,7 @@
 """Metrics and sample episodes in wandb. `metrics.jsonl` stays the complete record."""
 
 import importlib.util
+import logging
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,40 +13,58 @@ from agent_trainer.schema import LogConfig
 from agent_trainer.trajectory import Episode
 
 _SAMPLE_EPISODES = 4
+_COLUMNS = ["episode", "score", "success", "turn", "prompt", "reply", "reward"]
+_PATIENCE_SECONDS = 60  # At the start and at the end. By itself, wandb would wait for ever.
+
+_log = logging.getLogger(__name__)
 
 
 class WandbLog:
+    """A fault of wandb's is worth a warning, and never the run."""
+
     def __init__(self, run: Any) -> None:
-        self._run = run
+        self._run, self._broken = run, False
 
     def log(self, metrics: Mapping[str, Any], episodes: Sequence[Episode] = ()) -> None:
-        if self._run is None:
+        if self._run is None or self._broken:
             return
         import wandb
 
         record = {name: value for name, value in metrics.items() if value is not None}
-        if ranked := sorted((e for e in episodes if not e.failed), key=lambda e: e.score):
-            ranks = {
-                n * (len(ranked) - 1) // (_SAMPLE_EPISODES - 1) for n in range(_SAMPLE_EPISODES)
-            }
-            shown = [ranked[rank] for rank in sorted(ranks)]
-            record["episodes"] = wandb.Table(
-                columns=["episode", "score", "success", "turn", "prompt", "reply", "reward"],
-                data=[
-                    [
-                        episode.id,
-                        episode.score,
-                        episode.success,
-                        n,
-                        turn.prompt,
-                        turn.output,
-                        turn.reward,
-                    ]
-                    for episode in shown
-                    for n, turn in enumerate(episode.turns)
-                ],
-            )
-        self._run.log(record)
+        if rows := _sample_rows(episodes):
+            record["episodes"] = wandb.Table(columns=list(_COLUMNS), data=rows)
+        with self._surviving():
+            self._run.log(record)
+
+    def finish(self, failed: bool) -> None:
+        with self._surviving():
+            self._run.finish(exit_code=int(failed))
+        if self._broken:  # Or its exit hook would print a traceback, and a sweep's next run fail.
+            import wandb
+
+            with self._surviving():
+                wandb.teardown()
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Its service process may have died, in any way.
+            if not self._broken:
+                _log.warning("wandb failed (%s): metrics.jsonl has the rest", one_line(error))
+            self._broken = True
+
+
+def _sample_rows(episodes: Sequence[Episode]) -> list[list[Any]]:
+    """The turns of a few episodes, evenly spaced from the worst to the best."""
+    ranked = sorted((e for e in episodes if not e.failed), key=lambda e: e.score)
+    ranks = {n * (len(ranked) - 1) // (_SAMPLE_EPISODES - 1) for n in range(_SAMPLE_EPISODES)}
+    return [
+        [episode.id, episode.score, episode.success, n, turn.prompt, turn.output, turn.reward]
+        for rank, episode in enumerate(ranked)
+        if rank in ranks
+        for n, turn in enumerate(episode.turns)
+    ]
 
 
 @contextmanager
@@ -53,6 +72,15 @@ def open_wandb(config: LogConfig, folder: Path, settings: dict[str, Any]) -> Ite
     if config.wandb == "disabled":
         yield WandbLog(None)
         return
+    log, failed = WandbLog(_start(config, folder, settings)), True
+    try:
+        yield log
+        failed = False
+    finally:
+        log.finish(failed)
+
+
+def _start(config: LogConfig, folder: Path, settings: dict[str, Any]) -> Any:
     if importlib.util.find_spec("wandb") is None:
         raise UserError("wandb is not installed: install it, or set log.wandb=disabled")
     import wandb
@@ -70,19 +98,28 @@ def open_wandb(config: LogConfig, folder: Path, settings: dict[str, Any]) -> Ite
             settings=wandb.Settings(
                 console="off",
                 quiet=True,
+                init_timeout=_PATIENCE_SECONDS,
+                finish_timeout=_PATIENCE_SECONDS,
                 x_disable_stats=True,
                 x_disable_machine_info=True,
                 x_disable_meta=True,
             ),
         )
     except wandb.Error as error:
-        raise UserError(
-            f"wandb did not start ({one_line(error)}): try log.wandb=offline"
-        ) from error
-    with run:
-        # Our own axis, because a resumed run repeats steps and wandb's counter cannot go back.
-        run.define_metric("*", step_metric="step")
-        yield WandbLog(run)
+        cause = one_line(error)[:200]
+        refused = isinstance(error, wandb.errors.AuthenticationError)
+        if config.wandb == "offline" or refused or not isinstance(error, wandb.errors.CommError):
+            fix = "disabled" if config.wandb == "offline" else "offline"
+            raise UserError(f"wandb did not start ({cause}): try log.wandb={fix}") from error
+        _log.warning(
+            "wandb cannot be reached (%s), so this run logs offline. Upload it later with: "
+            "wandb sync %s/wandb/offline-run-*",
+            *(cause, folder),
+        )
+        return _start(config.model_copy(update={"wandb": "offline"}), folder, settings)
+    # Our own axis, because a resumed run repeats steps and wandb's counter cannot go back.
+    run.define_metric("*", step_metric="step")
+    return run
 
 
 def _run_id(folder: Path) -> str:

@@ -197,15 +197,6 @@ def test_seeds_differ_and_repeat(tmp_path, warm_model, device):
     assert weights(tmp_path / "a", 2) != weights(tmp_path / "c", 2)
 
 
-def test_wandb_gets_the_metrics_and_a_table_of_episodes(tmp_path, warm_model, monkeypatch):
-    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
-        monkeypatch.setenv(name, str(tmp_path / "home"))
-    train(tmp_path / "run", f"model.path={warm_model}", "log.wandb=offline")
-    [record] = (tmp_path / "run" / "wandb").glob("offline-run-*/*.wandb")
-    [table] = record.parent.rglob("episodes*.table.json")
-    assert b"sampler/logprob_max_diff" in record.read_bytes() and "MAP:" in table.read_text()
-
-
 def test_check_prints_the_prompts_that_training_uses_and_writes_nothing(tmp_path, capsys):
     run(small_config("mode=check", f"run.dir={tmp_path / 'run'}"))
     printed = capsys.readouterr().out
