@@ -2,6 +2,8 @@
 
 import os
 
+__version__ = "0.1.0"
+
 # Read by these libraries when they are first imported.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")

@@ -1,35 +1,40 @@
 """The `agent-trainer` command, which `main.py` also calls."""
 
 import argparse
+import importlib.util
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import yaml
 
-from agent_trainer import pause
+from agent_trainer import __version__, pause
 from agent_trainer.config import ragen
 from agent_trainer.config.compose import CONFIG_DIR, load_config, presets
+from agent_trainer.config.consistency import idle_overrides
 from agent_trainer.config.sweep import load_sweep
 from agent_trainer.errors import UserError
+from agent_trainer.schema import Config
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Takes the command's arguments and returns its exit status.
+
+    Call it in the main thread: it takes over SIGUSR1 and SIGTERM.
+    """
     options = _parser().parse_intermixed_args(argv)
     pause.listen()
     try:
+        _check_import_path()
         overrides, notes = ragen.translate(options.overrides, options.config_name)
         for note in notes:
             print(f"RAGEN's {note}", file=sys.stderr)
         arguments = overrides, options.config_dir
         for config in load_sweep(*arguments) if options.multirun else [load_config(*arguments)]:
+            for note in idle_overrides(config, overrides):
+                print(f"warning: {note}", file=sys.stderr)
             if options.cfg:
-                settings = config.model_dump(mode="json")
-                print(
-                    yaml.safe_dump(
-                        settings, sort_keys=False, allow_unicode=True, explicit_start=True
-                    ),
-                    end="",
-                )
+                print(_as_yaml(config), end="")
                 continue
             from agent_trainer.run import run  # Imports torch, so mistakes above show at once.
 
@@ -40,10 +45,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
-        return 130
+        return 143 if isinstance(stop, pause.Terminated) else 130
     return 0
+
+
+def _check_import_path() -> None:
+    """Many projects have an `envs` or an `analysis` of their own."""
+    home = Path(__file__).resolve().parents[1]
+    for name in ("envs", "analysis"):
+        spec = importlib.util.find_spec(name)
+        if spec and spec.origin and Path(spec.origin).resolve().parent != home / name:
+            raise UserError(
+                f"{spec.origin} hides agent-trainer's own {name} package: run the agent-trainer "
+                "command with that folder off PYTHONPATH, and name environments by file, "
+                "as in env.id=envs/mine.py:Mine"
+            )
+
+
+def _as_yaml(config: Config) -> str:
+    settings = config.model_dump(mode="json")
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, explicit_start=True)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -63,4 +86,5 @@ def _parser() -> argparse.ArgumentParser:
         "--config-dir", help="a folder of your own presets, such as DIR/experiment/NAME.yaml"
     )
     parser.add_argument("-cn", "--config-name", help="for RAGEN's command lines")
+    parser.add_argument("--version", action="version", version=__version__)
     return parser

@@ -1,7 +1,8 @@
 """Errors that the user can fix."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(Exception):
@@ -16,3 +17,14 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:600]
+
+
+@contextmanager
+def os_errors() -> Iterator[None]:
+    """safetensors and tokenizers report a full disk in Rust's words, and not as an OSError."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError | UserError) or "(os error " not in str(error):
+            raise
+        raise OSError(str(error)) from error

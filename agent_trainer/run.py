@@ -88,6 +88,7 @@ async def _train_from(
         wandb = stack.enter_context(open_wandb(config.log, folder.path, settings))
         await load(config, worker, path)
         folder.write_config(settings)
+        prune(folder)  # A lower run.keep_last must free space before the next save needs it.
         saver = Saver(config, folder, worker, tokenizer, splits(tasks))
         if not start.rl_checkpoint:
             await warm_start(config, tasks, chat, worker, saver, start.checkpoint)

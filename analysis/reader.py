@@ -32,6 +32,10 @@ class InputError(Exception):
     """The files cannot be analysed. The message names the cause and the fix."""
 
 
+class CutShortError(InputError):
+    """A file ends in the middle of a row."""
+
+
 def step_files(path: Path) -> dict[int, Path]:
     """The files of a run folder, of a folder of `<step>.jsonl`, or one such file, by step."""
     if not path.exists():
@@ -84,8 +88,11 @@ def parse_object(line: str, place: str) -> Row:
     try:
         row = _DECODER.decode(line)
     except (ValueError, RecursionError) as error:
-        cause = "is not valid JSON" if line.endswith("\n") else "is cut short"
-        raise InputError(f"{place} {cause} ({error}): mend or remove that line") from error
+        ended = line.endswith("\n")
+        kind, cause = (
+            (InputError, "is not valid JSON") if ended else (CutShortError, "is cut short")
+        )
+        raise kind(f"{place} {cause} ({error}): mend or remove that line") from error
     if not isinstance(row, dict):
         raise InputError(f"{place} is not a JSON object: write one row a line")
     if isinstance(version := row.get("format_version"), int) and version > FORMAT_VERSION:

@@ -1,6 +1,7 @@
 """A run folder's settings and metrics. A bare folder of trajectories has neither."""
 
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,15 @@ from typing import Any
 
 import yaml
 
-from analysis.reader import FORMAT_VERSION, InputError, Row, parse_object, read_lines, step_files
+from analysis.reader import (
+    FORMAT_VERSION,
+    CutShortError,
+    InputError,
+    Row,
+    parse_object,
+    read_lines,
+    step_files,
+)
 
 _MAX_CONFIG_BYTES = 2**22
 
@@ -70,7 +79,11 @@ def _flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _read_metrics(path: Path) -> list[Row]:
     rows = []
     for place, line in read_lines(path) if path.is_file() else ():
-        rows.append(parse_object(line, place))
+        try:
+            rows.append(parse_object(line, place))
+        except CutShortError:  # By a kill or a full disk. The run repeats that step.
+            print(f"warning: {place} is cut short, and is left out", file=sys.stderr)
+            continue
         if not isinstance(rows[-1].get("step"), int):
             raise InputError(f"{place} has no step: mend or remove that line")
     return rows

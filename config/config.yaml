@@ -108,7 +108,7 @@ optim:
 
 learner:
   packing: tree  # tree computes a shared prefix once; rows is the plain reference
-  micro_batch_tokens: 4096  # computed tokens in one pass; sets memory use, not the gradient
+  micro_batch_tokens: 4096  # computed tokens in one pass; sets memory use, and the gradient only under micro_token_mean
   recompute_activations: false  # keep only each layer's input: far less memory, a third more arithmetic
 
 gateway:

@@ -12,8 +12,9 @@ gymnasium.register("agent_trainer/ReasoningGym-v0", entry_point="envs.reasoning:
 gymnasium.register("agent_trainer/Code-v0", entry_point="envs.coding.env:CodeEnv")
 gymnasium.register("agent_trainer/Workspace-v0", entry_point="envs.workspace:WorkspaceEnv")
 
+# By kind: what proposes tasks, and the environment that plays them.
 CHALLENGES = {
-    "sokoban": "envs.sokoban.challenge:SokobanChallenge",
-    "code": "envs.coding.challenge:CodeChallenge",
-    "workspace": "envs.workspace:WorkspaceChallenge",
+    "sokoban": ("envs.sokoban.challenge:SokobanChallenge", "agent_trainer/Sokoban-v0"),
+    "code": ("envs.coding.challenge:CodeChallenge", "agent_trainer/Code-v0"),
+    "workspace": ("envs.workspace:WorkspaceChallenge", "agent_trainer/Workspace-v0"),
 }

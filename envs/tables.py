@@ -1,6 +1,5 @@
 """Rows from a JSONL, JSON, CSV or Parquet file or a hub dataset, as people save them."""
 
-import codecs
 import csv
 import importlib
 import io
@@ -11,10 +10,12 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from envs.files import check_file, read_text
+
 Rows = Iterator[tuple[str, Any]]  # Where each row is, for messages, and the row.
 HeaderTest = Callable[[Collection[str]], bool]
 
-MAX_FILE_BYTES = 2**30
+MAX_DATA_MIB = 1024
 _MAX_TITLE_LINES = 20
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
@@ -37,33 +38,14 @@ def _column(name: str) -> str:
 
 def _from_file(path: Path, is_header: HeaderTest) -> Rows:
     suffix = path.suffix.lower()
-    _check_file(path)
+    check_file(path, MAX_DATA_MIB)
     if suffix not in _SUFFIXES:
         raise ValueError(f"{path} must end in one of {', '.join(_SUFFIXES)}")
     if suffix == ".parquet":
         batches = _library("pyarrow.parquet").ParquetFile(path).iter_batches()
         return _numbered(path, itertools.chain.from_iterable(b.to_pylist() for b in batches))
-    text = read_text(path)
+    text = read_text(path, MAX_DATA_MIB)
     return _from_csv(path, text, is_header) if suffix.endswith("sv") else _from_json(path, text)
-
-
-def _check_file(path: Path) -> None:
-    if not path.is_file():
-        raise ValueError(f"there is no file at {path}")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB: take a part of it")
-
-
-def read_text(path: Path) -> str:
-    _check_file(path)
-    data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"{path}, line {line}, is not UTF-8: save the file as UTF-8") from error
-    return re.sub("\r\n?", "\n", text)
 
 
 def _from_json(path: Path, text: str) -> Rows:
@@ -73,6 +55,10 @@ def _from_json(path: Path, text: str) -> Rows:
         except json.JSONDecodeError as error:
             line = first_line + error.lineno - 1
             raise ValueError(f"{path}, line {line}, is not valid JSON: {error.msg}") from error
+        except RecursionError as error:
+            raise ValueError(
+                f"{path}, line {first_line}, is nested too deeply: flatten it"
+            ) from error
 
     if text.lstrip().startswith("["):
         yield from _numbered(path, iter(parse(text, 1)))
@@ -86,7 +72,8 @@ def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
     start, delimiter, header = _find_header(text, is_header)
     if not header:
         raise ValueError(
-            f"{path} has no header row that names the columns needed, as docs/environments.md lists"
+            f"none of the first {_MAX_TITLE_LINES} lines of {path} is a header with the columns "
+            "needed: docs/environments.md lists their names"
         )
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise ValueError(f"{path} has two columns named {repeated[0]}: rename one")

@@ -72,6 +72,7 @@ def jsonl(path):
 def contents(folder):
     """Every file of a run folder, without timings and the folder's own name."""
     files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    files = {name: data for name, data in files.items() if not name.endswith("checksums.json")}
     for name, data in files.items():
         if "/shard-" in name:  # Its header lists some notes in any order.
             header = 8 + int.from_bytes(data[:8], "little")

@@ -1,6 +1,8 @@
 """Environments as a user would write them, well and badly."""
 
+import itertools
 import os
+import signal
 import time
 import zlib
 from pathlib import Path
@@ -94,6 +96,30 @@ class Faulty(Taught):
         return (
             ("", np.nan, False, False, {}) if self.fault == "reward" else (7, 0, False, False, {})
         )
+
+
+class Wearing(Bare):
+    """After so many episodes of evaluation, the others fail."""
+
+    played = itertools.count()
+
+    def __init__(self, evaluations):
+        super().__init__(length=1)
+        self.evaluations = evaluations
+
+    def reset(self, *, seed=None, options=None):
+        if options["split"] == "eval" and next(self.played) >= self.evaluations:
+            raise ConnectionError("gone")
+        return super().reset(seed=seed, options=options)
+
+
+class Terminating(Bare):
+    """Its process gets SIGTERM while it scores a reply of the model's."""
+
+    def score_reply(self, reply):
+        if reply != "(a reply)":
+            signal.raise_signal(signal.SIGTERM)
+        return 0
 
 
 class WordySokoban(SokobanEnv):

@@ -46,8 +46,8 @@ def check_installed(config: Config) -> None:
         raise UserError("Ray is not installed: install ray, or run with cluster=inline")
     if config.sampler.backend == "vllm" and importlib.util.find_spec("vllm") is None:
         raise UserError(
-            "vLLM is not installed: run make setup-gpu or install the extra named vllm, "
-            "or choose sampler=native"
+            "vLLM is not installed: install the extra named vllm, which make setup-gpu does "
+            "in a checkout, or choose sampler=native"
         )
 
 

@@ -7,9 +7,11 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from ipaddress import ip_address
@@ -63,12 +65,15 @@ def _session(config: ClusterConfig, head: str) -> Iterator[None]:
         "runtime_env": {"env_vars": _actor_variables(config, ip_address(head).is_loopback)},
         "logging_level": logging.ERROR,
     }
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         with chdir(folder):  # Ray would put the user's working folder on its workers' import path.
             if config.address is None:
                 _start_private(folder, config.learners + config.samplers, options)
             else:
                 _join(config.address, options)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own raises a mere SystemExit.
         yield
     finally:
         ray.shutdown()

@@ -13,6 +13,7 @@ from agent_trainer.concurrency import together
 from agent_trainer.sampler.pool import SamplerPool
 from agent_trainer.sampler.queue import Advance, QueuedSampler
 from agent_trainer.schema import Config
+from agent_trainer.store.atomic import explaining
 
 
 def sampler_pool(config: Config, worker: WorkerHandle) -> SamplerPool:
@@ -55,7 +56,8 @@ class Samplers:
             await self._worker.call(Worker.publish, version)
         else:
             if version != previous:
-                await self._worker.call(Worker.export, self._scratch / str(version))
+                with explaining(folder := self._scratch / str(version)):
+                    await self._worker.call(Worker.export, folder)
             pairs = zip(self.pool.engines, self._worker.samplers, strict=True)
             await together(self._send(engine, sampler, version) for engine, sampler in pairs)
             if previous not in (-1, version):  # The latest stay, for an actor that is replaced.

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from agent_trainer.errors import UserError
+from agent_trainer.errors import UserError, os_errors
 from agent_trainer.learner.learner import Learner, LearnerSettings
 from agent_trainer.learner.networks import recompute_activations
 from agent_trainer.learner.stats import Metrics, UpdateResult
@@ -40,7 +40,8 @@ class Worker:
     def run(self, method: Callable[..., T], args: Any, kwargs: Any) -> T:
         """Every call from outside comes through here."""
         try:
-            return method(self, *args, **kwargs)
+            with os_errors():
+                return method(self, *args, **kwargs)
         except torch.OutOfMemoryError as error:
             raise UserError(
                 "the GPU ran out of memory: set learner.recompute_activations=true, or lower "

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -37,9 +38,20 @@ _SECTION_PRESETS = {
 
 def load_config(arguments: Sequence[str] = (), config_dir: str | None = None) -> Config:
     """`config_dir` holds further presets, in folders named after the groups."""
-    folders = [CONFIG_DIR, *([Path(config_dir).resolve()] if config_dir else [])]
-    if not folders[-1].is_dir():
-        raise UserError(f"--config-dir {config_dir} is not a folder")
+    if not config_dir:
+        return _load(arguments, [CONFIG_DIR])
+    from agent_trainer.config.own_presets import copy_presets  # Imports gymnasium.
+
+    own = Path(config_dir).expanduser().resolve()
+    with tempfile.TemporaryDirectory() as clean:
+        copy_presets(own, presets(), CONFIG_DIR, Path(clean))
+        try:
+            return _load(arguments, [CONFIG_DIR, Path(clean), own])
+        except UserError as error:
+            raise UserError(str(error).replace(clean, str(own))) from error
+
+
+def _load(arguments: Sequence[str], folders: list[Path]) -> Config:
     groups = presets(folders)
     overrides = [_normalise(argument, groups) for argument in arguments]
     search = f"hydra.searchpath=[{','.join(_quoted(f'file://{f}') for f in folders[1:])}]"
@@ -150,7 +162,10 @@ def _normalise(argument: str, groups: Mapping[str, list[str]]) -> str:
         raise UserError(f"{argument!r} is not an override: write key=value, as in run.steps=20")
     if key in groups:
         if value not in groups[key]:
-            raise UserError(f"there is no {key}={value}. Choose from {', '.join(groups[key])}.")
+            raise UserError(
+                f"there is no {key}={value}. Choose from {', '.join(groups[key])}, "
+                f"or give the folder that holds your {key}/ as --config-dir."
+            )
         return f"{key}={value}"
     kinds = dict(declared_keys())
     if key not in kinds and not key.startswith(_OPEN_PREFIXES):
@@ -178,6 +193,8 @@ def _quoted(text: str) -> str:
 def _explain(problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
+        if key == "experiment":
+            return "an experiment's file must start with the line '# @package _global_': add it"
         task = ".".join(key.split(".")[:2]) + "." if key.startswith("tasks.") else ""
         known = dict(declared_keys(TaskConfig if task else Config, task))
         if task and key.removeprefix(task) in dict(declared_keys()):

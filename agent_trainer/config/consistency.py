@@ -1,6 +1,6 @@
 """The rules that span sections of the config."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from agent_trainer.errors import UserError
 from agent_trainer.schema import Config
@@ -17,6 +17,30 @@ def check_consistency(config: Config) -> None:
     ]
     if fault := next((fault for rule in rules for fault in rule(config)), None):
         raise UserError(fault)
+
+
+def idle_overrides(config: Config, overrides: Sequence[str]) -> list[str]:
+    """Only a warning, since a sweep may give a key to runs that have no use for it."""
+    algo, optim, filtering = config.algo, config.optim, config.filter.strategy != "none"
+    needs = {
+        ("filter.score", "filter.prefer"): (filtering, "a filter.strategy"),
+        ("filter.softmax",): (config.filter.strategy in ("top_p", "min_p"), "top_p or min_p"),
+        ("correction.bounds",): (config.applied_correction.level != "none", "a correction.level"),
+        ("algo.clip_low",): (algo.surrogate in ("clipped", "gspo"), "a surrogate that clips below"),
+        ("algo.clip_high",): (algo.surrogate not in ("sapo", "opsd"), "a surrogate that clips"),
+        ("algo.sapo_tau",): (algo.surrogate == "sapo", "algo.surrogate=sapo"),
+        ("optim.critic_lr",): (algo.critic is not None, "algo=ppo"),
+        ("optim.decay_steps", "optim.final_lr_share"): (optim.schedule != "constant", "a schedule"),
+        ("model.lora.alpha",): (config.model.lora.rank > 0, "model.lora.rank"),
+        ("eval.temperature",): (config.mode != "collect", "an evaluation: set rollout.temperature"),
+    }
+    given = {override.lstrip("+").partition("=")[0] for override in overrides}
+    return [
+        f"{key} has no effect without {lacking}"
+        for keys, (met, lacking) in needs.items()
+        for key in keys
+        if key in given and not met
+    ]
 
 
 def _tasks(config: Config) -> Iterator[str]:
@@ -67,14 +91,6 @@ def _roles(config: Config) -> Iterator[str]:
         yield "a run has a challenger or a skill model, not both: set challenger=null or skill=null"
     if challenger and (config.challenged not in local or (config.tasks and not challenger.task)):
         yield f"challenger.task must name a local task: choose from {', '.join(sorted(local))}"
-    if (
-        challenger
-        and challenger.kind in ("sokoban", "code", "workspace")
-        and config.challenged in local
-    ):
-        kind, env = challenger.kind, config.mix[config.challenged or ""].env_args
-        if env.id.startswith("agent_trainer/") and kind not in env.id.lower():
-            yield f"challenger.kind={kind} sets what {env.name} cannot play: use env={kind}"
     if config.mode != "eval" and challenger and config.eval.agent != "model":
         yield "only a model can propose tasks: set eval.agent=model, or challenger=null"
     if skill and (config.eval.agent != "model" or not local):

@@ -26,7 +26,7 @@ _FREE = (
     "log.",
     "check.",
 )
-_BOUND = ("run.seed", "run.fork_from")
+_BOUND = ("run.seed", "run.fork_from", "gateway.collection")
 
 
 def training_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def evaluation_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
     keys = [key for key in decisive if not key.startswith(_FREE)]
     own: tuple[str, ...] = ("eval.", "skill.placebo")
     if flat["mode"] == "collect":
-        own = ("eval.agent", "filter.", "challenger.", "collect.")
+        own = ("eval.agent", "filter.", "challenger.", "collect.", "gateway.collection")
     keys += [key for key in flat if key.startswith(own)]
     return {key: flat.get(key) for key in ("mode", "run.seed", "sampler.base_url", *keys)}
 
@@ -56,7 +56,9 @@ def training_folder(config: Config) -> Path:
 
 
 def digest(settings: Mapping[str, Any]) -> str:
-    return f"{derive_seed(repr(sorted(settings.items()))):016x}"[-8:]
+    """Null counts as absent, so a key that a later release adds as null moves no run's folder."""
+    given = sorted((key, value) for key, value in settings.items() if value is not None)
+    return f"{derive_seed(repr(given)):016x}"[-8:]
 
 
 def differences(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -28,7 +29,7 @@ def _from_pretrained(auto_class: Any, path: str | Path, **options: Any) -> Any:
         raise UserError(f"there is no model folder at {path}: correct model.path")
     try:
         return auto_class.from_pretrained(path, trust_remote_code=False, **options)
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, SafetensorError, UnpicklingError) as error:
         raise UserError(
             f"cannot load a model from {path}: model.path must be a hub name or a folder with a "
             f"causal language model and its tokenizer. {one_line(error)[:250]}"
@@ -94,10 +95,7 @@ def save_model(model: CausalLM, folder: Path, writes: bool) -> None:
     )
     weights = {name: t.cpu() for name, t in plain_weights(model) if writes and name not in tied}
     if writes:
-        try:
-            model.save_pretrained(folder, state_dict=weights)
-        except SafetensorError as error:  # As for a full disk.
-            raise OSError(str(error)) from error
+        model.save_pretrained(folder, state_dict=weights)
 
 
 def choose_device(name: str) -> torch.device:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -53,21 +54,21 @@ class Progress:
                 "with this one's finished_ids.txt as collect.skip_ids"
             )
         folder.rewind(progress.step)
-        progress._place_files(folder)
+        progress._place_files(folder, folder.amend_metrics)  # Its row may be there already.
         return progress
 
     def commit(self, folder: RunFolder) -> None:
         folder.staging.write(folder.path / _FILE, [json.dumps(self, default=vars), "\n"])
-        self._place_files(folder)
+        self._place_files(folder, folder.append_metrics)
 
-    def _place_files(self, folder: RunFolder) -> None:
+    def _place_files(self, folder: RunFolder, log: Callable[[dict[str, Any]], None]) -> None:
         if (draft := _draft(folder, self.step)).exists():
             for name, (offset, text) in self.additions.items():
                 with (folder.path / name).open("ab") as file:
                     file.truncate(offset)
                     file.write(text.encode(errors="backslashreplace"))
             folder.write_bank(self.buffer.bank_lines())
-            folder.amend_metrics(self.metrics)
+            log(self.metrics)
             (folder.path / "traj").mkdir(exist_ok=True)
             draft.rename(folder.path / "traj" / f"{self.step}.jsonl")
 

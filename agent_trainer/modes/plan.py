@@ -1,6 +1,5 @@
 """Which model plays in `mode=eval` and `mode=collect`, and where they write."""
 
-import itertools
 import logging
 import math
 from pathlib import Path
@@ -89,6 +88,11 @@ def _model_path(config: Config, trained: RunFolder) -> str | None:
     """`model.path` if there is one, or else the newest checkpoint of these settings' run."""
     path = origin.named_model(config.model.path) if config.model.path else None
     latest = find_checkpoint(trained.path)
+    if config.run.fork_from and not latest and not (path and find_checkpoint(Path(path))):
+        raise UserError(
+            "no run with these settings was forked, so run.fork_from names no model here: "
+            f"give model.path={config.run.fork_from} instead"
+        )
     if latest is None or (path and latest.state.settings["model.path"] != config.model.path):
         return path
     if path and not config.run.dir:
@@ -108,12 +112,5 @@ def _warn_about_model(config: Config, tasks: list[Task]) -> None:
         own = (key for key in now.keys() & state.settings if key.endswith(_TASK_PROMPT_KEYS))
         if changes := identity.differences(state.settings, now, (*_PROMPT_KEYS, *own)):
             _log.warning("this model was trained on other prompts: %s", changes)
-        if config.mode == "collect":  # It plays training problems by design.
-            return
-        for task, split in itertools.product(tasks, state.problems.values()):
-            if task.problems.overlaps_training(config.eval.episodes, **split):
-                _log.warning(
-                    "this model was trained on some of these problems: "
-                    "only the first %d of %s were held out",
-                    *(split["held_out"], task.name),
-                )
+        if config.mode != "collect":  # Which plays training problems by design.
+            origin.warn_if_not_held_out(config, tasks, checkpoint)

@@ -1,5 +1,6 @@
 """Where a run's first weights come from: a checkpoint, a named model, or the tiny one."""
 
+import itertools
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,10 @@ from agent_trainer.parts.task import Task, splits, with_proposers
 from agent_trainer.rollout.chat import Chat
 from agent_trainer.schema import Config
 from agent_trainer.sources.state import BufferState
+from agent_trainer.store.atomic import explaining
 from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint, list_checkpoints
 from agent_trainer.store.run_folder import RunFolder
+from envs.files import MAX_SETTINGS_MIB, read_text
 
 _KINDS = {"eval": "an evaluation", "collect": "a collection"}
 
@@ -52,7 +55,7 @@ class Start:
 
 def find_start(config: Config, folder: RunFolder, tasks: list[Task]) -> Start:
     own = _checkpoint_to_resume(config, folder, tasks)
-    return Start(own or _checkpoint_to_fork(config), own is not None)
+    return Start(own or _checkpoint_to_fork(config, tasks), own is not None)
 
 
 def _checkpoint_to_resume(
@@ -74,10 +77,24 @@ def _checkpoint_to_resume(
             f"{folder.path} was trained on another list of problems: restore the problem file, "
             "eval.episodes and run.eval_every, or choose a new run.dir"
         )
+    if not checkpoints:
+        _check_nothing_was_saved(folder, stored["run"]["save_every"])
     return checkpoints[-1] if checkpoints else None
 
 
-def _checkpoint_to_fork(config: Config) -> Checkpoint | None:
+def _check_nothing_was_saved(folder: RunFolder, save_every: int) -> None:
+    """Starting again replaces the records, which is right only before the first save."""
+    steps = [row["step"] for row in folder.read_metrics()]
+    if 0 < save_every < steps[-1] - steps[0]:
+        raise UserError(
+            f"{folder.path} has records up to step {steps[-1]}, but its checkpoints are gone: "
+            "put them back, or remove the folder to start again"
+        )
+    if steps[-1] > steps[0]:
+        _log.warning("none of the steps up to %d was saved, so the run starts again", steps[-1])
+
+
+def _checkpoint_to_fork(config: Config, tasks: list[Task]) -> Checkpoint | None:
     if config.run.fork_from is None:
         return None
     checkpoint = find_checkpoint(Path(config.run.fork_from).expanduser().resolve())
@@ -95,7 +112,19 @@ def _checkpoint_to_fork(config: Config) -> Checkpoint | None:
         raise UserError(f"a fork keeps its model and optimizer, but {changes}: set that back")
     if config.run.steps <= state.step:
         raise UserError(f"a fork goes on from step {state.step}: raise run.steps above that")
+    if config.run.eval_every:
+        warn_if_not_held_out(config, tasks, checkpoint)
     return checkpoint
+
+
+def warn_if_not_held_out(config: Config, tasks: list[Task], checkpoint: Checkpoint) -> None:
+    for task, split in itertools.product(tasks, checkpoint.state.problems.values()):
+        if task.problems.overlaps_training(config.eval.episodes, **split):
+            _log.warning(
+                "this model was trained on some of these problems: "
+                "only the first %d of %s were held out",
+                *(split["held_out"], task.name),
+            )
 
 
 def named_model(path: str) -> str:
@@ -110,17 +139,26 @@ def named_model(path: str) -> str:
 async def initial_model(
     config: Config, tasks: list[Task], scratch: Path, checkpoint: Checkpoint | None = None
 ) -> str:
+    if checkpoint:
+        checkpoint.verify()
+        reads_reference = config.algo.kl_coef or config.model.lora.rank or config.samplers_apart
+        if reads_reference and checkpoint.state.warm_start_step is None:
+            checkpoint.verify_reference()
     if checkpoint and not config.model.lora.rank:
         return str(checkpoint.model)
     if checkpoint and checkpoint.state.warm_start_step is None:
         return str(checkpoint.reference)  # The weights beneath the adapter.
     if config.model.path:
-        return named_model(config.model.path)
+        path = Path(name := named_model(config.model.path))
+        if path.name == "model" and (owner := find_checkpoint(path)):
+            owner.verify("model/")
+        return name
     assert config.model.tiny is not None
     max_tokens = config.rollout.max_context_tokens
     texts = [text for task in with_proposers(tasks) for text in await task.texts()]
     texts += conversation_texts(config.warm_start.data)
-    build_tiny(scratch, texts, config.model.tiny, max_tokens, config.run.seed)
+    with explaining(scratch):
+        build_tiny(scratch, texts, config.model.tiny, max_tokens, config.run.seed)
     return str(scratch)
 
 
@@ -134,9 +172,9 @@ def open_chat(config: Config, path: str) -> tuple[Tokenizer, Chat]:
     if config.model.chat_template:
         template = Path(config.model.chat_template).expanduser()
         try:
-            tokenizer.chat_template = template.read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeDecodeError) as error:
-            raise UserError(f"model.chat_template must be a UTF-8 Jinja file: {error}") from error
+            tokenizer.chat_template = read_text(template, MAX_SETTINGS_MIB)
+        except ValueError as error:
+            raise UserError(f"model.chat_template must be a Jinja file: {error}") from error
     for name in config.model.template_args:
         if name not in str(tokenizer.chat_template):
             _log.warning(

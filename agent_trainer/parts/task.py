@@ -163,10 +163,15 @@ async def open_tasks(config: Config) -> AsyncIterator[list[Task]]:
 def _proposing(config: Config, solving: TaskConfig) -> TaskConfig:
     """A proposal earns the difficulty reward or nothing, so it has no penalties."""
     assert config.challenger is not None
-    kind, name = config.challenger.kind, f"{solving.env_args.name}/proposer"
+    kind, solver = config.challenger.kind, solving.env_args
     if kind not in CHALLENGES and ":" not in kind:
         raise UserError(f"challenger.kind must be {', '.join(CHALLENGES)} or path/to/file.py:Class")
-    env = solving.env_args.model_copy(update={"name": name, "id": CHALLENGES.get(kind, kind)})
+    proposer_id, solver_id = CHALLENGES.get(kind, (kind, solver.id))
+    if solver.id != solver_id and solver.id.startswith("agent_trainer/"):  # A user's own may fit.
+        raise UserError(
+            f"challenger.kind={kind} sets what {solver.name} cannot play: use env={kind}"
+        )
+    env = solver.model_copy(update={"name": f"{solver.name}/proposer", "id": proposer_id})
     limits = {"max_turns": config.challenger.max_turns, "history_turns": None}
     lenient = {"require_think": False, "format_penalty": 0.0, "short_think_penalty": 0.0}
     rollout = solving.rollout.model_copy(update=limits | lenient)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from agent_trainer import pause
 from agent_trainer.algo.intervals import pass_at_k, success_rate
 from agent_trainer.concurrency import together
 from agent_trainer.errors import UserError
@@ -22,6 +23,10 @@ from agent_trainer.store.journal import Journal
 from agent_trainer.trajectory import Episode, Group, episodes_of, pass_rate
 
 _log = logging.getLogger(__name__)
+
+
+class AllFailedError(UserError):
+    """The fault is the environment's, so the weights are worth keeping."""
 
 
 @dataclass(frozen=True)
@@ -78,13 +83,15 @@ class Evaluator:
             episode = await player(f"{name}-{n}", problem, derive_seed(seed, "eval", n))
             if journal and not episode.failed:
                 journal.add(episode)
+                if pause.requested.is_set():
+                    raise pause.Paused
             return episode
 
         episodes = await together(map(play, range(count * repeats)))
         groups = [Group(f"{name}-{n}", task.name, tuple(episodes[n::count])) for n in range(count)]
         if failures := describe_failures(episodes_of(groups)):
             if all(episode.failed for episode in episodes):
-                raise UserError(f"cannot evaluate {task.name}. {failures}")
+                raise AllFailedError(f"cannot evaluate {task.name}. {failures}")
             _log.warning("the evaluation of %s leaves out failed episodes. %s", task.name, failures)
         return groups
 

@@ -15,7 +15,7 @@ from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.errors import UserError
 from agent_trainer.learner.stats import Metrics
 from agent_trainer.model.precision import LOGPROB_TOLERANCE
-from agent_trainer.record.evaluation import Evaluator
+from agent_trainer.record.evaluation import AllFailedError, Evaluator
 from agent_trainer.record.outside import OutsideRecord
 from agent_trainer.record.saver import Saver
 from agent_trainer.record.step import StepRecord
@@ -59,11 +59,13 @@ class Recorder:
         metrics["time/step"] = sum(record.seconds.values()) + time.perf_counter() - started
         for note in record.warnings(metrics, LOGPROB_TOLERANCE[self.config.model.dtype]):
             _log.warning("step %d: %s", step, note)
-        shown = (
-            episodes_of(record.batch.groups) if not self._eval_every and self._due(step, 10) else []
-        )
-        if self.evaluates(step):
-            shown = await self._evaluate(step, metrics)
+        shown = episodes_of(record.batch.groups) if self._shows_training(step) else []
+        try:
+            shown = await self._evaluate(step, metrics) if self.evaluates(step) else shown
+        except AllFailedError as error:
+            self._log(metrics, [])
+            await self.saver.save(step, buffer.snapshot(final=True))
+            raise UserError(f"step {step} is saved without its evaluation: {error}") from error
         self._log(metrics, shown)
         self._watch_for_collapse(step, metrics)
         self.outside.record_evaluations()
@@ -87,6 +89,10 @@ class Recorder:
     def _eval_every(self) -> int:
         """Outside tasks are evaluated by their clients."""
         return self.config.run.eval_every if self.config.local else 0
+
+    def _shows_training(self, step: int) -> bool:
+        """Whether wandb gets training episodes, for want of evaluated ones."""
+        return not self._eval_every and self._due(step, 10)
 
     @cached_property
     def _history(self) -> deque[Metrics]:

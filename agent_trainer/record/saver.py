@@ -11,6 +11,7 @@ from agent_trainer.schema import Config
 from agent_trainer.sources.state import BUFFER_FILE, BufferState
 from agent_trainer.store.atomic import link_folder
 from agent_trainer.store.checkpoints import State, best_checkpoint, list_checkpoints, surplus
+from agent_trainer.store.checksums import write_checksums
 from agent_trainer.store.run_folder import RunFolder
 
 
@@ -47,10 +48,11 @@ class Saver:
         ) as draft:
             await self._save_model(draft / "model")
             await self._worker.call(Worker.save_learner, draft)
-            if warm_start_step is None:  # So that a checkpoint can be moved and forked alone.
-                link_folder(self._folder.reference, draft / "reference")
-            await asyncio.to_thread(buffer.write, draft)
             state.write(draft)
+            await asyncio.to_thread(write_checksums, draft)
+            if warm_start_step is None:  # So that a checkpoint can be moved and forked alone.
+                link_folder(self._folder.reference, draft / "reference")  # With its own checksums.
+            await asyncio.to_thread(buffer.write, draft)  # Unlisted, as `save_again` replaces it.
         self._folder.write_bank(buffer.bank_lines())
         prune(self._folder)
 
@@ -70,12 +72,13 @@ class Saver:
                 link_folder(inherited, draft)
             else:
                 await self._save_model(draft)
+                await asyncio.to_thread(write_checksums, draft)
 
     def is_best(self, eval_success: float | None) -> bool:
+        if eval_success is None:
+            return False
         best = best_checkpoint(list_checkpoints(self._folder.path))
-        return eval_success is not None and (
-            not best or eval_success > (best.state.eval_success or 0)
-        )
+        return not best or eval_success > (best.state.eval_success or 0)
 
     async def _save_model(self, folder: Path) -> None:
         await self._worker.call(Worker.save_model, folder)

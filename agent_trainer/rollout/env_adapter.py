@@ -1,25 +1,17 @@
 """A gymnasium environment seen through our contract, in which most parts are optional."""
 
-import importlib
-import importlib.util
 import inspect
 import math
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-import envs  # noqa: F401  (registers ours)
-from agent_trainer.errors import UserError, nearest, one_line
+from agent_trainer.rollout.env_loading import make_env
 from agent_trainer.rollout.reply import DEFAULT_SYSTEM_PROMPT
 from agent_trainer.schema import EnvConfig
-from agent_trainer.seeds import derive_seed
 
 _OPTIONAL = (
     "legal_actions",
@@ -55,7 +47,7 @@ class EnvAdapter:
         self._config = config
 
     def open(self) -> Abilities:
-        self._env = _make(self._config)
+        self._env = make_env(self._config)
         methods = frozenset(name for name in _OPTIONAL if callable(self._attribute(name)))
         return Abilities(methods, *(bool(self._attribute(n)) for n in ("own_process", "in_thread")))
 
@@ -140,46 +132,3 @@ def _rewards(parts: Mapping[Any, Any]) -> dict[str, float]:
     if not all(map(math.isfinite, rewards.values())):
         raise ValueError(f"a reward is not finite: {rewards}")
     return rewards
-
-
-def _make(config: EnvConfig) -> gymnasium.Env[str, str]:
-    creator, arguments = _find(config.id)
-    for key in config.args:
-        if arguments is not None and key not in arguments:
-            hint = nearest(f"env.{key}", [f"env.{name}" for name in arguments])
-            raise UserError(f"unknown key env.{key}. {hint}")
-    if isinstance(creator, EnvSpec):
-        return gymnasium.make(creator, disable_env_checker=True, **config.args)
-    return creator(**config.args)
-
-
-@cache
-def _find(env_id: str) -> tuple[Any, list[str] | None]:
-    """What builds the environment, and the arguments it takes; None if it takes any."""
-    source, _, name = env_id.rpartition(":")
-    try:
-        load = _load_file if source.endswith(".py") else importlib.import_module
-        module = load(source) if source else None
-        # A name that the module lacks may be an id that it registered.
-        creator = entry = getattr(module, name, None) or gymnasium.spec(name)
-        if isinstance(creator, EnvSpec):
-            entry = creator.entry_point
-        builder: Any = load_env_creator(entry) if isinstance(entry, str) else entry
-        parameters = inspect.signature(builder).parameters
-    except Exception as error:
-        raise UserError(
-            f"cannot load env.id={env_id} ({one_line(error)}). It must be a gymnasium id, or a "
-            "module or a .py file followed by :Class or by :id for an id that it registers"
-        ) from error
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    return creator, None if takes_any else list(parameters)
-
-
-def _load_file(path: str) -> Any:
-    """By path, under a name of its own, so that a user's `envs/` cannot clash with ours."""
-    name = f"user_env_{derive_seed(str(Path(path).resolve())):x}"
-    sys.path.append(str(Path(path).resolve().parent))  # Last, so its neighbours hide nothing.
-    spec: Any = importlib.util.spec_from_file_location(name, path)
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

@@ -7,8 +7,12 @@ import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, chdir, contextmanager, suppress
+from functools import cache
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection
+from multiprocessing.context import ForkServerContext
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from agent_trainer.errors import UserError, one_line
@@ -67,14 +71,22 @@ class _ThreadEnv(Env):
         return await (asyncio.shield(answer) if method is EnvAdapter.close else answer)
 
 
+@cache
+def _fork_server() -> ForkServerContext:
+    context = multiprocessing.get_context("forkserver")
+    # Each process runs the main script's imports again, unless the server already has them.
+    context.set_forkserver_preload([__name__, "agent_trainer.cli", "envs.sokoban"])
+    with chdir(Path(__file__).parents[2]):  # It imports from its working folder first.
+        forkserver.ensure_running()
+    return context
+
+
 class _ProcessEnv(Env):
     """An environment in its own process: it may block without holding up the other episodes."""
 
     def __init__(self, config: EnvConfig, timeout: float) -> None:
         self._timeout = timeout
-        context = multiprocessing.get_context("forkserver")
-        # Each process runs the main script's imports again, unless the server already has them.
-        context.set_forkserver_preload([__name__, "agent_trainer.cli", "envs.sokoban"])
+        context = _fork_server()
         self._pipe, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(far_end, config))
         self._process.start()

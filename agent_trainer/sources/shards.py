@@ -12,7 +12,8 @@ from agent_trainer.schema import CollectConfig
 from agent_trainer.sources.problems import Problems
 from agent_trainer.sources.supply import Source
 from agent_trainer.trajectory import Group
-from envs.tables import read_text
+from envs.files import read_text
+from envs.tables import MAX_DATA_MIB
 
 
 def shard_of(problem_id: str, shards: int) -> int:
@@ -21,7 +22,7 @@ def shard_of(problem_id: str, shards: int) -> int:
 
 def read_ids(file: str | None) -> frozenset[str]:
     try:
-        lines = read_text(Path(file).expanduser()).split("\n") if file else []
+        lines = read_text(Path(file).expanduser(), MAX_DATA_MIB).split("\n") if file else []
     except ValueError as error:
         raise UserError(f"collect.skip_ids: {error}") from error
     if any(line.startswith("{") for line in lines[:1]):

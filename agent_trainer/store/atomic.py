@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
+from agent_trainer.errors import os_errors
+
 
 class Staging:
     """A scratch folder, on the same file system as the places that its contents move to."""
@@ -22,14 +24,14 @@ class Staging:
 
     @asynccontextmanager
     async def folder(self, target: Path) -> AsyncIterator[Path]:
-        with _explained(target):
+        with explaining(target):
             draft = self.new_path()
             draft.mkdir()
             yield draft
             await asyncio.to_thread(_publish, draft, target)  # Gigabytes take a while.
 
     def write(self, target: Path, lines: Iterable[str]) -> None:
-        with _explained(target):
+        with explaining(target):
             draft = self.new_path()
             with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
                 file.writelines(lines)
@@ -56,9 +58,11 @@ def link_folder(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def _explained(target: Path) -> Iterator[None]:
+def explaining(target: Path) -> Iterator[None]:
+    """Around a write, which a full disk may end."""
     try:
-        yield
+        with os_errors():
+            yield
     except OSError as error:
         raise OSError(
             f"cannot write {target} ({error}). If the disk or your quota is full, free some space "

@@ -1,15 +1,19 @@
 """Finding, describing and pruning checkpoints."""
 
 import json
+import logging
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from agent_trainer.errors import UserError, one_line
+from agent_trainer.store.checksums import check_checksums
 
 FORMAT_VERSION = 1
 _STATE = "state.json"
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,22 @@ class Checkpoint:
     def reference(self) -> Path:
         return self.folder / "reference"
 
+    def verify(self, within: str = "") -> None:
+        """The files whose names start with `within`."""
+        try:
+            check_checksums(self.folder, within)
+        except (OSError, ValueError) as error:
+            raise damaged(self.folder, error) from error
+
+    def verify_reference(self) -> None:
+        try:
+            check_checksums(self.reference)
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"{self.reference} is damaged ({one_line(error)[:300]}), and the run's checkpoints "
+                "share its files: restore them, from checkpoints/step_0/model if that is there"
+            ) from error
+
     @classmethod
     def read(cls, folder: Path) -> "Checkpoint":
         try:
@@ -69,12 +89,20 @@ def damaged(folder: Path, error: Exception) -> UserError:
 
 
 def list_checkpoints(run_folder: Path) -> list[Checkpoint]:
-    """Oldest first."""
+    """Oldest first. A damaged one is an error only if it is the newest."""
     found = {}
     for path in (run_folder / "checkpoints").glob("*"):
         if match := re.fullmatch(r"(warm|step)_(\d+)", path.name):
             found[match[1] == "step", int(match[2])] = path
-    return [Checkpoint.read(found[key]) for key in sorted(found)]
+    checkpoints = []
+    for key in sorted(found):
+        try:
+            checkpoints.append(Checkpoint.read(found[key]))
+        except UserError:
+            if key == max(found):
+                raise
+            _log.warning("%s cannot be read, and is passed over", found[key])
+    return checkpoints
 
 
 def find_checkpoint(path: Path) -> Checkpoint | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from agent_trainer.errors import UserError
+from agent_trainer.store.atomic import explaining
 from agent_trainer.trajectory import Episode
 
 _EPISODE = TypeAdapter(Episode)
@@ -31,7 +32,7 @@ class Journal:
             file.truncate(whole)
 
     def add(self, episode: Episode) -> None:
-        with self._path.open("a") as file:
+        with explaining(self._path), self._path.open("a") as file:
             file.write(json.dumps(asdict(episode)) + "\n")
 
     def _parse(self, line: bytes, number: int) -> Episode:

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from agent_trainer.errors import UserError
-from agent_trainer.store.atomic import Staging
+from agent_trainer.store.atomic import Staging, explaining
 
 FORMAT_VERSION = 1
 _OURS = (
@@ -74,9 +74,11 @@ class RunFolder:
             stored = yaml.safe_load(path.read_bytes()) if path.is_file() else None
         except yaml.YAMLError:
             return None
-        if not isinstance(stored, dict) or not {"format_version", "mode"} <= stored.keys():
+        if not isinstance(stored, dict) or "mode" not in stored:
             return None
-        if (version := stored.pop("format_version")) > FORMAT_VERSION:
+        if not isinstance(version := stored.pop("format_version", None), int):
+            return None
+        if version > FORMAT_VERSION:
             raise UserError(f"{self.path} has the newer format {version}: upgrade agent-trainer")
         return stored
 
@@ -103,7 +105,7 @@ class RunFolder:
         )
 
     def append_metrics(self, metrics: Mapping[str, Any]) -> None:
-        with self._metrics.open("a") as file:
+        with explaining(self._metrics), self._metrics.open("a") as file:
             file.write(
                 json.dumps({**metrics, "format_version": FORMAT_VERSION}, allow_nan=False) + "\n"
             )
@@ -122,7 +124,7 @@ class RunFolder:
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """A last line with no end was cut short by a kill. Its step has no checkpoint."""
-        lines = self._metrics.read_text().split("\n")[:-1] if self._metrics.exists() else []
+        lines = self._metrics.read_bytes().split(b"\n")[:-1] if self._metrics.exists() else []
         try:
             return [json.loads(line) for line in lines if line.strip()]
         except ValueError as error:

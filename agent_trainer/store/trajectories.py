@@ -1,4 +1,4 @@
-"""Trajectory files: one JSON object a turn. `docs/files.md` describes the fields."""
+"""Trajectory files: one JSON object a turn. `docs/analysis.md` describes the fields."""
 
 import json
 import math

@@ -16,12 +16,8 @@ from analysis.summary import Summary, Tally
 
 _INCIDENTAL = (
     *("run.", "cluster.", "learner.", "sampler.", "log.", "check.", "gateway.", "model.device"),
-    *(
-        "eval.capacity_share",
-        "rollout.max_concurrent",
-        "rollout.env_timeout",
-        "rollout.task_timeout",
-    ),
+    *("eval.capacity_share", "rollout.max_concurrent"),
+    *("rollout.env_timeout", "rollout.task_timeout"),
 )
 _DECISIVE = ("run.fork_from", "sampler.base_url", "gateway.collection")
 _OF_EVALUATION = (
@@ -71,7 +67,7 @@ def read_conditions(paths: Sequence[Path]) -> list[Condition]:
     groups: dict[str, list[Result]] = {}
     for path in dict.fromkeys(path.resolve() for path in paths):
         result = _read(path)
-        groups.setdefault(_text(result.settings), []).append(result)
+        groups.setdefault(_identity(result.settings), []).append(result)
     pools = [sorted(own, key=lambda r: r.seed) for own in groups.values()]
     return [Condition(name, pool) for name, pool in zip(_names(pools), pools, strict=True)]
 
@@ -124,7 +120,7 @@ def _condition(run: Run) -> dict[str, Any]:
         if source := _source(run, key):
             trained = read_settings(source[0])
             decisive = {k: v for k, v in trained.items() if not k.startswith(_INCIDENTAL)}
-            digest = zlib.crc32(_text(decisive).encode()) % 2**16
+            digest = zlib.crc32(_identity(decisive).encode()) % 2**16
             own[key] = "/".join((f"{trained['run.name']}-{digest:04x}", *source[1].parts[:2][-1:]))
     return own
 
@@ -164,6 +160,11 @@ def _names(pools: Sequence[list[Result]]) -> list[str]:
 
 def show(value: Any) -> str:
     return value if isinstance(value, str) else _text(value)
+
+
+def _identity(settings: dict[str, Any]) -> str:
+    """A run from before a key existed is like one that leaves it null."""
+    return _text({key: value for key, value in settings.items() if value is not None})
 
 
 def _text(value: Any) -> str:

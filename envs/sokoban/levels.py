@@ -1,14 +1,14 @@
 """Read level files in the XSB notation, which Boxoban's files also use."""
 
-import codecs
 import itertools
 import re
 from pathlib import Path
 
+from envs.files import read_text
 from envs.sokoban.board import BOX_ON_TARGET, FLOOR, PLAYERS, WALL, Board
 from envs.sokoban.generator import reachable
 
-MAX_FILE_BYTES = 16 * 2**20
+MAX_LEVELS_MIB = 16
 
 _FROM_XSB = str.maketrans(" -_.$*@+", "___OX√PS")
 _XSB_ROW = re.compile(r"[ \-_]*[#*][ \-_#.$*@+]*")
@@ -17,7 +17,9 @@ _WALLED = re.compile(r"[ \-_]*#.*#")
 
 def read_levels(path: str | Path) -> list[Board]:
     """Every level of the file, in order. Comments and titles between levels are passed over."""
-    lines = [line.rstrip() for line in _read_text(Path(path)).splitlines()]
+    # Levels are ASCII, so a title in another encoding does no harm.
+    text = read_text(Path(path).expanduser(), MAX_LEVELS_MIB, errors="replace")
+    lines = [line.rstrip() for line in text.replace("\xa0", " ").splitlines()]
     boards = []
     for is_level, run in itertools.groupby(enumerate(lines, 1), lambda item: _is_row(item[1])):
         rows = dict(run)
@@ -34,17 +36,6 @@ def _is_row(line: str) -> bool:
     if _XSB_ROW.fullmatch(line):
         return True
     return bool(_WALLED.fullmatch(line)) and not re.search(r"[^\W_]{3}", line)
-
-
-def _read_text(path: Path) -> str:
-    if not path.is_file():
-        raise ValueError(f"there is no level file at {path}")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB: split it into smaller files")
-    data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Levels are ASCII, so a title in another encoding does no harm.
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace").replace("\xa0", " ")
 
 
 def _parse(rows: dict[int, str], path: str | Path) -> Board:

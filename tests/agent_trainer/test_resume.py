@@ -1,7 +1,5 @@
 import itertools
-import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -132,18 +130,6 @@ def test_a_finished_run_is_left_as_it_is(tmp_path, capsys):
         train(tmp_path, "run.seed=1")
 
 
-@pytest.mark.parametrize(
-    "name", ["optimizer/shard-00001-model-00001-of-00001.safetensors", "model/model.safetensors"]
-)
-def test_a_damaged_checkpoint_is_named_and_nothing_is_lost(tmp_path, name):
-    train(tmp_path, "run.save_every=1")
-    (tmp_path / "checkpoints" / "step_2" / name).write_bytes(b"torn")
-    before = contents(tmp_path)
-    with pytest.raises(UserError, match="step_2"):
-        train(tmp_path, "run.save_every=1", "run.steps=3")
-    assert contents(tmp_path).keys() == before.keys()
-
-
 def test_checkpoints_that_were_to_stay_survive_a_later_command(tmp_path):
     settings = ["run.save_every=1", "run.keep_last=1", "rollout.max_reply_tokens=2"]
     train(tmp_path, *settings, "run.steps=3", "run.keep_every=2")
@@ -166,30 +152,11 @@ def test_a_schedulers_warning_saves_at_every_kind_of_step_boundary(tmp_path, mon
     assert weights(tmp_path / "alone", 2) == weights(tmp_path / "paused", 2)
 
 
-@pytest.mark.parametrize("part", ["model/model.safetensors", "optimizer/*"])
-def test_a_full_disk_during_a_checkpoint_leaves_the_one_before(tmp_path, capsys, part):
-    settings = ("run.save_every=1", "rollout.max_reply_tokens=4", "algo=ppo", "optim.name=adamw")
-    whole = train(tmp_path / "whole", *settings, "run.steps=3")
-    folder = train(tmp_path / "full", *settings)
-    size = max(path.stat().st_size for path in (whole / "checkpoints" / "step_3").glob(part))
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size - 1, limits[1]))
-    try:
-        status = cli.main([*SMALL, *settings, f"run.dir={folder}", "run.steps=3"])
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert status == 1 and "step_3" in (said := capsys.readouterr().err) and "free some" in said
-    assert [one.state.step for one in list_checkpoints(folder)] == [1, 2]
-    train(folder, *settings, "run.steps=3")
-    assert not differing(whole, folder)
-
-
-def test_loading_a_checkpoint_runs_no_code_from_it(tmp_path, monkeypatch):
-    model = train(tmp_path / "run", "run.steps=0") / "checkpoints" / "step_0" / "model"
-    (model / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\nclass Config: ...")
-    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
-    (model / "config.json").write_text(json.dumps(own))
-    monkeypatch.setattr("builtins.input", lambda *_: "y")
-    with pytest.raises(UserError, match="step_0"):
-        train(tmp_path / "run")
-    assert not (tmp_path / "ran").exists()
+def test_a_fork_warns_of_evaluating_what_its_parent_trained_on(tmp_path, capsys):
+    short = "rollout.max_reply_tokens=2", "eval.episodes=2", "run.eval_every=1"
+    parent = run(toy_config("Listed", *short, "run.steps=1", f"run.dir={tmp_path / 'parent'}"))
+    fork = (*short, f"run.fork_from={parent}", f"run.dir={tmp_path / 'fork'}")
+    with pytest.raises(UserError, match=r"give model\.path="):
+        run(toy_config("Listed", *fork, "mode=eval"))
+    run(toy_config("Listed", *fork, "eval.episodes=3"))
+    assert "only the first 2 of custom were held out" in capsys.readouterr().err

@@ -67,10 +67,10 @@ def test_a_broken_level_is_reported_with_its_line(tmp_path, text, message):
 
 
 def test_a_missing_or_huge_file_is_refused(tmp_path, monkeypatch):
-    with pytest.raises(ValueError, match="no level file"):
+    with pytest.raises(ValueError, match="no file"):
         read_levels(tmp_path / "absent")
-    monkeypatch.setattr(levels, "MAX_FILE_BYTES", 10)
-    with pytest.raises(ValueError, match="split it"):
+    monkeypatch.setattr(levels, "MAX_LEVELS_MIB", 1e-5)
+    with pytest.raises(ValueError, match="over the limit"):
         read(tmp_path, XSB.encode())
 
 

@@ -78,13 +78,13 @@ def test_a_dataset_loads_through_the_datasets_library(tmp_path, monkeypatch):
         ("p.csv", b'problem,answer\n"Open,3\nNext,4', "not valid CSV"),
         ("p.csv", b"problem;answer\nHalf;0,5", "decimal comma"),
         ("p.csv", b"problem,answer\nCaf\xe9,1", "line 2, is not UTF-8"),
-        ("p.csv", b"a,b\n1,2", "no header row"),
+        ("p.csv", b"a,b\n1,2", "is a header with the columns"),
         ("p.xlsx", b"", "must end in one of"),
         ("p.csv", b" " * 999, "is over"),
     ],
 )
 def test_a_bad_file_is_named_with_its_line(tmp_path, monkeypatch, name, data, message):
-    monkeypatch.setattr(tables, "MAX_FILE_BYTES", 500)
+    monkeypatch.setattr(tables, "MAX_DATA_MIB", 500 / 2**20)
     (tmp_path / name).write_bytes(data)
     with pytest.raises(ValueError, match=message):
         pairs(tmp_path / name)

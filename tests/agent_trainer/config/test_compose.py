@@ -5,7 +5,7 @@ import yaml
 
 from agent_trainer.cli import main
 from agent_trainer.config.compose import CONFIG_DIR, declared_keys, load_config, presets
-from agent_trainer.config.identity import training_folder
+from agent_trainer.config.identity import digest, training_folder, training_settings
 
 
 @pytest.mark.parametrize("prefix", ["", "+", "++"])
@@ -130,12 +130,61 @@ def test_the_default_folder_follows_the_settings_that_affect_training():
         "run.steps=999", "cluster=inline", "log.wandb=offline", "run.save_every=3"
     )
     changes = ["run.seed=1", "algo=ppo", "env.size=6", "model.path=a/b", "model.tiny.layers=9"]
-    assert len({folder(), *map(folder, changes)}) == 6
+    changes += ["gateway.collection=finish_enough_episodes"]
+    assert len({folder(), *map(folder, changes)}) == 7
 
 
-def test_own_presets_join_ours(tmp_path, capsys):
-    (tmp_path / "experiment").mkdir()
-    preset = "# @package _global_\r\ndefaults: [pomdp_tiny, _self_]\r\nrun:\r\n  name: café\r\n"
-    (tmp_path / "experiment" / "mine.yaml").write_text(preset, encoding="utf-8")
-    assert main(["--config-dir", str(tmp_path), "experiment=mine", "--cfg", "job"]) == 0
-    assert yaml.safe_load(capsys.readouterr().out)["run"]["name"] == "café"
+@pytest.mark.parametrize(
+    ("key", "purpose"),
+    [
+        ("optim.critic_lr=0.1", "algo=ppo"),
+        ("filter.prefer=smallest", "filter.strategy=top_p"),
+        ("algo.sapo_tau=[1,2]", "algo.surrogate=sapo"),
+        ("model.lora.alpha=4", "model.lora.rank=2"),
+    ],
+)
+def test_a_key_that_the_other_settings_leave_idle_gets_a_warning(capsys, key, purpose):
+    assert main([key, purpose, "--cfg", "job"]) == 0 and not capsys.readouterr().err
+    assert main([key, "--cfg", "job"]) == 0
+    assert f"{key.partition('=')[0]} has no effect without" in capsys.readouterr().err
+
+
+def test_a_key_that_a_later_release_adds_as_null_moves_no_folder():
+    settings = training_settings(load_config())
+    assert digest(settings) == digest(settings | {"algo.new": None})
+    assert digest(settings) != digest(settings | {"algo.new": 0})
+
+
+PRESET = "# @package _global_\ndefaults: [pomdp_tiny, _self_]\nrun:\n  name: café\n"
+
+
+def with_preset(folder, name, data):
+    (folder / "my presets" / "experiment").mkdir(parents=True)
+    (folder / "my presets" / "experiment" / name).write_bytes(data)
+    return main(["--config-dir", str(folder / "my presets"), "experiment=mine", "--cfg", "job"])
+
+
+@pytest.mark.parametrize("name", ["mine.yaml", "mine.yml"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_own_presets_join_ours_as_editors_save_them(tmp_path, capsys, name, encoding):
+    assert with_preset(tmp_path, name, PRESET.replace("\n", "\r\n\r\n").encode(encoding)) == 0
+    expected = load_config(["run.name=café"]).model_dump(mode="json")
+    assert yaml.safe_load(capsys.readouterr().out) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("mine.yaml", PRESET.encode("cp1252"), "line 4, is not UTF-8"),
+        ("mine.yaml", b"#" * (2**20 + 1), "over the limit of 1 MiB"),
+        ("mine.yaml", b"run: {name: mine}", "must start with the line"),
+        ("mine.yaml", PRESET.replace("  ", "\t").encode(), "my presets/experiment/mine.yaml"),
+        ("cocktail.yaml", PRESET.encode(), "name of a built-in preset"),
+        ("other.yaml", PRESET.encode(), "there is no experiment=mine"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_preset_that_cannot_be_used_says_why(tmp_path, capsys, name, data, message):
+    assert with_preset(tmp_path, name, data) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line

@@ -130,7 +130,7 @@ def test_a_faulty_environment_fails_only_its_own_episode(fault, own_process, end
         ([*toy("Bare"), "warm_start.steps=1"], r"needs teacher\(\).*warm_start\.steps=0"),
         (["env.size=2"], "size must be"),
         (["env.solution_steps=[60,70]"], "widen solution_steps"),
-        (["env.levels=absent.xsb"], "no level file"),
+        (["env.levels=absent.xsb"], "no file"),
     ],
 )
 def test_an_environment_that_cannot_start_says_why(overrides, message):

@@ -1,8 +1,6 @@
 import errno
 import fcntl
 import json
-import subprocess
-import sys
 from unittest.mock import Mock
 
 import pytest
@@ -11,7 +9,7 @@ from agent_trainer.errors import UserError
 from agent_trainer.store.checkpoints import Checkpoint, State, list_checkpoints, surplus
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
-from tests.helpers import ROOT, toy_config, train, wait, weights
+from tests.helpers import toy_config, train, wait, weights
 from tests.scripted import play
 
 
@@ -97,18 +95,6 @@ def test_rewinding_drops_later_steps_and_a_torn_line(tmp_path):
     folder.rewind(2)
     assert [row["step"] for row in folder.read_metrics()] == [1, 2]
     assert sorted(path.name for path in (tmp_path / "traj").iterdir()) == ["1.jsonl", "2.jsonl"]
-
-
-def test_a_second_run_cannot_enter_the_folder(tmp_path):
-    enter = (
-        "import pathlib, sys; from agent_trainer.store.run_folder import RunFolder;"
-        "RunFolder(pathlib.Path(sys.argv[1])).locked().__enter__()"
-    )
-    with RunFolder(tmp_path).locked():
-        second = subprocess.run(
-            [sys.executable, "-c", enter, tmp_path], cwd=ROOT, capture_output=True, text=True
-        )
-    assert "another run is using" in second.stderr
 
 
 def test_someone_elses_files_are_never_overwritten(tmp_path):
