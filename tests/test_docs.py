@@ -12,7 +12,11 @@ from tests.helpers import ROOT, jsonl, train
 
 PAGES = {
     path: path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*.py")]
+    for path in [
+        *sorted(ROOT.glob("*.md")),
+        *sorted(ROOT.glob("docs/*.md")),
+        *ROOT.glob("examples/*.py"),
+    ]
 }
 TEXT = "\n".join(PAGES.values())
 
@@ -21,7 +25,9 @@ def commands(start):
     return [shlex.split(rest, comments=True) for rest in re.findall(rf"^{start}(.*)$", TEXT, re.M)]
 
 
-@pytest.mark.parametrize("arguments", commands(r"python main\.py"), ids=" ".join)
+@pytest.mark.parametrize(
+    "arguments", commands(r"(?:python main\.py|agent-trainer(?= ))"), ids=" ".join
+)
 def test_every_documented_command_composes(arguments):
     assert cli.main([*arguments, "--cfg", "job"]) == 0
 
@@ -35,7 +41,8 @@ def test_every_documented_job_composes():
 
 def test_every_documented_analysis_command_parses():
     parsed = [
-        analysis_cli._parser().parse_args(arguments) for arguments in commands("python -m analysis")
+        analysis_cli._parser().parse_args(arguments)
+        for arguments in commands("(?:python -m |agent-)analysis")
     ]
     assert {options.command for options in parsed} == {
         "map",
@@ -57,13 +64,32 @@ def test_every_key_that_is_named_exists():
     }
 
 
-def test_every_link_leads_to_a_file():
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", PAGES[page], flags=re.S), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_its_heading():
     links = [
-        page.parent / target
+        ((page.parent / target).resolve() if target else page, anchor)
         for page, text in PAGES.items()
-        for target in re.findall(r"\]\(([^)#]+)", text if page.suffix == ".md" else "")
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)", text)
+        if page.suffix == ".md"
     ]
-    assert links and not [link for link in links if not link.exists()]
+    assert len(links) > 50 and not [
+        (file, anchor)
+        for file, anchor in links
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+
+
+def test_every_page_and_make_target_that_is_named_exists():
+    folders = ("agent_trainer", "analysis", "envs", "config", "benchmarks")
+    files = [p for f in folders for p in (ROOT / f).rglob("*") if p.suffix in (".py", ".yaml")]
+    text = TEXT + "".join(file.read_text(encoding="utf-8") for file in files)
+    assert all((ROOT / page).exists() for page in re.findall(r"docs/[\w-]+\.md", text))
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M)
+    assert set(re.findall(r"(?:^|`)make ([\w-]+)", text, re.M)) <= set(targets)
 
 
 def test_every_metric_and_field_is_explained(tmp_path):
