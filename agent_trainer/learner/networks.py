@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from agent_trainer.learner import head
@@ -77,4 +77,8 @@ def recompute_activations(model: CausalLM) -> None:
 def _recomputed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return function(*args, **kwargs)
-    return checkpoint(function, *args, use_reentrant=False, preserve_rng_state=False, **kwargs)
+    options: dict[str, Any] = {"use_reentrant": False, "preserve_rng_state": False}
+    if args and args[0].is_cpu:  # There, attention is slow to compute, and as small as the input.
+        kept = [torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default]
+        options["context_fn"] = partial(create_selective_checkpoint_contexts, kept)
+    return checkpoint(function, *args, **options, **kwargs)

@@ -13,6 +13,8 @@ from torch.nn import functional
 _MIN_WIDTH = 128  # Below this, the call costs more than it saves.
 _FEW_ROWS = 64
 _AVAILABLE = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+# With AVX2 alone the two libraries are level, and MKL takes a transposed matrix without a copy.
+_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def use_onednn(model: nn.Module) -> None:
@@ -57,7 +59,8 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_MN: Tensor) -> tuple[Tensor | None, Tensor | None]:
         input_MK, weight_NK = ctx.saved_tensors
+        product = _product if _WIDE_VECTORS else functional.linear
         return (
-            _product(grad_MN, weight_NK.T) if ctx.needs_input_grad[0] else None,
-            None if input_MK is None else _product(grad_MN.T, input_MK.T),
+            product(grad_MN, weight_NK.T) if ctx.needs_input_grad[0] else None,
+            None if input_MK is None else product(grad_MN.T, input_MK.T),
         )
