@@ -42,7 +42,7 @@ class Merger:
             self._write(draft, "candidates.jsonl", self._candidates())
             self._write(draft, "log.jsonl", self._log())
             self._write(draft, _IDS, self._ids())
-            names = {file.name for f in self._folders for file in f.glob("traj/*.jsonl")}
+            names = {name for folder in self._folders for name in _steps(folder)}
             for name in sorted(names):
                 self._write(draft, f"traj/{name}", self._turns(f"traj/{name}"))
             self._write(draft, "merge_report.txt", self.notes())
@@ -61,7 +61,7 @@ class Merger:
         for folder in self._folders:
             settings = read_settings(folder)
             splits[settings.get("collect.shards", 1)].append(settings)
-            done, steps = len(list(folder.glob("traj/*.jsonl"))), settings.get("run.steps", 0)
+            done, steps = len(_steps(folder)), settings.get("run.steps", 0)
             if done < steps:
                 yield f"unfinished: {folder} has {done} of {steps} steps"
         for count, shards in splits.items():
@@ -125,6 +125,7 @@ class Merger:
         return [row for group in sorted(groups, key=_naturally) for row in groups[group]]
 
     def _rows(self, file: Path, needs: dict[str, Any]) -> Iterator[tuple[str, Row]]:
+        file = file if file.exists() else file.with_name(f"{file.name}.gz")
         try:
             for place, line in read_lines(file) if file.exists() else ():
                 try:
@@ -141,6 +142,11 @@ class Merger:
             with (folder / name).open("w", encoding="utf-8", errors="backslashreplace") as file:
                 file.writelines(lines)
         self.counts[name.partition("/")[0]] += len(lines)
+
+
+def _steps(folder: Path) -> set[str]:
+    names = (file.name.removesuffix(".gz") for file in folder.glob("traj/*"))
+    return {name for name in names if name.endswith(".jsonl")}
 
 
 def _checked(row: Row, place: str, needs: dict[str, Any]) -> Row:

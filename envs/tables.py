@@ -63,6 +63,10 @@ def _from_json(path: Path, text: str) -> Rows:
     if text.lstrip().startswith("["):
         yield from _numbered(path, iter(parse(text, 1)))
         return
+    if re.match(r"\s*\{\s*\n", text):
+        raise ValueError(
+            f"{path} has an object over several lines: write a list of rows, or one a line"
+        )
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             yield f"{path}, line {number},", parse(line, number)
@@ -78,6 +82,7 @@ def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise ValueError(f"{path} has two columns named {repeated[0]}: rename one")
     lines = itertools.islice(io.StringIO(text), start + 1, None)
+    csv.field_size_limit(2**30)  # A cell of tests can be long.
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
@@ -86,13 +91,19 @@ def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
                 raise ValueError(
                     f"{place} has more cells than the header: quote those with {delimiter!r}"
                 )
-            if delimiter == ";" and any(re.fullmatch(r"-?[\d.]+,\d+", cell) for cell in cells):
+            if delimiter != "," and any(_has_decimal_comma(cell, delimiter) for cell in cells):
                 raise ValueError(f"{place} may have a decimal comma: write 0.5, or a pair as 0, 5")
             if any(cell.strip() for cell in cells):
                 yield place, dict(itertools.zip_longest(header, cells[: len(header)], fillvalue=""))
     except csv.Error as error:
         line = start + 1 + reader.line_num
         raise ValueError(f"{path}, line {line}, is not valid CSV: {error}") from error
+
+
+def _has_decimal_comma(cell: str, delimiter: str) -> bool:
+    """Spreadsheets that write one use semicolons. Among tabs, 1,000 is taken for a thousand."""
+    thousands = delimiter != ";" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell)
+    return bool(re.fullmatch(r"-?[\d.]+,\d+", cell)) and not thousands
 
 
 def _find_header(text: str, is_header: HeaderTest) -> tuple[int, str, list[str]]:

@@ -56,17 +56,31 @@ def training_folder(config: Config) -> Path:
 
 
 def digest(settings: Mapping[str, Any]) -> str:
-    """Null counts as absent, so a key that a later release adds as null moves no run's folder."""
-    given = sorted((key, value) for key, value in settings.items() if value is not None)
-    return f"{derive_seed(repr(given)):016x}"[-8:]
+    return f"{derive_seed(repr(sorted(_given(settings).items()))):016x}"[-8:]
 
 
 def differences(
     old: Mapping[str, Any], new: Mapping[str, Any], within: tuple[str, ...] = ("",)
 ) -> str:
     """The changed keys under the given prefixes, for a message; empty if there are none."""
-    keys = sorted(
-        key for key in {*old, *new} if key.startswith(within) and old.get(key) != new.get(key)
-    )
-    changes = [f"{key} was {old.get(key)}, now {new.get(key)}" for key in keys]
-    return "; ".join(changes[:4]) + (f"; and {len(keys) - 4} more" if len(keys) > 4 else "")
+    old, new = _given(old), _given(new)
+    pairs = {key: (old.get(key, "unset"), new.get(key, "unset")) for key in sorted({*old, *new})}
+    changes = [
+        f"{key} was {was}, now {now}"
+        for key, (was, now) in pairs.items()
+        if key.startswith(within) and was != now
+    ]
+    return "; ".join(changes[:4]) + (f"; and {len(changes) - 4} more" if changes[4:] else "")
+
+
+def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Null counts as absent, so a key that a later release adds as null moves no run's folder.
+
+    Not so where the user's own code or template takes it, and may have another default.
+    """
+    theirs = ["model.template_args."] + [
+        key.removesuffix("id")
+        for key, value in settings.items()
+        if key.endswith(("env.id", ".env_args.id")) and not str(value).startswith("agent_trainer/")
+    ]
+    return {k: v for k, v in settings.items() if v is not None or k.startswith(tuple(theirs))}

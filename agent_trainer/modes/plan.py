@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 # The settings that shape a prompt, which a model should meet as it did in training.
 _PROMPT_KEYS = ("rollout.history_turns", "model.template_args", "model.chat_template")
-_TASK_PROMPT_KEYS = (".prompt", ".rollout.history_turns")  # Where both have the task.
+_TASK_PROMPT_KEYS = (".id", ".prompt", ".rollout.history_turns")  # Where both have the task.
 
 
 def plan_evaluation(config: Config, tasks: list[Task]) -> tuple[Config, RunFolder]:
@@ -88,12 +88,19 @@ def _model_path(config: Config, trained: RunFolder) -> str | None:
     """`model.path` if there is one, or else the newest checkpoint of these settings' run."""
     path = origin.named_model(config.model.path) if config.model.path else None
     latest = find_checkpoint(trained.path)
-    if config.run.fork_from and not latest and not (path and find_checkpoint(Path(path))):
+    names_checkpoint = path is not None and find_checkpoint(Path(path)) is not None
+    if config.run.fork_from and not latest and not names_checkpoint:
         raise UserError(
             "no run with these settings was forked, so run.fork_from names no model here: "
             f"give model.path={config.run.fork_from} instead"
         )
-    if latest is None or (path and latest.state.settings["model.path"] != config.model.path):
+    if latest is None:
+        return path
+    if path and latest.state.settings["model.path"] != config.model.path:
+        if not names_checkpoint:
+            _log.warning(
+                "this is not the model of that run: for it, set model.path=%s", trained.path
+            )
         return path
     if path and not config.run.dir:
         _log.warning("this is the model before training: for the run, add run.dir=%s", trained.path)
@@ -111,6 +118,6 @@ def _warn_about_model(config: Config, tasks: list[Task]) -> None:
         state, now = checkpoint.state, identity.training_settings(config)
         own = (key for key in now.keys() & state.settings if key.endswith(_TASK_PROMPT_KEYS))
         if changes := identity.differences(state.settings, now, (*_PROMPT_KEYS, *own)):
-            _log.warning("this model was trained on other prompts: %s", changes)
+            _log.warning("this model was trained on other prompts or another task: %s", changes)
         if config.mode != "collect":  # Which plays training problems by design.
             origin.warn_if_not_held_out(config, tasks, checkpoint)

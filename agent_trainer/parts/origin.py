@@ -4,6 +4,7 @@ import itertools
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from agent_trainer.config.identity import differences, training_settings
 from agent_trainer.errors import UserError
@@ -78,14 +79,15 @@ def _checkpoint_to_resume(
             "eval.episodes and run.eval_every, or choose a new run.dir"
         )
     if not checkpoints:
-        _check_nothing_was_saved(folder, stored["run"]["save_every"])
+        _check_nothing_was_saved(folder, stored["run"])
     return checkpoints[-1] if checkpoints else None
 
 
-def _check_nothing_was_saved(folder: RunFolder, save_every: int) -> None:
+def _check_nothing_was_saved(folder: RunFolder, run: dict[str, Any]) -> None:
     """Starting again replaces the records, which is right only before the first save."""
     steps = [row["step"] for row in folder.read_metrics()]
-    if 0 < save_every < steps[-1] - steps[0]:
+    finished = steps[-1] >= run["steps"] and folder.report.exists()
+    if finished or 0 < run["save_every"] < steps[-1] - steps[0]:
         raise UserError(
             f"{folder.path} has records up to step {steps[-1]}, but its checkpoints are gone: "
             "put them back, or remove the folder to start again"

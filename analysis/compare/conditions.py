@@ -100,37 +100,37 @@ def _read(path: Path) -> Result:
     judged = {task for (task, _), success in outcomes.values() if success is not None}
     played = Counter(board for board, _ in outcomes.values() if board[0] in judged)
     solved = Counter(board for board, success in outcomes.values() if success)
-    settings = _condition(run)
+    settings = _condition(run.folder, run.settings)
     if settings["mode"] == "train":
         settings["run.steps"] = step
-    source = _source(run, "model.path") if settings["mode"] == "eval" else None
+    source = _source(path, run.settings.get("model.path")) if settings["mode"] == "eval" else None
     seed = (read_settings(source[0]) if source else run.settings)["run.seed"]
     counts = {board: (solved[board], count) for board, count in played.items()}
     return Result(run, settings, seed, counts, tally.summary(step), source[0] if source else None)
 
 
-def _condition(run: Run) -> dict[str, Any]:
+def _condition(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
     """A model from one of our runs is named by that run's condition, so that seeds still pool."""
     own = {
         key: value
-        for key, value in run.settings.items()
-        if applies(key, run.settings) and (key in _DECISIVE or not key.startswith(_INCIDENTAL))
+        for key, value in settings.items()
+        if applies(key, settings) and (key in _DECISIVE or not key.startswith(_INCIDENTAL))
     }
     for key in ("model.path", "run.fork_from"):
-        if source := _source(run, key):
+        if source := _source(folder, settings.get(key)):
             trained = read_settings(source[0])
-            decisive = {k: v for k, v in trained.items() if not k.startswith(_INCIDENTAL)}
-            digest = zlib.crc32(_identity(decisive).encode()) % 2**16
+            digest = zlib.crc32(_identity(_condition(source[0], trained)).encode()) % 2**16
             own[key] = "/".join((f"{trained['run.name']}-{digest:04x}", *source[1].parts[:2][-1:]))
     return own
 
 
-def _source(run: Run, key: str) -> tuple[Path, Path] | None:
+def _source(run: Path, setting: Any) -> tuple[Path, Path] | None:
     """The run that a setting points into, and where in it. The two may have moved together."""
-    path = Path(str(run.settings.get(key) or ""))
+    path = Path(str(setting or ""))
     for folder in (path, *path.parents[:3]) if path.name else ():
-        for place in (folder, run.folder.parent / folder.name) if folder.name else ():
-            if {"run.name", "run.seed"} <= read_settings(place).keys():
+        for place in (folder, run.parent / folder.name) if folder.name else ():
+            is_run = {"run.name", "run.seed", "mode"} <= read_settings(place).keys()
+            if is_run and place.resolve() != run:
                 return place.resolve(), path.relative_to(folder)
     return None
 

@@ -1,6 +1,8 @@
+import gzip
 import json
 
 from analysis import cli
+from analysis.merge import Merger
 from tests.helpers import jsonl
 
 
@@ -62,3 +64,11 @@ def test_nothing_is_overwritten_and_a_wrong_folder_is_named(tmp_path, capsys):
     assert cli.main(["merge", one, "--out", one]) == cli.main(["merge", str(tmp_path)]) == 1
     said = capsys.readouterr().err
     assert "is not empty" in said and "holds no collection" in said
+
+
+def test_gzipped_steps_are_merged_like_plain_ones(tmp_path):
+    row = b'{"episode_id": "0-0", "group_id": "0", "turn": 0, "output": "x"}\n'
+    (tmp_path / "shard" / "traj").mkdir(parents=True)
+    (tmp_path / "shard" / "traj" / "1.jsonl.gz").write_bytes(gzip.compress(row))
+    Merger([tmp_path / "shard"]).write(tmp_path / "out")
+    assert [row["output"] for row in jsonl(tmp_path / "out" / "traj" / "1.jsonl")] == ["x"]

@@ -25,3 +25,17 @@ def test_endless_nesting_is_refused_with_its_line(tmp_path):
     (tmp_path / "p.jsonl").write_text('{"a": 1}\n' + '{"a":' * 100_000)
     with pytest.raises(ValueError, match="line 2, is nested too deeply"):
         list(read_rows(str(tmp_path / "p.jsonl"), None, "train", bool))
+
+
+def rows(path, text):
+    path.write_text(text)
+    return [row for _, row in read_rows(str(path), None, "train", lambda names: "b" in names)]
+
+
+def test_a_long_cell_and_a_thousand_are_read_and_what_is_unclear_is_named(tmp_path):
+    long = "x" * 200_000
+    assert rows(tmp_path / "p.tsv", f"a\tb\n{long}\t1,000") == [{"a": long, "b": "1,000"}]
+    with pytest.raises(ValueError, match="line 2, may have a decimal comma"):
+        rows(tmp_path / "p.tsv", "a\tb\nhalf\t0,5")
+    with pytest.raises(ValueError, match="write a list of rows"):
+        rows(tmp_path / "p.json", '{\n "data": [{"a": 1}]\n}')

@@ -153,6 +153,9 @@ def test_a_key_that_a_later_release_adds_as_null_moves_no_folder():
     settings = training_settings(load_config())
     assert digest(settings) == digest(settings | {"algo.new": None})
     assert digest(settings) != digest(settings | {"algo.new": 0})
+    own = training_settings(load_config(["env=custom", "env.id=mine.py:Mine"]))
+    assert digest(settings) == digest(settings | {"env.new": None})
+    assert digest(own) != digest(own | {"env.limit": None})
 
 
 PRESET = "# @package _global_\ndefaults: [pomdp_tiny, _self_]\nrun:\n  name: café\n"

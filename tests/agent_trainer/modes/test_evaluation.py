@@ -117,3 +117,13 @@ def test_an_evaluation_is_played_again_only_for_new_weights(tmp_path, warm_model
             (model / "model.safetensors").touch()
         assert results(run(config))["eval/episodes"] == 8
         assert ("Evaluating" in capsys.readouterr().out) == played
+
+
+def test_another_task_or_another_model_than_the_runs_gets_a_warning(tmp_path, warm_model, capsys):
+    short = "rollout.max_reply_tokens=2", "eval.episodes=1"
+    folder = run(toy_config("Bare", *short, "run.steps=0", f"run.dir={tmp_path / 'run'}"))
+    train(tmp_path / "sokoban", *short, "mode=eval", f"model.path={folder}")
+    assert "another task: env.id was" in capsys.readouterr().err
+    plain = shutil.copytree(warm_model, tmp_path / "plain")
+    run(toy_config("Bare", *short, "mode=eval", f"run.dir={folder}", f"model.path={plain}"))
+    assert "not the model of that run" in capsys.readouterr().err
