@@ -17,5 +17,6 @@ rollout:
   temperature: 0.7
 learner:
   recompute_activations: true
+  micro_batch_tokens: 6144  # fewer trees, each of which computes the long system prompt
 eval:
   episodes: 8
