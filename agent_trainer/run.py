@@ -1,11 +1,10 @@
 """Builds the parts from the config and runs one of the modes."""
 
-import asyncio
 from contextlib import AsyncExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from agent_trainer import console
+from agent_trainer import console, pause
 from agent_trainer.algo.schedules import task_weight
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.placement import place_workers
@@ -54,7 +53,7 @@ def run(config: Config) -> Path:
             return await mode(config, tasks)
 
     with console.showing_warnings():
-        return asyncio.run(main())
+        return pause.run_until_stopped(main)
 
 
 async def _train(config: Config, tasks: list[Task]) -> Path:

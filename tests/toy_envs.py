@@ -114,10 +114,12 @@ class Wearing(Bare):
 
 
 class Terminating(Bare):
-    """Its process gets SIGTERM while it scores a reply of the model's."""
+    """Its process gets SIGTERM while it scores the model's first reply."""
+
+    scored = itertools.count()
 
     def score_reply(self, reply):
-        if reply != "(a reply)":
+        if reply != "(a reply)" and not next(self.scored):
             signal.raise_signal(signal.SIGTERM)
         return 0
 

@@ -159,7 +159,8 @@ def test_a_step_whose_evaluation_fails_is_saved(tmp_path):
 def test_sigterm_inside_an_environment_stops_the_run(tmp_path):
     command = [*MAIN, *toy_settings("Terminating"), "cluster=ray", f"run.dir={tmp_path}"]
     stopped = subprocess.run(command, capture_output=True, text=True)
-    assert stopped.returncode == 143 and stopped.stderr.startswith("Interrupted."), stopped.stderr
+    [line] = stopped.stderr.splitlines()
+    assert stopped.returncode == 143 and line.startswith("Interrupted.")
 
 
 def test_a_schedulers_warning_pauses_an_evaluation(tmp_path, monkeypatch, capsys):
