@@ -18,16 +18,23 @@ def collapse_signs(rows: Sequence[Row]) -> list[str]:
         signs.append(f"no group's returns have had any spread for {_STREAK} steps")
     if _always_zero(rows, "train/kept_share"):
         signs.append(f"the filter has kept nothing for {_STREAK} steps")
+    usual_score, score = _change(rows, "train/score")
+    if score > usual_score:  # Quick learning moves the policy as fast as a collapse does.
+        return signs
     for name, floor in _SPIKE_FLOORS.items():
-        values = [row.get(f"train/{name}") for row in rows[-HISTORY_STEPS:]]
-        known = [value for value in values[:-2] if value is not None]
-        if len(known) < _STREAK:
-            continue
-        now = min(value or 0 for value in values[-2:])  # One rare token can lift a single step.
-        usual = statistics.median(known)
+        usual, now = _change(rows, f"train/{name}")
         if now > max(_SPIKE_FACTOR * usual, usual + floor):
             signs.append(f"{name} jumped from about {usual:.2g} to {now:.2g}")
     return signs
+
+
+def _change(rows: Sequence[Row], name: str) -> tuple[float, float]:
+    """The earlier median, and the lesser of the last two: one rare token can lift a single step."""
+    values = [row.get(name) for row in rows[-HISTORY_STEPS:]]
+    earlier, last = ([v for v in part if v is not None] for part in (values[:-2], values[-2:]))
+    if len(earlier) < _STREAK or len(last) < 2:
+        return 0, 0  # No change is known.
+    return statistics.median(earlier), min(last)
 
 
 def _always_zero(rows: Sequence[Row], name: str) -> bool:

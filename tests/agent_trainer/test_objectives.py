@@ -66,6 +66,13 @@ def test_signs_of_collapse(name, values, sign):
     assert [sign in found for found in signs] == [True] if sign else not signs
 
 
+@pytest.mark.parametrize(("scores", "warns"), [((1.1, 0.9), False), ((1.1, 0.2), True)])
+def test_kl_may_jump_while_the_score_rises(scores, warns):
+    before = [{"train/kl": 0.01, "train/score": 0.5}] * 5
+    jump = [{"train/kl": 0.2, "train/score": score} for score in scores]
+    assert bool(collapse_signs(before + jump)) == warns
+
+
 def test_a_collapse_warns_or_stops_even_across_a_resume(tmp_path, capsys):
     def go(*overrides):  # Random weights only ever write malformed replies.
         brief = ["rollout.max_reply_tokens=2", "run.save_every=1", f"run.dir={tmp_path}"]
