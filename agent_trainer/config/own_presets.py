@@ -1,5 +1,6 @@
-"""The presets of `--config-dir`, as clean copies: Hydra misses a header that follows a BOM."""
+"""The presets of `--config-dir`, as clean copies: Hydra misses a header after a BOM or `---`."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -22,4 +23,4 @@ def copy_presets(source: Path, groups: Iterable[str], built_in: Path, target: Pa
         if (target / name).exists():
             raise UserError(f"{file} has the name of another preset beside it: rename one")
         (target / name).parent.mkdir(exist_ok=True)
-        (target / name).write_text(text, encoding="utf-8")
+        (target / name).write_text(re.sub(r"\A--- *\n", "\n", text), encoding="utf-8")

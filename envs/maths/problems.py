@@ -20,6 +20,11 @@ _OTHER_FORMAT = re.compile(
 )
 
 
+# math-verify misreads 5e-05, full-width digits, and thousands set apart by no-break spaces.
+# Programs write an exponent with two digits, so 2e-1 is left to mean twice e, less one.
+_NUMBER = re.compile(r"-?\d+([\xa0\u202f]\d{3})*(\.\d+)?(?P<exponent>[eE][+-]\d\d)?")
+
+
 def read_problems(data: str, subset: str | None, split: str) -> list[dict[str, str]]:
     """In order. A problem that comes again counts once, with its first answer."""
     problems: dict[str, dict[str, str]] = {}
@@ -64,7 +69,11 @@ def _answer(value: Any) -> str:
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     if isinstance(value, str):
-        return value.rpartition("####")[2].strip()  # GSM8K's follows the working.
+        value = value.rpartition("####")[2].strip()  # GSM8K's follows the working.
+        number = _NUMBER.fullmatch(value)
+        if not number or (value.isascii() and not number["exponent"]):
+            return str(value)
+        value = Decimal("".join(value.split()))
     if type(value) is int or isinstance(value, float | Decimal):
         return f"{Decimal(str(value)):f}".removesuffix(".0") if math.isfinite(value) else ""
     return ""

@@ -57,6 +57,22 @@ def test_csv_as_spreadsheets_save_it(tmp_path, data):
     assert pairs(tmp_path / "p.CSV") == PAIRS
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("5e-05", "0.00005"),
+        ("1.200E+03", "1200"),
+        ("\uff14\uff12", "42"),
+        ("-1\xa0200", "-1200"),
+        ("2e-1", "2e-1"),
+        ("025", "025"),
+    ],
+)
+def test_numbers_as_programs_and_keyboards_write_them(tmp_path, written, meant):
+    (tmp_path / "p.csv").write_text(f"problem,answer\nHow much?,{written}\n", "utf-8")
+    assert pairs(tmp_path / "p.csv") == [("How much?", meant)]
+
+
 def test_a_dataset_loads_through_the_datasets_library(tmp_path, monkeypatch):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     (folder := tmp_path / "set").mkdir()

@@ -170,7 +170,8 @@ def with_preset(folder, name, data):
 @pytest.mark.parametrize("name", ["mine.yaml", "mine.yml"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_own_presets_join_ours_as_editors_save_them(tmp_path, capsys, name, encoding):
-    assert with_preset(tmp_path, name, PRESET.replace("\n", "\r\n\r\n").encode(encoding)) == 0
+    text = "---\n" + PRESET if name.endswith(".yml") else PRESET
+    assert with_preset(tmp_path, name, text.replace("\n", "\r\n\r\n").encode(encoding)) == 0
     expected = load_config(["run.name=café"]).model_dump(mode="json")
     assert yaml.safe_load(capsys.readouterr().out) == expected
 
