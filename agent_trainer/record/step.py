@@ -36,6 +36,12 @@ class StepRecord:
 
     def warnings(self, metrics: Metrics, logprob_tolerance: float) -> list[str]:
         notes = [describe_failures(episodes_of(self.batch.groups))]
+        if metrics["train/invalid_share"] == 1:
+            notes.append(
+                "no reply had a valid action. The prompt must ask for the format "
+                "<think>...</think><answer>...</answer>, and the model must be able to follow it: "
+                "see the replies in traj/, rollout.require_think and rollout.max_reply_tokens"
+            )
         if self.no_signal:
             notes.append("no group has any spread in its returns, so the policy update was skipped")
         if count := metrics["train/nonfinite_updates"]:

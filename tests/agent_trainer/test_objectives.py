@@ -82,7 +82,8 @@ def test_a_collapse_warns_or_stops_even_across_a_resume(tmp_path, capsys):
     with pytest.raises(UserError, match=r"stopping at step 5.*any spread"):
         go("run.steps=6", "run.stop_on_collapse=true")
     assert weights(tmp_path, 4) and not (tmp_path / "checkpoints" / "step_5").exists()
-    assert "collapsing" not in capsys.readouterr().err
+    warned = capsys.readouterr().err
+    assert "collapsing" not in warned and "step 1: no reply had a valid action" in warned
     go("run.steps=6")
     assert capsys.readouterr().err.count("may be collapsing") == 2
 
