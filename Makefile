@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 TRL_RELEASES := 1.20.0 1.10.0 1.0.0
 
-.PHONY: setup setup-gpu run test test-slurm test-vllm lint bench bench-scaling bench-async bench-kills bench-soak
+.PHONY: setup setup-gpu run test test-slurm test-vllm lint bench bench-scaling bench-async bench-waiting bench-kills bench-soak
 
 setup: .venv/installed
 
@@ -36,6 +36,9 @@ bench-scaling: setup
 
 bench-async: setup
 	$(BIN)/python -m benchmarks.overlap $(ARGS)
+
+bench-waiting: setup
+	$(BIN)/python -m benchmarks.waiting $(ARGS)
 
 bench-kills: setup
 	$(BIN)/python -m benchmarks.kills $(ARGS)

@@ -8,13 +8,16 @@ from pathlib import Path
 
 import yaml
 
-from agent_trainer import __version__, pause
+from agent_trainer import __version__, console, pause
 from agent_trainer.config import ragen
-from agent_trainer.config.compose import CONFIG_DIR, load_config, presets
-from agent_trainer.config.consistency import idle_overrides
-from agent_trainer.config.sweep import load_sweep
+from agent_trainer.config.command import Command
+from agent_trainer.config.compose import presets
+from agent_trainer.config.consistency import warn_of_idle_overrides
+from agent_trainer.config.overrides import CONFIG_DIR
+from agent_trainer.config.schema import Config
+from agent_trainer.environment_variables import set_library_defaults
 from agent_trainer.errors import UserError
-from agent_trainer.schema import Config
+from agent_trainer.sweep import load_sweep
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,21 +27,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     options = _parser().parse_intermixed_args(argv)
     pause.listen()
+    set_library_defaults()
     try:
         _check_import_path()
         overrides, notes = ragen.translate(options.overrides, options.config_name)
         for note in notes:
             print(f"RAGEN's {note}", file=sys.stderr)
-        arguments = overrides, options.config_dir
-        for config in load_sweep(*arguments) if options.multirun else [load_config(*arguments)]:
-            for note in idle_overrides(config, overrides):
-                print(f"warning: {note}", file=sys.stderr)
+        alone = Command(tuple(overrides), options.config_dir)
+        for command in load_sweep(overrides, options.config_dir) if options.multirun else [alone]:
+            config = command.config()
+            with console.showing_warnings():
+                warn_of_idle_overrides(config, overrides)
             if options.cfg:
                 print(_as_yaml(config), end="")
                 continue
-            from agent_trainer.run import run  # Imports torch, so mistakes above show at once.
+            from agent_trainer.commands import run  # Imports torch, so mistakes above show at once.
 
-            run(config)
+            run(config, command)
     except pause.Paused:
         print("Saved and paused on SIGUSR1. The same command goes on.", file=sys.stderr)
         return pause.EXIT_CODE
@@ -47,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt as stop:
         print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
-        return 143 if isinstance(stop, pause.Terminated) else 130
+        return pause.TERMINATED_EXIT_CODE if isinstance(stop, pause.Terminated) else 130
     return 0
 
 

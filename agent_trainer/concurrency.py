@@ -18,6 +18,7 @@ async def supervised() -> AsyncIterator[asyncio.TaskGroup]:
 
 
 async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Awaits coroutines side by side and lists their results. An error cancels the others."""
     async with supervised() as group:
         tasks = [group.create_task(coroutine) for coroutine in coroutines]
     return [task.result() for task in tasks]

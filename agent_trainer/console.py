@@ -1,28 +1,50 @@
 """Everything that the trainer prints. Text is printed as it is, never read as markup."""
 
+import html
+import itertools
 import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-_STEP_LINE = (
+_OF_EPISODES = (
     ("success", "train/success", "4.0%"),
     ("score", "train/score", "+.2f"),
     ("invalid", "train/invalid_share", "3.0%"),
-    ("proposals in band", "train/proposer/success", "3.0%"),
-    ("solver", "train/solver/success", "3.0%"),
+    ("tool calls", "train/tool_calls", ".1f"),
+)
+_OF_THE_UPDATE = (
     ("entropy", "train/entropy", ".3f"),
     ("kl", "train/kl", ".4f"),
     ("critic", "train/critic_loss", ".3f"),
     ("grad", "train/grad_norm", ".3f"),
     ("seconds", "time/step", ".1f"),
 )
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What a run's sources add to the printed lines."""
+
+    rates: Mapping[str, str] = field(default_factory=dict)  # A metric's name for each label.
+    baselines: Mapping[str, str] = field(default_factory=dict)  # A label for each one's name.
+
+    def of_baselines(self, metrics: Mapping[str, Any], section: str) -> dict[str, str]:
+        """The label of each baseline that has a lift in this section of a row."""
+        start = f"{section}lift_over_"
+        names = (
+            key.removeprefix(start)
+            for key in metrics
+            if key.startswith(start) and f"{key}_low" in metrics
+        )
+        return {name: self.baselines.get(name, name) for name in names}
 
 
 def say(text: str = "") -> None:
@@ -33,39 +55,54 @@ def shown(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def say_step(metrics: Mapping[str, Any], steps: int, mix: Iterable[str]) -> None:
+def say_step(metrics: Mapping[str, Any], steps: int, mix: Iterable[str], labels: Labels) -> None:
     label = f"step {metrics['step']:>{len(str(steps))}}/{steps}"
+    rates = [(name, key, "3.0%") for name, key in labels.rates.items()]
     parts = [
         f"{name} {metrics[key]:{form}}"
-        for name, key, form in _STEP_LINE
+        for name, key, form in (*_OF_EPISODES, *rates, *_OF_THE_UPDATE)
         if metrics.get(key) is not None
     ]
     if parts:
         say("  ".join([label, *parts]))
     for part in ("", *(f"{task}/" for task in mix)):
-        if f"eval/{part}success" in metrics:
-            success, chance = (rate(metrics, f"eval/{part}{n}success") for n in ("", "random_"))
-            say(f"{label}  held-out {part}success {success}, random agent {chance}")
-        if f"eval/{part}lift_over_bare" in metrics:
-            say(f"{label}  {lifts(metrics, f'eval/{part}')}")
+        section = f"eval/{part}"
+        if metrics.get(f"{section}success") is not None:
+            line = f"{label}  held-out {part}success {rate(metrics, f'{section}success')}"
+            if metrics[f"{section}random_success"] is not None:
+                line += f", random agent {rate(metrics, f'{section}random_success')}"
+            say(line)
+        elif f"{section}success" in metrics:
+            say(f"{label}  held-out {part}score {rate(metrics, f'{section}score', '+.2f')}")
+        if gains := lifts(metrics, section, labels):
+            say(f"{label}  {gains}")
 
 
-def lifts(metrics: Mapping[str, Any], section: str) -> str:
-    bare, placebo = (rate(metrics, f"{section}lift_over_{name}") for name in ("bare", "placebo"))
-    return f"lift over the bare executor {bare}, over a placebo hint {placebo}"
+def lifts(metrics: Mapping[str, Any], section: str, labels: Labels) -> str:
+    """Empty if the section has no baseline to compare with."""
+    baselines = labels.of_baselines(metrics, section).items()
+    parts = [
+        f"over {label} {rate(metrics, f'{section}lift_over_{name}')}" for name, label in baselines
+    ]
+    return f"lift {', '.join(parts)}" if parts else ""
 
 
-def rate(metrics: Mapping[str, Any], name: str) -> str:
+def rate(metrics: Mapping[str, Any], name: str, form: str = ".1%") -> str:
+    """A value with its interval, if it has one."""
     if metrics.get(name) is None:
         return "unavailable"
-    if metrics[name + "_low"] is None:
-        return f"{metrics[name]:.1%}"
-    return f"{metrics[name]:.1%} [{metrics[name + '_low']:.1%}, {metrics[name + '_high']:.1%}]"
+    if metrics.get(f"{name}_low") is None:
+        return f"{metrics[name]:{form}}"
+    low, high = metrics[f"{name}_low"], metrics[f"{name}_high"]
+    return f"{metrics[name]:{form}} [{low:{form}}, {high:{form}}]"
 
 
 @contextmanager
 def progress(label: str, total: int, done: int) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal; nothing in a log file."""
+    """A bar on a terminal or in a notebook; nothing in a log file."""
+    if total > done and "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython():
+        yield _notebook_bar(label, total, done)
+        return
     with Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
@@ -80,8 +117,20 @@ def progress(label: str, total: int, done: int) -> Iterator[Callable[[], None]]:
         yield lambda: bar.advance(task)
 
 
+def _notebook_bar(label: str, total: int, done: int) -> Callable[[], None]:
+    def shown_at(count: int) -> dict[str, str]:
+        text = f"{label} {count}/{total}"
+        bar = f'<progress value="{count}" max="{total}"></progress> {html.escape(text)}'
+        return {"text/plain": text, "text/html": bar}
+
+    handle = sys.modules["IPython.display"].display(shown_at(done), raw=True, display_id=True)
+    counts = itertools.count(done + 1)
+    return lambda: handle.update(shown_at(next(counts)), raw=True)
+
+
 @contextmanager
 def showing_warnings() -> Iterator[None]:
+    """Blocks may nest, or overlap in several threads. Each warning is printed once."""
     logger, handler = logging.getLogger("agent_trainer"), _Warnings()
     logger.addHandler(handler)
     try:
@@ -92,7 +141,8 @@ def showing_warnings() -> Iterator[None]:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(_harmless(f"warning: {record.getMessage()}"), file=sys.stderr, flush=True)
+        if vars(record).setdefault("printed_by", self) is self:
+            print(_harmless(f"warning: {record.getMessage()}"), file=sys.stderr, flush=True)
 
 
 def _harmless(text: str) -> str:

@@ -7,6 +7,19 @@ from contextlib import contextmanager
 
 LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 
+LIBRARY_DEFAULTS = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "WANDB_ERROR_REPORTING": "false",
+    "TOKENIZERS_PARALLELISM": "false",
+    "THP_MEM_ALLOC_ENABLE": "1",  # Huge pages for tensors: far fewer page faults.
+}
+
+
+def set_library_defaults() -> None:
+    """Call before a run imports these libraries, which is when they read them."""
+    for name, value in LIBRARY_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+
 
 @contextmanager
 def variables(values: Mapping[str, str]) -> Iterator[None]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class UserError(Exception):
-    """Shown as a message with no traceback. It names the cause and the fix."""
+    """A mistake that the user can mend. Its message names the cause and the fix."""
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

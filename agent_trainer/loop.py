@@ -1,55 +1,112 @@
 """The training loop."""
 
 import time
+from dataclasses import dataclass
 
+from agent_trainer import pause
 from agent_trainer.algo.filters import filter_groups, has_spread
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.cluster.worker import Worker
-from agent_trainer.record.recorder import Recorder
-from agent_trainer.record.step import StepRecord
-from agent_trainer.schema import Config
-from agent_trainer.scoring import score_groups
+from agent_trainer.config.schema import Config
+from agent_trainer.data.buffer import Batch, Buffer
+from agent_trainer.data.state import BufferState
+from agent_trainer.errors import UserError
+from agent_trainer.evaluation.evaluator import AllFailedError, Evaluation, Evaluator
 from agent_trainer.seeds import derive_seed
-from agent_trainer.sources.buffer import Buffer
+from agent_trainer.training.logbook import Logbook
+from agent_trainer.training.saver import Saver
+from agent_trainer.training.scoring import Algorithm, score_groups
+from agent_trainer.training.step import StepRecord
 from agent_trainer.trajectory import Group, Sample
 
 
-async def train(
-    config: Config,
-    buffer: Buffer,
-    worker: WorkerHandle,
-    samplers: Samplers,
-    recorder: Recorder,
-    done: int,
-) -> None:
-    """Run the steps after `done`. Step n trains weight version n - 1 into version n."""
-    critic = config.algo.critic
-    for step in range(done + 1, config.run.steps + 1):
-        started = time.perf_counter()
-        async with recorder.saving_on_pause(step - 1, buffer):
-            batch = await buffer.take()
-        sampled = time.perf_counter()
+@dataclass(frozen=True)
+class Trainer:
+    """The algorithm: it turns one batch into new weights."""
 
+    config: Config
+    algorithm: Algorithm
+    worker: WorkerHandle
+    samplers: Samplers
+
+    async def learn(
+        self, step: int, batch: Batch, buffer: Buffer, rollout_seconds: float
+    ) -> StepRecord:
+        """Step n trains weight version n - 1 into version n."""
+        config, critic, started = self.config, self.config.algo.critic, time.perf_counter()
         kept = filter_groups(batch.groups, config.filter)
-        async with samplers.making_way():
-            samples = await score_groups(
-                kept, config.algo, worker, step - 1, derive_seed(config.run.seed, step)
-            )
-            no_signal = _no_signal(kept, samples, config)
+        async with self.samplers.making_way():
+            seed = derive_seed(config.run.seed, step)
+            samples = await score_groups(kept, self.algorithm, self.worker, step - 1, seed)
+            no_signal = self._has_no_signal(kept, samples)
             critic_only = critic is not None and step <= critic.warmup_steps
-            result = await worker.call(Worker.update, samples, step, not (no_signal or critic_only))
-            if step % config.rollout.publish_every == 0 or recorder.evaluates(step):
+            result = await self.worker.call(
+                Worker.update, samples, step, not (no_signal or critic_only)
+            )
+            if step % config.rollout.publish_every == 0 or config.evaluates(step):
                 with buffer.changing_weights(step):
-                    await samplers.publish(step)
+                    await self.samplers.publish(step)
+        seconds = {"rollout": rollout_seconds, "update": time.perf_counter() - started}
+        return StepRecord(step, batch, kept, samples, result, no_signal, seconds)
 
-        seconds = {"rollout": sampled - started, "update": time.perf_counter() - sampled}
-        record = StepRecord(step, batch, kept, samples, result, no_signal, seconds)
-        await recorder.record_step(record, buffer)
+    def _has_no_signal(self, kept: list[Group], samples: list[Sample]) -> bool:
+        """Whether this step learns from differences within groups, and there are none."""
+        algo = self.config.algo
+        if not self.algorithm.loss_needs.skips_zero_advantages:
+            return not samples
+        if (
+            algo.has_built_in_advantage
+            and self.config.filter.needs_spread
+            and not any(map(has_spread, kept))
+        ):
+            return True
+        return not algo.critic and not any(any(sample.advantages) for sample in samples)
 
 
-def _no_signal(kept: list[Group], samples: list[Sample], config: Config) -> bool:
-    """Whether this step learns from differences within groups, and there are none."""
-    if config.filter.needs_spread and not any(map(has_spread, kept)):
-        return True
-    return not config.algo.critic and not any(sample.teaches for sample in samples)
+@dataclass(frozen=True)
+class Training:
+    """The steps of a run: each is sampled, learnt from, evaluated, recorded and then saved."""
+
+    trainer: Trainer
+    evaluator: Evaluator
+    logbook: Logbook
+    saver: Saver
+
+    async def begin(self, step: int, buffer: BufferState, worth_saving: bool) -> None:
+        """The step before the first update: 0, or the step that a fork starts from."""
+        evaluation = await self._evaluate(step) if self.trainer.config.eval_every else None
+        self.logbook.record_start(step, evaluation)
+        await self.saver.after_start(step, buffer, evaluation, worth_saving)
+
+    async def run(self, buffer: Buffer, done: int) -> None:
+        """Runs the steps after `done`."""
+        config = self.trainer.config
+        for step in range(done + 1, config.run.steps + 1):
+            started = time.perf_counter()
+            async with self.saver.saving_on_stop(step - 1, buffer):
+                batch = await buffer.take()
+            with pause.finishing_a_step():
+                record = await self.trainer.learn(
+                    step, batch, buffer, time.perf_counter() - started
+                )
+                metrics = self.logbook.record_turns(record, self.trainer.samplers.restarts)
+                try:
+                    evaluation = await self._evaluate(step) if config.evaluates(step) else None
+                except AllFailedError as error:
+                    self.logbook.record_metrics(metrics, [])
+                    await self.saver.save(step, buffer.snapshot(final=True))
+                    raise UserError(
+                        f"step {step} is saved without its evaluation: {error}"
+                    ) from error
+                self.logbook.record_step(record, metrics, evaluation)
+                await self.saver.after_step(step, buffer, evaluation)
+
+    async def _evaluate(self, step: int) -> Evaluation:
+        config, samplers, started = self.trainer.config, self.trainer.samplers, time.perf_counter()
+        with samplers.pool.evaluating(config.eval.capacity_share):
+            evaluation = await self.evaluator.run(step)
+        if config.lockstep:  # Empty the cache, so that a resumed run rounds the same way.
+            await samplers.publish(step)
+        evaluation.metrics["time/eval"] = time.perf_counter() - started
+        return evaluation

@@ -1,20 +1,29 @@
-"""SIGUSR1, a scheduler's warning, asks the run to save at the next step boundary and exit.
+"""How signals stop a run.
 
-SIGTERM leaves no time for that, and stops it as Ctrl-C does.
+SIGUSR1, a scheduler's warning, asks the run to save at the next step boundary and exit. Ctrl-C
+stops it at once, unless a step is nearly done: then that step is saved first. SIGTERM leaves no
+time to save.
 """
 
 import asyncio
 import signal
+import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from agent_trainer.hosting.alarm import on_main_thread
+from agent_trainer.hosting.driver import Driver
 
 T = TypeVar("T")
 
 EXIT_CODE = 75  # EX_TEMPFAIL: start the same command again.
+TERMINATED_EXIT_CODE = 128 + signal.SIGTERM
 
 requested = threading.Event()
-_to_cancel: list[asyncio.Task[Any]] = []  # The run in progress, until the first SIGTERM.
 
 
 class Paused(Exception):  # Not an error.
@@ -25,31 +34,132 @@ class Terminated(KeyboardInterrupt):
     """So that no environment's `except` can take it for a fault of its own."""
 
 
+@dataclass
+class _Stoppable:
+    """The run on the main thread."""
+
+    driver: Driver
+    task: asyncio.Task[Any] | None = None
+    stop: type[KeyboardInterrupt] | None = None  # What stopped it, once something has.
+    is_finishing_a_step: bool = False
+
+
+_current: _Stoppable | None = None
+_cancelled_by_caller: ContextVar[asyncio.Event | None] = ContextVar("cancelled", default=None)
+
+
 def run_until_stopped(main: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    """SIGTERM cancels it. An exception raised in whichever task runs would skip the clean-up."""
+    """A signal cancels it. An exception raised in whichever task runs would skip the clean-up."""
+    global _current
+    if not on_main_thread():
+        return Driver().run(main())
+    run = _current = _Stoppable(Driver())
 
     async def stoppable() -> T:
-        _to_cancel[:] = filter(None, [asyncio.current_task()])
+        run.task = asyncio.current_task()
         return await main()
 
+    handles_interrupts = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     try:
-        return asyncio.run(stoppable())
-    except asyncio.CancelledError:
-        if _to_cancel:
+        with _handling({signal.SIGINT: _interrupt} if handles_interrupts else {}):
+            result = run.driver.run(stoppable())
+    except (asyncio.CancelledError, Paused):
+        if run.stop is None:
             raise
-        raise Terminated from None
     finally:
-        _to_cancel.clear()
+        _current = None
+    if run.stop is None:
+        return result
+    requested.clear()
+    raise run.stop
 
 
-def _terminate(*_: object) -> None:
-    if not _to_cancel:
-        raise Terminated
-    task = _to_cancel.pop()
-    task.get_loop().call_soon_threadsafe(task.cancel)
+async def run_until_cancelled(main: Coroutine[Any, Any, T]) -> T:
+    """On the caller's loop. The run takes the caller's cancellation as it would Ctrl-C."""
+    context, cancelled = copy_context(), asyncio.Event()
+    context.run(_cancelled_by_caller.set, cancelled)
+    task = asyncio.create_task(main, context=context)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        cancelled.set()
+        task.cancel()
+        await task
+        raise
+
+
+@contextmanager
+def finishing_a_step() -> Iterator[None]:
+    """Within it, a first Ctrl-C only asks for a pause, so that the step's work is kept."""
+    run = _current if _is_this_run(_current) else None
+    if run:
+        run.is_finishing_a_step = True
+    try:
+        yield
+    finally:
+        if run:
+            run.is_finishing_a_step = False
+
+
+def was_interrupted() -> bool:
+    """Whether Ctrl-C or its caller is what cancelled this run."""
+    if cancelled := _cancelled_by_caller.get():
+        return cancelled.is_set()
+    return _current is not None and _is_this_run(_current) and _current.stop is KeyboardInterrupt
 
 
 def listen() -> None:
+    """For the command, which keeps these handlers until its process ends."""
     requested.clear()
-    signal.signal(signal.SIGUSR1, lambda *_: requested.set())
-    signal.signal(signal.SIGTERM, _terminate)
+    for number, handler in _SCHEDULER_HANDLERS.items():
+        signal.signal(number, handler)
+
+
+@contextmanager
+def listening() -> Iterator[None]:
+    """For a call from Python, which leaves the program's handlers as it found them."""
+    with _handling(_SCHEDULER_HANDLERS if on_main_thread() else {}):
+        try:
+            yield
+        finally:
+            if on_main_thread():
+                requested.clear()
+
+
+@contextmanager
+def _handling(handlers: dict[signal.Signals, Any]) -> Iterator[None]:
+    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _is_this_run(run: _Stoppable | None) -> bool:
+    return run is not None and run.driver is Driver.of_running_loop()
+
+
+def _interrupt(*_: object) -> None:
+    if _current and _current.is_finishing_a_step and not _current.stop:
+        _current.stop = KeyboardInterrupt
+        requested.set()
+        print("Stopping once this step is saved. Interrupt again to stop now.", file=sys.stderr)
+    else:
+        _cancel(KeyboardInterrupt)
+
+
+def _cancel(stop: type[KeyboardInterrupt]) -> None:
+    """A second signal does not wait for the run to reach an `await`."""
+    run = _current
+    if run is None or run.task is None or run.stop:
+        raise stop
+    run.stop = stop
+    run.task.get_loop().call_soon_threadsafe(run.task.cancel)
+    run.driver.abandon_call()
+
+
+_SCHEDULER_HANDLERS: dict[signal.Signals, Any] = {
+    signal.SIGUSR1: lambda *_: requested.set(),
+    signal.SIGTERM: lambda *_: _cancel(Terminated),
+}

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Ids = tuple[int, ...]
 
-UNPARSED = ""  # The action of a turn whose reply only an outside agent has read.
+UNPARSED = ""  # The action of a turn whose reply the trainer did not read.
 
 FinishReason = Literal["stop", "length"]
 EndReason = Literal[
@@ -15,15 +15,19 @@ EndReason = Literal[
     "truncated",  # The environment's own limit.
     "max_turns",
     "gave_up",  # A baseline agent had no move.
-    "context_full",  # An observation did not fit. The only cut from outside the task.
-    "env_error",
+    "context_full",  # A prompt did not fit. The only cut from outside the task.
+    "env_error",  # An environment, a reward, a tool or a rollout failed.
     "env_timeout",
 ]
 
 
 @dataclass(frozen=True)
 class Turn:
-    """One prompt and its reply. A turn is complete in itself, so it may follow any earlier one."""
+    """One prompt and its reply, as text and as the token ids that are trained on.
+
+    A turn is complete in itself, so it may follow any earlier one. `reward` is the sum of the
+    named parts in `reward_breakdown`.
+    """
 
     prompt: str
     output: str
@@ -38,14 +42,19 @@ class Turn:
     advantages: tuple[float, ...] | None = None  # For each reply token, in place of the algo's.
     reference_logprobs: tuple[float, ...] | None = None  # In place of the KL reference's.
     privileged_ids: Ids = ()  # A prompt that knows more, for self-distillation.
+    sent_action: str | None = None  # What `step` was called with, valid or not.
+    role: str | None = None  # Who spoke, in a rollout with several roles.
 
     @property
     def reward(self) -> float:
+        """The sum of the turn's named rewards."""
         return math.fsum(self.reward_breakdown.values())
 
 
 @dataclass(frozen=True)
 class Episode:
+    """One rollout of one problem: its turns, how it ended, and its return, which is `score`."""
+
     id: str
     problem_id: str
     turns: tuple[Turn, ...]
@@ -54,9 +63,14 @@ class Episode:
     error: str | None = None
     outcome: str | None = None  # What its source made of it, such as why a proposal was rejected.
     last_info: Mapping[str, Any] = field(default_factory=dict)  # From after the last action.
+    reset_seed: int | None = None
+    reset_options: Mapping[str, Any] | None = None  # With the seed, they start the problem again.
+    role_returns: Mapping[str, float] = field(default_factory=dict)  # If each role has its own.
+    metrics: Mapping[str, float] = field(default_factory=dict)  # Each is averaged over a step.
 
     @property
     def score(self) -> float:
+        """The return: the sum of the rewards of all its turns."""
         return math.fsum(turn.reward for turn in self.turns)
 
     @property
@@ -64,10 +78,21 @@ class Episode:
         """A failed episode is recorded and counted, but neither scored nor trained on."""
         return self.error is not None
 
+    def as_role(self, role: str) -> "Episode":
+        """The episode as one role had it: only that role's turns, with that role's return."""
+        *turns, last = (turn for turn in self.turns if turn.role == role)
+        shared = self.role_returns[role] - math.fsum(turn.reward for turn in (*turns, last))
+        last = replace(last, reward_breakdown={"own": last.reward, "shared": shared})
+        return replace(self, turns=(*turns, last), role_returns={})
+
 
 @dataclass(frozen=True)
 class Group:
-    """Several episodes of one problem."""
+    """Several episodes of one problem, which an advantage compares with each other.
+
+    `id` must be unique in the run, as must the id of each episode. `task` names the task in the
+    metrics, and may name a part of it, as in `sokoban/solver`.
+    """
 
     id: str
     task: str
@@ -78,16 +103,32 @@ class Group:
 
     @property
     def completed(self) -> list[Episode]:
+        """The episodes that did not fail."""
         return [episode for episode in self.episodes if not episode.failed]
 
     @property
     def version(self) -> int | None:
-        """Of its oldest token."""
+        """The weight version that sampled the oldest token in this group."""
         turns = (turn for episode in self.episodes for turn in episode.turns)
         return min((min(turn.versions) for turn in turns if turn.versions), default=None)
 
+    def by_role(self) -> dict[str | None, "Group"]:
+        """The completed episodes that are compared with each other, as a group for each role.
+
+        Episodes whose roles share one return stand whole under None.
+        """
+        episodes: dict[str | None, list[Episode]] = {}
+        for episode in self.completed:
+            for role in episode.role_returns or [None]:
+                seen = episode if role is None else episode.as_role(role)
+                episodes.setdefault(role, []).append(seen)
+        return {
+            role: replace(self, episodes=tuple(its), followers=()) for role, its in episodes.items()
+        }
+
 
 def pass_rate(attempts: Sequence[Episode]) -> float:
+    """The share of the episodes that succeeded."""
     return sum(bool(attempt.success) for attempt in attempts) / len(attempts)
 
 
@@ -108,11 +149,7 @@ class Sample:
     value_targets: tuple[float, ...] = ()
     stale_tokens: int = 0  # The reply's first so many may be from older weights than the learner's.
     reference_logprobs: tuple[float, ...] | None = None
-    teacher_logprobs: tuple[float, ...] = ()  # After the privileged prompt.
-
-    @property
-    def teaches(self) -> bool:
-        return any(self.advantages) or bool(self.teacher_logprobs)
+    privileged_logprobs: tuple[float, ...] = ()  # The policy's, after the privileged prompt.
 
     @property
     def key(self) -> tuple[str, int]:

@@ -33,16 +33,17 @@ class Tally:
         self._hits: Counter[str | int] = Counter()
         self._totals: Counter[str | int] = Counter()
         self._scores: dict[str | int, float] = {}
-        self._characters = 0
+        self._turns = self._characters = 0
         self._episode: str | int | None = None
         self._last_seen: dict[Cell, int] = {}
 
     def add(self, reading: Reading) -> None:
         row = reading.row
+        self._turns += 1
         self._characters += len(thinking(row["output"]))
         if row.get("score") is not None:
             self._scores[row["episode_id"]] = row["score"]
-        if row.get("action") != "":  # Which is that of an outside agent's turn.
+        if row.get("action") != "":  # Which is that of a reply that the trainer did not parse.
             self._count("act", [row.get("action") is not None])
         if reading.wants_map:
             self._count("map", [reading.written is not None])
@@ -57,7 +58,7 @@ class Tally:
                 self._count(min(row["turn"] - self._last_seen[cell], len(AGES)), [right])
 
     def summary(self, step: int) -> Summary:
-        turns = self._totals["act"]
+        turns = self._turns
         return {
             "step": step,
             "n": turns,

@@ -8,9 +8,9 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
 from agent_trainer.console import rate
-from agent_trainer.run import run
 from agent_trainer.store.run_folder import RunFolder
 
 _WINDOW = 10  # Steps at either end that the proposer's shares are averaged over.

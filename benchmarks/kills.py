@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from agent_trainer.sources.state import BufferState
+from agent_trainer.data.state import BufferState
 from agent_trainer.store.checkpoints import list_checkpoints
 from analysis.reader import read_rows
 from analysis.runs import Run

@@ -1,5 +1,5 @@
-# Every key outside the groups, with its default. The experiment is applied over these, and
-# an algo that the command names over the experiment.
+# Every key outside the groups, with its default. The experiment is applied over these. The limits
+# of the environment's preset, and an algo that the command names, are applied over the experiment.
 defaults:
   - _self_
   - model: tiny
@@ -9,7 +9,7 @@ defaults:
   - cluster: ray
   - experiment: pomdp_tiny
 
-mode: train  # train, eval, collect (record groups, train nothing) or check (validate, print sizes and prompts)
+mode: train  # train, eval, collect (record groups, train nothing) or check (validate, print sizes, prompts and a few replies)
 
 tasks: {}  # a mix in place of env, as in tasks.lake.env=frozen_lake; task.yaml has each task's keys
 challenger: null  # the model sets its own problems; experiment/challenger.yaml has the keys
@@ -17,7 +17,7 @@ skill: null  # the model writes hints for a frozen one; experiment/skill.yaml ha
 
 run:
   name: run  # starts the default folder's name; each experiment sets its own
-  dir: null  # null is runs/<name>-<hash of the settings that affect training>
+  dir: null  # null is the run in runs/ that has these settings, or else a new runs/<name>-<hash>
   seed: 0  # for the tiny model's weights, the training problems and all sampling
   steps: 100  # RL steps in all; raise it to extend a finished run
   save_every: 10  # steps between checkpoints; 0 saves only the last step
@@ -54,11 +54,14 @@ rollout:
   max_reply_tokens: 256  # one turn's reply
   max_context_tokens: 4096  # prompt and reply together; the oldest turns go first
   temperature: 1.0  # of training rollouts; no top-k or top-p is ever applied
+  reply_format: answer  # an environment gets what is inside <answer> tags (answer), or the whole reply (raw)
   require_think: true  # whether a reply with no <think> block is malformed
   format_penalty: -0.5  # reward for a malformed reply or an invalid action
   short_think_penalty: 0.0  # reward for a valid reply that thinks for under 10 characters
+  source: null  # a Source class, as file.py:Name, that makes the task's groups in its own way
   max_concurrent_episodes: 256  # of each task; also bounds the processes of an environment that asks for them
-  env_timeout_seconds: 60  # one call into the environment; past it the episode fails
+  max_processes: 64  # for each environment, reward or tool that is seen to wait; 0 keeps all inline
+  env_timeout_seconds: 60  # one call into an environment, a reward or a tool; past it the episode fails
   task_timeout_seconds: 1800  # a step waits this long for a task of a mix; then the others fill in
   max_staleness: 0  # learner steps that data may lag; 0 is synchronous
   publish_every: 1  # steps between new weights for cluster.samplers; at most max_staleness + 1
@@ -76,10 +79,10 @@ filter:
   resample_rounds: 0  # most rounds of replacing groups whose returns are all equal; 0 keeps those
 
 algo:
-  advantage: grpo  # grpo, dr_grpo or rloo; gigpo comes with algo=gigpo, and gae with algo=ppo
+  advantage: grpo  # grpo, dr_grpo, rloo or file.py:name; gigpo comes with algo=gigpo, and gae with algo=ppo
   critic: null  # see algo/ppo.yaml
   gigpo: null  # see algo/gigpo.yaml
-  surrogate: clipped  # clipped, gspo, cispo or sapo; opsd distils from privileged prompts
+  surrogate: clipped  # the loss: clipped, gspo, cispo, sapo or file.py:name; opsd distils from privileged prompts
   sapo_tau: [1.0, 1.05]  # how sharply sapo's gate closes, for positive and for negative advantages
   clip_low: 0.2  # the probability ratio is clipped below at 1 - clip_low
   clip_high: 0.28  # and above at 1 + clip_high
@@ -141,4 +144,5 @@ log:
 
 check:
   device_gb: null  # mode=check compares its estimate with this much memory; null is this machine's
+  episodes: 4  # of each task that mode=check samples from the model; 0 samples none
   fetch_model: false  # mode=check also downloads the weights, for compute nodes that are offline

@@ -21,7 +21,13 @@ _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 
 def read_rows(data: str, subset: str | None, split: str, is_header: HeaderTest) -> Rows:
-    """Each row by column name, in lower case. `is_header` finds a CSV's header below a title."""
+    """Each row by `column_name`. `is_header` finds a CSV's header below a title."""
+    for place, row in read_rows_as_named(data, subset, split, is_header):
+        yield place, {column_name(name): value for name, value in row.items()}
+
+
+def read_rows_as_named(data: str, subset: str | None, split: str, is_header: HeaderTest) -> Rows:
+    """As `read_rows`, with each column's name as the data spells it."""
     path = Path(data).expanduser()
     is_file = path.is_file() or path.suffix.lower() in _SUFFIXES
     if is_file and (subset or split != "train"):
@@ -29,10 +35,11 @@ def read_rows(data: str, subset: str | None, split: str, is_header: HeaderTest) 
     for place, row in _from_file(path, is_header) if is_file else _from_hub(data, subset, split):
         if not isinstance(row, dict):
             raise ValueError(f"{place} is not an object with named columns")
-        yield place, {_column(name): value for name, value in row.items()}
+        yield place, row
 
 
-def _column(name: str) -> str:
+def column_name(name: str) -> str:
+    """In lower case, with underscores for spaces."""
     return "_".join(name.casefold().split())
 
 
@@ -79,7 +86,8 @@ def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
             f"none of the first {_MAX_TITLE_LINES} lines of {path} is a header with the columns "
             "needed: docs/environments.md lists their names"
         )
-    if repeated := [name for name in header if name and header.count(name) > 1]:
+    names = list(map(column_name, header))
+    if repeated := [name for name in names if name and names.count(name) > 1]:
         raise ValueError(f"{path} has two columns named {repeated[0]}: rename one")
     lines = itertools.islice(io.StringIO(text), start + 1, None)
     csv.field_size_limit(2**30)  # A cell of tests can be long.
@@ -109,8 +117,8 @@ def _has_decimal_comma(cell: str, delimiter: str) -> bool:
 def _find_header(text: str, is_header: HeaderTest) -> tuple[int, str, list[str]]:
     for index, line in enumerate(itertools.islice(io.StringIO(text), _MAX_TITLE_LINES)):
         for delimiter in ",;\t|":
-            names = [_column(name).strip('"_') for name in line.split(delimiter)]
-            if is_header(names):
+            names = [name.strip().strip('"_ ') for name in line.split(delimiter)]
+            if is_header(list(map(column_name, names))):
                 return index, delimiter, names
     return 0, "", []
 
@@ -133,4 +141,4 @@ def _library(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        raise ValueError(f"{error.name} is not installed: install the extra named maths") from error
+        raise ValueError(f"{error.name} is not installed: install the extra named data") from error

@@ -2,6 +2,7 @@
 # Trains on one node, and requeues itself at the time limit. Submit it from the checkout, with
 # your site's options before the script and overrides after it:
 #   sbatch --gpus=1 --cpus-per-task=8 --mem=64G --time=4:00:00 slurm/train.sbatch experiment=pomdp_3b
+# A first argument that ends in .py is a script of your own, which runs in place of main.py.
 #SBATCH --job-name=agent-trainer
 #SBATCH --nodes=1
 #SBATCH --requeue
@@ -12,7 +13,8 @@ set -u
 
 warned=0
 trap 'warned=1; kill -USR1 "${trainer:-}" 2>/dev/null' USR1
-"${PYTHON:-.venv/bin/python}" main.py "$@" &
+[[ ${1:-} == *.py && $1 != *=* ]] || set -- main.py "$@"
+AGENT_TRAINER_JOB_REQUEUES=1 "${PYTHON:-.venv/bin/python}" "$@" &
 trainer=$!
 
 # A trapped signal ends a wait early.

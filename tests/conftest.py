@@ -4,6 +4,10 @@ import os
 # One thread each, since tests run side by side. Set before torch is imported.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+from agent_trainer.environment_variables import set_library_defaults
+
+set_library_defaults()
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -51,3 +55,9 @@ def warm_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("warm")
     train(folder, "warm_start.steps=120", "warm_start.lr=1e-2", "run.steps=0")
     return folder / "checkpoints" / "step_0" / "model"
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    """Runs then go to `runs/` there."""
+    monkeypatch.chdir(tmp_path)

@@ -14,9 +14,9 @@ from unittest import mock
 import httpx
 import openai
 
+from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
 from agent_trainer.gateway import server
-from agent_trainer.run import run
 from agent_trainer.sampler.interface import Completion
 from tests.helpers import MAIN, ROOT, jsonl
 
@@ -129,7 +129,7 @@ class Served:
 
         generator.pool.route = lambda *_: Route()
         for episode in self.gateway.swarm.open.values():
-            episode.sampler = Route()
+            episode.policy.sampler = Route()
 
 
 @contextlib.contextmanager

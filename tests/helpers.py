@@ -4,8 +4,8 @@ import re
 import sys
 from pathlib import Path
 
+from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
-from agent_trainer.run import run
 from agent_trainer.trajectory import Episode, Group, Turn
 
 ROOT = Path(__file__).parent.parent
@@ -77,6 +77,7 @@ def contents(folder):
         if "/shard-" in name:  # Its header lists some notes in any order.
             header = 8 + int.from_bytes(data[:8], "little")
             files[name] = sorted(data[:header]), data[header:]
+    files["origin.json"] = json.loads(files["origin.json"])["inputs"]  # Without the commands.
     files["config.yaml"] = re.sub(rb"  dir: .*", b"", files["config.yaml"])
     files["metrics.jsonl"] = [
         {name: value for name, value in row.items() if not name.startswith(("time/", "memory/"))}
@@ -119,3 +120,22 @@ def complete(engine, requests):
 
 def wait(coroutine):
     return asyncio.run(coroutine)
+
+
+HOOKS = ROOT / "tests" / "users_hooks.py"
+ROWS = [{"prompt": f"Say {n}.", "answer": str(n)} for n in range(40)]
+# `experiment=base`, shrunk in the same way as `SMALL`.
+SMALL_BASE = [
+    *("model=tiny", "model.tiny.layers=1", "model.tiny.width=16", "model.tiny.heads=1"),
+    *("cluster=inline", "model.device=cpu", "optim.name=adamw", "log.report=false", "run.steps=2"),
+    *("rollout.groups_per_step=2", "rollout.episodes_per_group=3", "rollout.max_reply_tokens=4"),
+]
+
+
+def write_rows(path, rows=ROWS):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def took_steps(run):
+    return [row["step"] for row in run.metrics if row.get("train/grad_norm")]

@@ -89,6 +89,7 @@ def learner_for(model, *overrides, temperature=1.0, reference=None):
         10,
         config.model.dtype,
         config.applied_correction,
+        config.rollout.max_context_tokens,
     )
     learner = Learner(model, settings)
     learner.begin_rl(reference)

@@ -1,16 +1,18 @@
 """Episodes whose replies are chosen by the test."""
 
 import itertools
-from functools import partial
+from types import SimpleNamespace
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from agent_trainer.parts.task import Task, open_tasks
-from agent_trainer.rollout.agents import ModelAgent
-from agent_trainer.rollout.chat import Chat
+from agent_trainer.chat.template import Chat
+from agent_trainer.config.python_call import command_of
+from agent_trainer.pause import run_until_stopped
+from agent_trainer.rollout.model import Model
 from agent_trainer.sampler.interface import Completion
-from tests.helpers import wait
+from agent_trainer.session import Session
+from tests.helpers import ROWS, SMALL_BASE
 
 GOOD = "<think>hm</think><answer>a</answer>"
 
@@ -66,21 +68,30 @@ def play(config, replies=(GOOD,), tokenizer=None, then=lambda source: source.gro
     sampler = ScriptedSampler(chat, replies)
 
     async def main():
-        async with open_tasks(config) as [task]:
-            return await then(task.source(partial(ModelAgent, sampler, chat, config.rollout, 1.0)))
+        async with Session.open(config) as session:
+            session.model.chat = chat
+            session.model.pool = SimpleNamespace(route=lambda *_: sampler, version=0)
+            return await then(*session.sources)
 
-    return wait(main()), sampler.requests
+    return run_until_stopped(main), sampler.requests
 
 
 def script_runs(monkeypatch, reply):
     """In whole runs, local models then say `reply(prompt, seed)`. All else is real."""
 
-    def model_agent(task, pool, chat, evaluation=False):
-        class Sampler:
-            async def generate(self, request):
-                ids = chat.written_reply(reply(chat.decode(request.prompt_ids), request.seed)).ids
-                return Completion(ids, None, (pool.version,) * len(ids), "stop")
+    def scripted(model, seed, evaluation):
+        async def generate(request):
+            chat = model.chat
+            ids = chat.written_reply(reply(chat.decode(request.prompt_ids), request.seed)).ids
+            return Completion(ids, None, (model.pool.version,) * len(ids), "stop")
 
-        return partial(ModelAgent, Sampler(), chat, task.own.rollout, 1.0)
+        return SimpleNamespace(generate=generate)
 
-    monkeypatch.setattr(Task, "model_agent", model_agent)
+    monkeypatch.setattr(Model, "_sampler", scripted)
+
+
+def play_rows(replies, *overrides, then=lambda source: source.group(0), **arguments):
+    """As `play`, for the arguments of `agent_trainer.train`. It returns only the first result."""
+    arguments = {"dataset": ROWS, **arguments}
+    config = command_of("train", [*SMALL_BASE, *overrides], arguments).config()
+    return play(config, replies, then=then)[0]

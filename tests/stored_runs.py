@@ -12,8 +12,8 @@ from contextlib import chdir, suppress
 from pathlib import Path
 from unittest.mock import patch
 
+from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
-from agent_trainer.run import run
 from agent_trainer.store.journal import Journal
 
 _SHARED = (

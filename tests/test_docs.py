@@ -5,8 +5,10 @@ import shlex
 
 import pytest
 
-from agent_trainer import cli
-from agent_trainer.config.compose import _env_keys, declared_keys, load_config
+from agent_trainer import Run, cli
+from agent_trainer.config.compose import load_config
+from agent_trainer.config.overrides import declared_keys, env_keys
+from agent_trainer.config.recipe import installed_recipes
 from analysis import cli as analysis_cli
 from tests.helpers import ROOT, jsonl, train
 
@@ -55,7 +57,7 @@ def test_every_documented_analysis_command_parses():
 
 
 def test_every_key_that_is_named_exists():
-    known = {*dict(declared_keys()), *_env_keys()}
+    known = {*dict(declared_keys()), *env_keys(), *(f"run.{name}" for name in dir(Run)), "run.path"}
     sections = "|".join(key for key in known if "." not in key and key != "tasks")
     source = "\n".join(path.read_text(encoding="utf-8") for path in ROOT.glob("config/**/*.yaml"))
     named = set(re.findall(rf"(?<![\w/.])((?:{sections})\.[a-z_]+)\b", TEXT + source))
@@ -104,3 +106,10 @@ def test_every_metric_and_field_is_explained(tmp_path):
     assert not [
         name for name in names if f"`{name}`" not in TEXT and f"`{name.split('/')[-1]}`" not in TEXT
     ]
+
+
+def test_the_core_names_no_recipe():
+    package = ROOT / "agent_trainer"
+    core = [file for file in package.rglob("*.py") if package / "recipes" not in file.parents]
+    names = "|".join(installed_recipes())
+    assert names and not [file for file in core if re.search(names, file.read_text(), re.I)]

@@ -1,1 +1,1 @@
-"""Pure functions: filters, advantages, losses and intervals."""
+"""Filters, advantages, losses, importance weights and schedules."""

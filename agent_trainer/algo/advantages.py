@@ -1,106 +1,94 @@
-"""How much better than expected each reply token turned out."""
-
-import math
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+"""The built-in advantages. Each is an `Advantage`, as a user's is. `estimators` has the maths."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-
-_NOISE = 1e-6  # Relative: a few roundings of a float32.
-
-
-def spread(returns: Sequence[float]) -> float:
-    """The sample standard deviation; exactly 0 when it is only rounding noise."""
-    if len(returns) < 2:
-        return 0.0
-    deviation = float(np.std(returns, ddof=1))
-    # Rewards that cancel leave a return near 0 with the noise of its terms, hence the floor.
-    return deviation if deviation > _NOISE * max(0.1, *map(abs, returns)) else 0.0
+from agent_trainer.algo import estimators
+from agent_trainer.algo.advantage_hook import Advantage, AdvantageBatch, PerToken, advantage
+from agent_trainer.algo.estimators import Floats
+from agent_trainer.config.schema import CriticConfig
+from agent_trainer.errors import UserError
+from agent_trainer.trajectory import Episode, Group
+from agent_trainer.user_code.loading import load_function
 
 
-def grpo(returns: Sequence[float]) -> Floats:
-    """One advantage for each episode of a group, as in the two below."""
-    return dr_grpo(returns) / (spread(returns) or 1.0)
+def grpo(group: Group) -> Floats:
+    return estimators.grpo([episode.score for episode in group.episodes])
 
 
-def dr_grpo(returns: Sequence[float]) -> Floats:
-    return np.array(returns) - np.mean(returns) if spread(returns) else np.zeros(len(returns))
+def dr_grpo(group: Group) -> Floats:
+    return estimators.dr_grpo([episode.score for episode in group.episodes])
 
 
-def rloo(returns: Sequence[float]) -> Floats:
-    """Against the mean of the other episodes."""
-    return dr_grpo(returns) * len(returns) / max(1, len(returns) - 1)
+def rloo(group: Group) -> Floats:
+    return estimators.rloo([episode.score for episode in group.episodes])
 
 
-BY_RETURN = {"grpo": grpo, "dr_grpo": dr_grpo, "rloo": rloo}
+@advantage(batch=True)
+def gigpo(batch: AdvantageBatch) -> list[list[Floats]]:
+    settings = batch.settings.gigpo
+    assert settings is not None
+    return [
+        estimators.gigpo(
+            [[turn.reward for turn in episode.turns] for episode in group.episodes],
+            list(map(state_keys, group.episodes)),
+            settings.gamma,
+            settings.step_weight,
+        )
+        for group in batch.groups
+    ]
 
 
-def gigpo(
-    rewards: Sequence[Sequence[float]],
-    states: Sequence[Sequence[Hashable]],
-    gamma: float,
-    step_weight: float,
-) -> list[Floats]:
-    """One advantage for each turn of a group. Both arguments are by episode, then by turn.
-
-    To its episode's advantage, a turn adds that of its discounted return to go among the group's
-    turns that start from the same state.
-    """
-    overall = grpo([math.fsum(own) for own in rewards])
-    advantages = [np.full(len(own), value) for own, value in zip(rewards, overall, strict=True)]
-    by_state: dict[Hashable, dict[tuple[int, int], float]] = defaultdict(dict)
-    for episode, own in enumerate(rewards):
-        for turn, to_go in enumerate(_discounted_sums(np.array(own, float), gamma)):
-            by_state[states[episode][turn]][episode, turn] = to_go
-    for peers in by_state.values():
-        for (episode, turn), value in zip(peers, grpo(list(peers.values())), strict=True):
-            advantages[episode][turn] += step_weight * value
-    return advantages
+@advantage(batch=True)
+async def gae(batch: AdvantageBatch) -> PerToken:
+    """Whitened over the tokens of each task."""
+    raw = await unwhitened_gae(batch)
+    by_task: dict[str, list[Floats]] = {group.task: [] for group in batch.groups}
+    for group, episodes in zip(batch.groups, raw, strict=True):
+        by_task[group.task] += [turn for turns in episodes for turn in turns]
+    whitened = {task: iter(estimators.whiten(turns)) for task, turns in by_task.items()}
+    return [
+        [[next(whitened[group.task]) for _ in episode.turns] for episode in group.episodes]
+        for group in batch.groups
+    ]
 
 
-def gae(
-    rewards: Sequence[float], values: Sequence[Floats], gamma: float, lam: float, cut: bool = False
-) -> list[Floats]:
-    """Advantages over one episode's reply tokens, turn by turn, with observations skipped.
-
-    A turn's reward falls on its last token. An episode that was `cut` from outside has no next
-    state to evaluate, so its last token bootstraps from its own value.
-    """
-    flat = np.concatenate(values)
-    turn_ends = np.cumsum([len(turn) for turn in values])
-    errors = gamma * np.append(flat[1:], 0.0) - flat
-    errors[turn_ends - 1] += rewards
-    if cut:
-        errors[-1] = 0.0
-    return np.split(_discounted_sums(errors, gamma * lam), turn_ends[:-1])
+BUILT_IN: dict[str, Advantage] = {
+    "grpo": grpo,
+    "dr_grpo": dr_grpo,
+    "rloo": rloo,
+    "gigpo": gigpo,
+    "gae": gae,
+}
 
 
-def bilevel_gae(
-    rewards: Sequence[float],
-    values: Sequence[Floats],
-    gamma: float,
-    lam: float,
-    turn_gamma: float,
-    cut: bool = False,
-) -> list[Floats]:
-    """GAE over turns, each valued at its last token; then within each turn, towards that return."""
-    lasts = [turn[-1:] for turn in values]
-    returns = np.concatenate(gae(rewards, lasts, turn_gamma, lam, cut)) + np.concatenate(lasts)
-    return [gae([end], [turn], gamma, lam)[0] for end, turn in zip(returns, values, strict=True)]
+def find_advantage(name: str) -> Advantage:
+    """The function that `algo.advantage` names."""
+    return BUILT_IN.get(name) or load_function(name, "algo.advantage")
 
 
-def _discounted_sums(terms: Floats, discount: float) -> Floats:
-    sums, later = np.empty(len(terms)), 0.0
-    for index in reversed(range(len(terms))):
-        sums[index] = later = terms[index] + discount * later
-    return sums
+async def unwhitened_gae(batch: AdvantageBatch) -> PerToken:
+    """Added to the critic's values, these are also the targets that the critic is fitted to."""
+    critic = batch.settings.critic
+    assert critic is not None
+    return [
+        [_gae_of(*pair, critic) for pair in zip(group.episodes, values, strict=True)]
+        for group, values in zip(batch.groups, await batch.values(), strict=True)
+    ]
 
 
-def whiten(advantages: Sequence[Floats]) -> list[Floats]:
-    """Mean 0 and deviation 1 over all tokens of the batch; all 0 if they differ only by noise."""
-    flat = np.concatenate(advantages)
-    mean, deviation = flat.mean(), spread(flat.tolist())
-    return [(turn - mean) / deviation if deviation else np.zeros_like(turn) for turn in advantages]
+def state_keys(episode: Episode) -> list[str]:
+    if any(turn.info.get("state_key") is None for turn in episode.turns):
+        raise UserError(
+            "GiGPO compares turns that start from the same state, but the environment gives no "
+            'info["state_key"]: return one from reset and step, or choose algo=grpo'
+        )
+    return [repr(turn.info["state_key"]) for turn in episode.turns]
+
+
+def _gae_of(episode: Episode, values: list[Floats], critic: CriticConfig) -> list[Floats]:
+    if not (episode.turns and episode.turns[-1].reply_ids):  # It came with no trained token.
+        return list(map(np.zeros_like, values))
+    rewards, cut = [turn.reward for turn in episode.turns], episode.end_reason == "context_full"
+    if critic.turn_gamma is None:
+        return estimators.gae(rewards, values, critic.gamma, critic.lam, cut)
+    return estimators.bilevel_gae(rewards, values, critic.gamma, critic.lam, critic.turn_gamma, cut)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agent_trainer.schema import CorrectionConfig
+from agent_trainer.config.schema import CorrectionConfig
 
 _MAX_EXPONENT = 20.0
 _METRICS = ("kl", "k3", "max_gap", "masked_share", "vetoed_share", "effective_share")

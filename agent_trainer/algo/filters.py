@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agent_trainer.algo.advantages import spread
-from agent_trainer.schema import FilterConfig
+from agent_trainer.algo.estimators import spread
+from agent_trainer.config.schema import FilterConfig
 from agent_trainer.trajectory import Group
 
 
@@ -33,7 +33,10 @@ def has_spread(group: Group) -> bool:
 def group_score(group: Group, kind: str) -> float:
     episodes = group.completed
     if kind == "std":
-        return spread([episode.score for episode in episodes])
+        returns = (
+            [episode.score for episode in role.episodes] for role in group.by_role().values()
+        )
+        return max(map(spread, returns), default=0.0)
     if kind == "mean":
         return statistics.fmean(episode.score for episode in episodes)
     if kind == "length":

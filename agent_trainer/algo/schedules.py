@@ -2,8 +2,8 @@
 
 import math
 
-from agent_trainer.schema import OptimConfig, TaskConfig
-from agent_trainer.schema.kinds import Schedule
+from agent_trainer.config.kinds import Schedule
+from agent_trainer.config.schema import OptimConfig, TaskConfig
 
 
 def lr_share(step: int, config: OptimConfig) -> float:

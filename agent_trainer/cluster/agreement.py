@@ -7,10 +7,10 @@ import numpy as np
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.concurrency import together
+from agent_trainer.config.schema import Config
 from agent_trainer.errors import UserError
 from agent_trainer.model.precision import LOGPROB_TOLERANCE
 from agent_trainer.sampler.interface import Request, Sampler
-from agent_trainer.schema import Config
 from agent_trainer.trajectory import Sample
 
 _PROMPT = (3, 1, 4, 1, 5, 9, 2, 6)

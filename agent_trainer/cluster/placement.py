@@ -10,10 +10,11 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
+from agent_trainer.config.schema import Config
 from agent_trainer.errors import UserError
+from agent_trainer.hosting.driver import Driver
 from agent_trainer.model.loading import choose_device
 from agent_trainer.sampler.interface import Completion, Request
-from agent_trainer.schema import Config
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -57,8 +58,9 @@ async def place_workers(config: Config, meeting_file: Path) -> AsyncIterator[Wor
     check_installed(config)
     if config.cluster.backend == "inline":
         worker = Worker(choose_device(config.model.device).type)
+        shares_loop = config.outside or Driver.of_running_loop() is None  # With HTTP, or a caller.
         with closing(worker), ThreadPoolExecutor(1) as thread:
-            yield _Inline(worker, thread if config.outside else None)
+            yield _Inline(worker, thread if shares_loop else None)
         return
     from agent_trainer.cluster.ray_session import open_ray
     from agent_trainer.cluster.ray_workers import RayWorkers

@@ -18,14 +18,20 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
-from agent_trainer.environment_variables import LOOPBACK_INTERFACE, variables
+from agent_trainer.config.schema import ClusterConfig
+from agent_trainer.environment_variables import LIBRARY_DEFAULTS, LOOPBACK_INTERFACE, variables
 from agent_trainer.errors import UserError, one_line
-from agent_trainer.schema import ClusterConfig
 
 _OBJECT_STORE_BYTES = 2**28  # Only token ids pass through it.
 _CONNECT_SECONDS = 20
 _PRIVATE_TOKEN = secrets.token_hex(32)  # Ray keeps the first one that a process gives it.
-_PASSED_ON = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "VLLM_LOGGING_LEVEL")
+_PASSED_ON = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "VLLM_LOGGING_LEVEL", *LIBRARY_DEFAULTS)
+_TAKEN = (
+    "this process is already connected to Ray, and Ray allows it one connection: wait for the "
+    "other run or call ray.shutdown(), or add cluster=inline"
+)
+
+_in_use = threading.Lock()
 
 
 class WorkerDiedError(UserError):
@@ -35,9 +41,16 @@ class WorkerDiedError(UserError):
 @contextmanager
 def open_ray(config: ClusterConfig) -> Iterator[None]:
     """On the way out, a private instance is stopped. A joined cluster only loses our actors."""
-    head = _reach(config.address) if config.address else "127.0.0.1"
-    with variables(_ray_variables(config, head)), _session(config, head):
-        yield
+    if not _in_use.acquire(blocking=False):
+        raise UserError(_TAKEN)
+    try:
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            raise UserError(_TAKEN)
+        head = _reach(config.address) if config.address else "127.0.0.1"
+        with variables(_ray_variables(config, head)), _session(config, head):
+            yield
+    finally:
+        _in_use.release()
 
 
 def _ray_variables(config: ClusterConfig, head: str) -> dict[str, str]:

@@ -11,8 +11,9 @@ from agent_trainer.cluster.actor import first_result, start_actor
 from agent_trainer.cluster.ray_session import WorkerDiedError
 from agent_trainer.cluster.reservation import reserve
 from agent_trainer.cluster.worker import Worker
+from agent_trainer.config.schema import Config
+from agent_trainer.config.worker_settings import WorkerSettings
 from agent_trainer.sampler.interface import Completion, Request
-from agent_trainer.schema import Config
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,7 +29,8 @@ class RayWorkers:
         self._config, reserved = config, reserve(config)
         self._actors = [start_actor(reserved, place) for place in reserved.learners]
         self.samplers = [
-            _Sampler(config, partial(start_actor, reserved, place)) for place in reserved.samplers
+            _Sampler(WorkerSettings.of(config), partial(start_actor, reserved, place))
+            for place in reserved.samplers
         ]
 
     async def start(self, meeting_file: Path) -> None:
@@ -65,7 +67,7 @@ class _Sampler:
     A sampler holds nothing else of an episode, so every episode goes on from the reply it was at.
     """
 
-    def __init__(self, config: Config, start: Callable[[], Any]) -> None:
+    def __init__(self, config: WorkerSettings, start: Callable[[], Any]) -> None:
         self._config, self._start, self._actor = config, start, start()
         self._loaded = False
         self._unanswered: dict[int, Request] = {}

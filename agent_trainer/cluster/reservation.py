@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from agent_trainer.config.schema import Config
 from agent_trainer.errors import UserError
-from agent_trainer.schema import Config
 
 _WAIT_SECONDS = 30  # For the devices of a job that has just ended.
 

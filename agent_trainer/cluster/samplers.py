@@ -10,9 +10,9 @@ from agent_trainer.cluster.agreement import check_agreement
 from agent_trainer.cluster.handles import SamplerHandle, WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.concurrency import together
+from agent_trainer.config.schema import Config
 from agent_trainer.sampler.pool import SamplerPool
 from agent_trainer.sampler.queue import Advance, QueuedSampler
-from agent_trainer.schema import Config
 from agent_trainer.store.atomic import explaining
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from agent_trainer.config.worker_settings import WorkerSettings
 from agent_trainer.errors import UserError, os_errors
 from agent_trainer.learner.learner import Learner, LearnerSettings
 from agent_trainer.learner.networks import recompute_activations
@@ -22,7 +23,6 @@ from agent_trainer.sampler.interface import Completion, Engine, Request
 from agent_trainer.sampler.local import LocalEngine
 from agent_trainer.sampler.transfer import read_weights, write_weights
 from agent_trainer.sampler.vllm_engine import VllmEngine
-from agent_trainer.schema import Config
 from agent_trainer.trajectory import Sample
 
 T = TypeVar("T")
@@ -49,22 +49,24 @@ class Worker:
                 "raise cluster.learners. The run then resumes"
             ) from error
 
-    def load(self, config: Config, path: str, samples_only: bool = False) -> tuple[str, str | None]:
+    def load(
+        self, config: WorkerSettings, path: str, samples_only: bool = False
+    ) -> tuple[str, str | None]:
         """Returns the device, and why trees cannot be used, if so."""
         self._config, self._version = config, None
-        if config.cluster.threads:
-            torch.set_num_threads(config.cluster.threads)
+        if config.threads:
+            torch.set_num_threads(config.threads)
         if self._device.type == "cpu":
             reuse_freed_memory()
-        elif config.run.deterministic:
+        elif config.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True)
         shared = None
-        if config.mode == "train" and not samples_only:
+        if config.trains and not samples_only:
             self._model = self._load_learner(path)
             shared = None if config.sampler_has_copy else self._model
         self._free_memory()
-        samples = samples_only or not config.samplers_apart
+        samples = samples_only or not config.has_samplers_apart
         self._engine = self._start_engine(path, shared) if samples else None
         return str(self._device), self._no_trees
 
@@ -100,7 +102,12 @@ class Worker:
         self._version = version
 
     def logprobs(self, samples: Sequence[Sample]) -> dict[tuple[str, int], np.ndarray]:
+        """The policy's, while the engine stays awake."""
         return self._learner.logprobs(samples)
+
+    def score(self, samples: Sequence[Sample], model: str) -> dict[tuple[str, int], np.ndarray]:
+        """Log-probs ahead of an update, under any model that `Learner.logprobs` takes."""
+        return self._take_turn().logprobs(samples, model)
 
     def imitate(self, samples: Sequence[Sample], lr: float) -> Metrics:
         return self._take_turn().imitate(samples, lr)
@@ -142,9 +149,9 @@ class Worker:
 
     def _load_learner(self, path: str) -> CausalLM:
         config, model = self._config, load_model(path, self._ranks.loading_device(self._device))
-        self._no_trees = enable_trees(model, config.rollout.max_context_tokens)
+        self._no_trees = enable_trees(model, config.max_context_tokens)
         if config.model.lora.rank:
-            add_adapter(model, config.model.lora, config.run.seed)
+            add_adapter(model, config.model.lora, config.seed)
         if config.learner.recompute_activations:
             recompute_activations(model)
         settings = LearnerSettings(
@@ -152,10 +159,11 @@ class Worker:
             config.optim,
             config.learner.micro_batch_tokens,
             as_trees=config.learner.packing == "tree" and not self._no_trees,
-            temperature=config.rollout.temperature,
-            max_episode_tokens=config.rollout.max_turns * config.rollout.max_reply_tokens,
+            temperature=config.temperature,
+            max_episode_tokens=config.max_episode_tokens,
             dtype=config.model.dtype,
-            correction=config.applied_correction,
+            correction=config.correction,
+            max_context_tokens=config.max_context_tokens,
         )
         self._learner = Learner(model, settings, self._ranks)
         return model
@@ -169,7 +177,7 @@ class Worker:
             return None if index % span else VllmEngine(config, path, self._device, visible)
         if model is None:
             model = load_model(path, torch.device("cpu"))
-            self._no_trees = enable_trees(model, config.rollout.max_context_tokens)
+            self._no_trees = enable_trees(model, config.max_context_tokens)
             round_weights(model, config.model.dtype)
             model.to(self._device)
         return LocalEngine(model, config.sampler, config.model.dtype, trees=not self._no_trees)

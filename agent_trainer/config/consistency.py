@@ -1,9 +1,13 @@
 """The rules that span sections of the config."""
 
+import logging
 from collections.abc import Iterator, Sequence
 
+from agent_trainer.config.schema import Config
+from agent_trainer.config.schema.algo import LOSSES
 from agent_trainer.errors import UserError
-from agent_trainer.schema import Config
+
+_log = logging.getLogger(__name__)
 
 
 def check_consistency(config: Config) -> None:
@@ -11,7 +15,7 @@ def check_consistency(config: Config) -> None:
         _tasks,
         _sampler,
         _gateway,
-        _roles,
+        _recipes,
         _collection,
         *([_learning] if config.trains else []),
     ]
@@ -19,28 +23,39 @@ def check_consistency(config: Config) -> None:
         raise UserError(fault)
 
 
-def idle_overrides(config: Config, overrides: Sequence[str]) -> list[str]:
+def warn_of_idle_overrides(config: Config, overrides: Sequence[str]) -> None:
     """Only a warning, since a sweep may give a key to runs that have no use for it."""
     algo, optim, filtering = config.algo, config.optim, config.filter.strategy != "none"
+    users = algo.surrogate not in LOSSES  # It may read any of the algo's keys.
+    gym = [task for task in config.mix.values() if task.env_args.id != "dataset"]
+    tagged = any(task.rollout.reply_format == "answer" for task in gym)
     needs = {
+        ("rollout.require_think",): (tagged, "an environment with rollout.reply_format=answer"),
+        (
+            "rollout.reply_format",
+            "rollout.history_turns",
+            "rollout.format_penalty",
+            "rollout.short_think_penalty",
+        ): (bool(gym), "a gymnasium environment"),
         ("filter.score", "filter.prefer"): (filtering, "a filter.strategy"),
         ("filter.softmax",): (config.filter.strategy in ("top_p", "min_p"), "top_p or min_p"),
         ("correction.bounds",): (config.applied_correction.level != "none", "a correction.level"),
-        ("algo.clip_low",): (algo.surrogate in ("clipped", "gspo"), "a surrogate that clips below"),
+        ("algo.clip_low",): (
+            algo.surrogate in ("clipped", "gspo") or users,
+            "a loss that clips below",
+        ),
         ("algo.clip_high",): (algo.surrogate not in ("sapo", "opsd"), "a surrogate that clips"),
-        ("algo.sapo_tau",): (algo.surrogate == "sapo", "algo.surrogate=sapo"),
+        ("algo.sapo_tau",): (algo.surrogate == "sapo" or users, "algo.surrogate=sapo"),
         ("optim.critic_lr",): (algo.critic is not None, "algo=ppo"),
         ("optim.decay_steps", "optim.final_lr_share"): (optim.schedule != "constant", "a schedule"),
         ("model.lora.alpha",): (config.model.lora.rank > 0, "model.lora.rank"),
         ("eval.temperature",): (config.mode != "collect", "an evaluation: set rollout.temperature"),
     }
     given = {override.lstrip("+").partition("=")[0] for override in overrides}
-    return [
-        f"{key} has no effect without {lacking}"
-        for keys, (met, lacking) in needs.items()
-        for key in keys
-        if key in given and not met
-    ]
+    for keys, (met, lacking) in needs.items():
+        for key in keys:
+            if key in given and not met:
+                _log.warning("%s has no effect without %s", key, lacking)
 
 
 def _tasks(config: Config) -> Iterator[str]:
@@ -52,6 +67,16 @@ def _tasks(config: Config) -> Iterator[str]:
                 f"tasks.{name} has a longer context than the run: "
                 f"raise rollout.max_context_tokens to {task.rollout.max_context_tokens}"
             )
+    for name, task in config.mix.items():
+        if (dataset := task.env_args.dataset) and not (
+            dataset.data or (dataset.eval_data and config.mode == "eval")
+        ):
+            key = f"tasks.{name}.env_args.data" if config.tasks else "env.data"
+            yield f"{key} is not set: give a file of rows or the name of a hub dataset"
+        if dataset and config.eval.agent != "model":
+            yield f"only a model can play the dataset {name}: set eval.agent=model"
+        if task.env_args.outside and task.rollout.source:
+            yield f"the groups of {name} come through the gateway: set its rollout.source to null"
     if config.mode != "eval" and not any(task.last_weight for task in config.mix.values()):
         yield "every task's weight comes to 0: raise a weight or a final_weight"
 
@@ -85,20 +110,16 @@ def _gateway(config: Config) -> Iterator[str]:
         yield "no batch fits the queue: raise gateway.max_queued_groups to rollout.groups_per_step"
 
 
-def _roles(config: Config) -> Iterator[str]:
-    challenger, skill, local = config.challenger, config.skill, config.local
-    if challenger and skill:
-        yield "a run has a challenger or a skill model, not both: set challenger=null or skill=null"
-    if challenger and (config.challenged not in local or (config.tasks and not challenger.task)):
-        yield f"challenger.task must name a local task: choose from {', '.join(sorted(local))}"
-    if config.mode != "eval" and challenger and config.eval.agent != "model":
-        yield "only a model can propose tasks: set eval.agent=model, or challenger=null"
-    if skill and (config.eval.agent != "model" or not local):
-        yield "skills need a model and a local task: set eval.agent=model and env, or skill=null"
-    if skill and skill.executor.max_reply_tokens >= config.rollout.max_context_tokens:
-        yield "raise rollout.max_context_tokens above skill.executor.max_reply_tokens"
-    if config.algo.surrogate == "opsd" and not (skill and skill.reflexion and not config.outside):
-        yield "opsd needs privileged prompts: use experiment=skill with skill.reflexion=true"
+def _recipes(config: Config) -> Iterator[str]:
+    if len(recipes := config.recipes) > 1:
+        yield f"a run has one recipe, not both: set {'=null or '.join(recipes)}=null"
+    for name, recipe in recipes.items():
+        yield from recipe.faults(config)
+        if any(t.rollout.source and recipe.covers(n, config) for n, t in config.mix.items()):
+            yield f"{name} and rollout.source would make the same task's groups: set one to null"
+    sources = recipes or any(task.rollout.source for task in config.mix.values())
+    if config.algo.surrogate == "opsd" and (config.outside or not sources):
+        yield "opsd needs a source that gives privileged prompts: docs/algorithms.md has one"
 
 
 def _collection(config: Config) -> Iterator[str]:
@@ -107,23 +128,19 @@ def _collection(config: Config) -> Iterator[str]:
         return
     if config.mode not in ("collect", "check"):
         yield "collect.shards and collect.skip_ids have no effect here: add mode=collect"
-    if config.outside or config.challenger:
+    if config.outside or any(recipe.makes_problems for recipe in config.recipes.values()):
         yield (
-            "the problems of outside tasks and of a challenger are not known beforehand, so they "
-            "cannot be split or skipped: give each machine its own run.seed instead"
+            "problems that come from outside or that the model makes are not known beforehand, so "
+            "they cannot be split or skipped: give each machine its own run.seed instead"
         )
     if config.filter.resample_rounds:
         yield "shards must all meet the same problems: set filter.resample_rounds=0"
 
 
 def _learning(config: Config) -> Iterator[str]:
-    algo = config.algo
-    compares = config.filter.needs_spread or not (algo.critic or algo.surrogate == "opsd")
-    if compares and config.challenger and config.challenger.proposals_per_group < 2:
-        yield "a group of one trains nothing: set challenger.proposals_per_group to 2 or more"
-    if algo.gigpo and config.skill:
-        yield "a skill is one turn, so GiGPO has no states to compare: choose algo=bnpo"
-    if compares and any(task.rollout.episodes_per_group < 2 for task in config.mix.values()):
+    if config.compares_episodes and any(
+        task.rollout.episodes_per_group < 2 for task in config.mix.values()
+    ):
         yield (
             "this algo or filter compares the episodes of a group, so a group of one "
             "trains nothing: set rollout.episodes_per_group to 2 or more"

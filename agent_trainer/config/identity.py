@@ -1,86 +1,146 @@
-"""Which settings make a run the run that it is."""
+"""Which settings make a run the run that it is. Each key declares its part in the schema."""
 
+import typing
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from agent_trainer.schema import Config, flatten
+from agent_trainer.config.schema import Config, DatasetConfig, EnvConfig, flatten
+from agent_trainer.config.section import NO_RESULT, PLAY, Affects, Section
 from agent_trainer.seeds import derive_seed
+from agent_trainer.user_code.given import without_digests
 
-# These may change between one start of a run and the next: they alter rounding at most.
-_FREE = (
-    "run.",
-    "model.device",
-    "rollout.max_concurrent_episodes",
-    "rollout.env_timeout_seconds",
-    "rollout.task_timeout_seconds",
-    "learner.",
-    "sampler.",
-    "cluster.",
-    "gateway.",
-    "collect.",
-    "skill.placebo",
-    "skill.executor.base_url",
-    "skill.teacher.base_url",
-    "eval.",
-    "log.",
-    "check.",
-)
-_BOUND = ("run.seed", "run.fork_from", "gateway.collection")
+Settings = Mapping[str, Any]  # By dotted key.
+
+
+@cache
+def declaration(key: str, in_dataset: bool = False) -> Affects:
+    """What a dotted key affects. One that the schema does not list affects every result."""
+    section: Any = Config
+    names = key.split(".")
+    if names[0] == "tasks":
+        del names[1:2]
+    for name in names:
+        if section is EnvConfig and in_dataset and name in DatasetConfig.model_fields:
+            section = DatasetConfig
+        if name not in section.model_fields:
+            return PLAY
+        if declared := section.declared(name):
+            return declared
+        if (section := section_in(section.model_fields[name].annotation)) is None:
+            break
+    return NO_RESULT if key == "mode" else PLAY
+
+
+def section_in(annotation: Any) -> type[Section] | None:
+    """The section that a key of this type holds, if it holds one."""
+    kinds = (annotation, *typing.get_args(annotation))
+    return next((k for k in kinds if isinstance(k, type) and issubclass(k, Section)), None)
+
+
+def affects(key: str, mode: str) -> bool:
+    """Whether a key changes the result of `train`, `eval` or `collect`."""
+    return bool(getattr(declaration(key), mode))
 
 
 def training_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
-    flat = flatten(config)
-    del flat["mode"]
-    return {key: flat[key] for key in sorted(flat) if key in _BOUND or not key.startswith(_FREE)}
+    """The settings that decide the result of training."""
+    return {key: value for key, value in sorted(flatten(config).items()) if affects(key, "train")}
 
 
 def evaluation_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
-    """What decides the result of `mode=eval` or `mode=collect`."""
+    """The settings that decide the result of `mode=eval` or `mode=collect`."""
     flat = flatten(config)
-    decisive = [
-        key for key in flat if key.startswith(("env.", "tasks.", "model.", "rollout.", "skill."))
-    ]
-    keys = [key for key in decisive if not key.startswith(_FREE)]
-    own: tuple[str, ...] = ("eval.", "skill.placebo")
-    if flat["mode"] == "collect":
-        own = ("eval.agent", "filter.", "challenger.", "collect.", "gateway.collection")
-    keys += [key for key in flat if key.startswith(own)]
-    return {key: flat.get(key) for key in ("mode", "run.seed", "sampler.base_url", *keys)}
+    mode = "collect" if flat["mode"] == "collect" else "eval"
+    return {key: value for key, value in flat.items() if key == "mode" or affects(key, mode)}
 
 
-def training_folder(config: Config) -> Path:
+def new_folder(config: Config) -> Path:
+    """Where a training run with these settings goes, unless a stored run has them already."""
     if config.run.dir:
         return Path(config.run.dir).expanduser().resolve()
     return Path("runs", f"{config.run.name}-{digest(training_settings(config))}").resolve()
 
 
-def digest(settings: Mapping[str, Any]) -> str:
-    return f"{derive_seed(repr(sorted(_given(settings).items()))):016x}"[-8:]
+def digest(settings: Settings) -> str:
+    return f"{derive_seed(repr(sorted(_departures(settings).items()))):016x}"[-8:]
 
 
-def differences(
-    old: Mapping[str, Any], new: Mapping[str, Any], within: tuple[str, ...] = ("",)
-) -> str:
+def differences(old: Settings, new: Settings, within: tuple[str, ...] = ("",)) -> str:
     """The changed keys under the given prefixes, for a message; empty if there are none."""
-    old, new = _given(old), _given(new)
-    pairs = {key: (old.get(key, "unset"), new.get(key, "unset")) for key in sorted({*old, *new})}
+    before, now = _departures(old), _departures(new)
     changes = [
-        f"{key} was {was}, now {now}"
-        for key, (was, now) in pairs.items()
-        if key.startswith(within) and was != now
+        f"{key} was {_shown(old, key)}, now {_shown(new, key)}"
+        for key in sorted({*before, *now})
+        if key.startswith(within) and before.get(key, ...) != now.get(key, ...)
     ]
     return "; ".join(changes[:4]) + (f"; and {len(changes) - 4} more" if changes[4:] else "")
 
 
-def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Null counts as absent, so a key that a later release adds as null moves no run's folder.
+def other_differences(old: Settings, new: Settings) -> str:
+    """As `differences`, leaving out changes within the rows and functions passed from Python."""
+    return differences(apart_from_objects(old), apart_from_objects(new))
 
-    Not so where the user's own code or template takes it, and may have another default.
+
+def apart_from_objects(settings: Settings) -> dict[str, Any]:
+    """The settings with no regard to the contents of what was passed from Python."""
+    return {key: without_digests(value) for key, value in settings.items()}
+
+
+def objects_in(config: Config | Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that stand for something passed from Python."""
+    return {key: value for key, value in flatten(config).items() if without_digests(value) != value}
+
+
+def with_stored_settings(config: Config, stored: Mapping[str, Any], mode: str) -> Config:
+    """The config with every key that affects `mode` set as a stored run of that mode has it."""
+
+    def merged(now: Mapping[str, Any], then: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+        tree: dict[str, Any] = {}
+        for name in dict.fromkeys([*now, *then]):
+            key, ours, theirs = prefix + name, now.get(name), then.get(name)
+            if isinstance(theirs, Mapping):
+                tree[name] = merged(ours if isinstance(ours, Mapping) else {}, theirs, f"{key}.")
+            elif name in now and (
+                not affects(key, mode)
+                or (name in then and without_digests(ours) == without_digests(theirs))
+            ):
+                tree[name] = ours
+            elif name in then:
+                tree[name] = theirs
+        return tree
+
+    return Config.model_validate(merged(_as_tree(config), stored, ""))
+
+
+def _as_tree(value: Any) -> Any:
+    """Unlike `model_dump`, this keeps the objects behind values that were passed from Python."""
+    if isinstance(value, Section | dict):
+        return {name: _as_tree(item) for name, item in dict(value).items()}
+    return value
+
+
+def _departures(settings: Settings) -> dict[str, Any]:
+    """Without the keys that have the value that runs had before those keys existed.
+
+    A null stays where the user's own code or template takes it, and may have another default.
     """
-    theirs = ["model.template_args."] + [
-        key.removesuffix("id")
+    ids = {
+        key.removesuffix("id"): str(value)
         for key, value in settings.items()
-        if key.endswith(("env.id", ".env_args.id")) and not str(value).startswith("agent_trainer/")
-    ]
-    return {k: v for k, v in settings.items() if v is not None or k.startswith(tuple(theirs))}
+        if key.endswith(("env.id", ".env_args.id"))
+    }
+    datasets = tuple(prefix for prefix, name in ids.items() if name == "dataset")
+    built_in = {*datasets, *(p for p, name in ids.items() if name.startswith("agent_trainer/"))}
+    theirs = ("model.template_args.", *ids.keys() - built_in)
+    return {
+        key: value
+        for key, value in settings.items()
+        if key.startswith(theirs) or value != declaration(key, key.startswith(datasets)).before
+    }
+
+
+def _shown(settings: Settings, key: str) -> Any:
+    value = settings.get(key, declaration(key).before)
+    return "unset" if value is None else value

@@ -1,19 +1,20 @@
 """One call of the model, by any route: whose it is, what it may ask for, and where it is noted."""
 
-import secrets
 from collections.abc import AsyncIterator
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass
 
 from fastapi import Request
 
-from agent_trainer.gateway.generation import Generator, Reply
-from agent_trainer.gateway.options import Options, Sampling
+from agent_trainer.chat.reply import Reply
+from agent_trainer.chat.template import Piece
+from agent_trainer.chat.transcript import Prompt
+from agent_trainer.gateway.generation import Generator
+from agent_trainer.gateway.options import Options
 from agent_trainer.gateway.refusal import Refusal
 from agent_trainer.gateway.state import Gateway
-from agent_trainer.gateway.swarm import KEY_PREFIX, OpenEpisode
-from agent_trainer.gateway.transcript import Prompt, Transcript
-from agent_trainer.rollout.chat import Piece
+from agent_trainer.gateway.swarm.episodes import KEY_PREFIX, OpenEpisode
+from agent_trainer.rollout.model_policy import ModelPolicy, Sampling
 
 _MAX_CHARACTERS_A_TOKEN = 64  # On average. Longer text is refused without being encoded.
 
@@ -31,7 +32,7 @@ class Call:
     gateway: Gateway
     generator: Generator
     episode: OpenEpisode | None
-    transcript: Transcript
+    policy: ModelPolicy
 
     @classmethod
     def of(cls, request: Request) -> "Call":
@@ -43,8 +44,8 @@ class Call:
                 "this key's episode has ended, was idle, or met a restart: claim another",
                 "invalid_api_key",
             )
-        transcript = episode.catch_up() if episode else Transcript(generator.chat)
-        return cls(gateway, generator, episode, transcript)
+        policy = episode.policy if episode else generator.policy(gateway.limits(None))
+        return cls(gateway, generator, episode, policy)
 
     def check_characters(self, count: int) -> None:
         self._check_tokens(count // _MAX_CHARACTERS_A_TOKEN)
@@ -54,7 +55,7 @@ class Call:
             raise Refusal(400, "the prompt is empty: send text or token ids")
         if isinstance(given, str):
             self.check_characters(len(given))
-            return self.transcript.text_prompt(given)
+            return self.policy.transcript.text_prompt(given)
         self._check_tokens(len(ids := tuple(given)))
         self.generator.check(ids, "the prompt")
         return Prompt(Piece(self.generator.chat.decode(ids), ids))
@@ -64,7 +65,7 @@ class Call:
             raise Refusal(400, "the prompt has no tokens: send more text")
         self._check_tokens(len(prompt.piece.ids))
         most = self.gateway.limits(episode := self.episode).max_turns
-        if episode and len(episode.turns) + episode.replies_in_progress + options.n > most:
+        if episode and len(self.policy.turns) + episode.replies_in_progress + options.n > most:
             raise Refusal(
                 400, f"an episode may have {most} replies: end it, or raise rollout.max_turns"
             )
@@ -73,22 +74,14 @@ class Call:
     async def replies(
         self, prompt: Prompt, sampling: Sampling, streamed: bool = False
     ) -> AsyncIterator[list[Reply]]:
-        """They are on record before the caller sees them, as it may end the episode at once."""
-        episode, generator, place = self.episode, self.generator, object()
-        sampler = episode.sampler if episode else generator.pool.route(secrets.randbits(63))
-        growing = generator.replies(prompt.piece.ids, sampling, sampler, streamed)
+        episode = self.episode
+        growing = self.generator.replies(self.policy, prompt, sampling, streamed)
         with episode.calling(sampling.n) if episode else nullcontext():
             async with aclosing(growing):
                 async for replies in growing:
                     ended = all(reply.finish_reason for reply in replies)
-                    for index, reply in enumerate(replies):
-                        if episode and (ended or streamed):
-                            output = generator.chat.sampled_reply(reply.ids)[0]
-                            episode.record((place, index), prompt, reply, output)
-                        elif ended and self.gateway.queues:
-                            self.gateway.provenance.add(
-                                prompt.piece.ids, reply, sampling.temperature
-                            )
+                    for reply in replies if ended and not episode and self.gateway.queues else ():
+                        self.gateway.provenance.add(prompt.piece.ids, reply, sampling.temperature)
                     yield replies
 
     def _check_tokens(self, count: int) -> None:

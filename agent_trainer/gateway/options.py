@@ -1,12 +1,12 @@
 """A request's sampling options. Temperature is the only transform that the learner reproduces."""
 
 import secrets
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, ConfigDict, Field
 
 from agent_trainer.gateway.refusal import Body, Refusal
+from agent_trainer.rollout.model_policy import Sampling
 
 Stop = Annotated[str, Field(max_length=256)]
 
@@ -31,17 +31,6 @@ _REFUSED = {
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs"),
     *("json_schema", "regex", "ebnf", "continue_final_message"),
 }
-
-
-@dataclass(frozen=True)
-class Sampling:
-    n: int
-    max_tokens: int
-    temperature: float
-    seed: int
-    stops: tuple[str, ...]
-    keeps_stop: bool
-    overridden: dict[str, Any]  # What was used in place of what was asked for; None for nothing.
 
 
 class Options(Body):

@@ -14,22 +14,20 @@ from fastapi.responses import Response
 from starlette.exceptions import HTTPException
 
 from agent_trainer import console
+from agent_trainer.chat.template import Chat
 from agent_trainer.concurrency import supervised
+from agent_trainer.config.schema import Config, GatewayConfig
 from agent_trainer.errors import UserError
-from agent_trainer.gateway import (
-    atropos_routes,
-    generate_route,
-    openai_routes,
-    status_routes,
-    swarm_routes,
-)
+from agent_trainer.gateway.atropos import generate as generate_route
+from agent_trainer.gateway.atropos import routes as atropos_routes
 from agent_trainer.gateway.generation import Generator
 from agent_trainer.gateway.guard import Guard, read_token
+from agent_trainer.gateway.openai import routes as openai_routes
 from agent_trainer.gateway.refusal import Refusal
 from agent_trainer.gateway.state import Gateway
-from agent_trainer.rollout.chat import Chat
+from agent_trainer.gateway.swarm import routes as swarm_routes
+from agent_trainer.gateway.swarm import status as status_routes
 from agent_trainer.sampler.pool import SamplerPool
-from agent_trainer.schema import Config, GatewayConfig
 
 _TICK_SECONDS = 0.1
 _FAREWELL_SECONDS = 10  # For callers to hear that the run has finished.

@@ -8,17 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agent_trainer.gateway.atropos_queue import AtroposQueue
+from agent_trainer.config.schema import Config, EpisodeConfig
+from agent_trainer.data.inbox import Inbox
+from agent_trainer.data.supply import Rules
+from agent_trainer.gateway.atropos.provenance import Provenance
+from agent_trainer.gateway.atropos.queue import AtroposQueue
 from agent_trainer.gateway.generation import Generator
-from agent_trainer.gateway.options import Options, Sampling
-from agent_trainer.gateway.provenance import Provenance
+from agent_trainer.gateway.options import Options
 from agent_trainer.gateway.refusal import Refusal
-from agent_trainer.gateway.swarm import OpenEpisode, Swarm
-from agent_trainer.gateway.swarm_pool import SwarmPool
+from agent_trainer.gateway.swarm.episodes import OpenEpisode, Swarm
+from agent_trainer.gateway.swarm.pool import SwarmPool
 from agent_trainer.learner.stats import Metrics
-from agent_trainer.schema import Config, EpisodeConfig
-from agent_trainer.sources.inbox import Inbox
-from agent_trainer.sources.supply import Rules
+from agent_trainer.rollout.model_policy import Sampling
 
 _MAX_NOTICES = _MAX_CLIENT_METRICS = 64
 

@@ -10,17 +10,19 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from agent_trainer.algo.losses import micro_token_weights, token_weights
+from agent_trainer.algo.aggregation import micro_token_weights, token_weights
+from agent_trainer.algo.loss_hook import needs_of
+from agent_trainer.algo.losses import find_loss
 from agent_trainer.algo.schedules import lr_share
+from agent_trainer.config.schema import AlgoConfig, CorrectionConfig, OptimConfig
 from agent_trainer.learner.networks import Critic, Policy, Scorer, without_adapter
 from agent_trainer.learner.objective import Key, Objective, per_token
 from agent_trainer.learner.optimizer import Optimizer
 from agent_trainer.learner.packing import MicroBatch, pack
 from agent_trainer.learner.stats import Metrics, Tally, UpdateResult
-from agent_trainer.model.loading import CausalLM, load_model
+from agent_trainer.model.loading import CausalLM, check_same_tokens, enable_trees, load_model
 from agent_trainer.model.lora import absorb_adapter, has_adapter
 from agent_trainer.model.sharding import ALONE, Ranks, skeleton
-from agent_trainer.schema import AlgoConfig, CorrectionConfig, OptimConfig
 from agent_trainer.store.checkpoints import damaged
 from agent_trainer.trajectory import Sample
 
@@ -35,6 +37,7 @@ class LearnerSettings:
     max_episode_tokens: int  # The fixed length of the `constant` aggregation.
     dtype: str
     correction: CorrectionConfig
+    max_context_tokens: int
 
 
 class Learner:
@@ -45,7 +48,9 @@ class Learner:
         self._skeleton = skeleton(model.base_model) if ranks.mesh and settings.algo.critic else None
         self.policy = ranks.shard(Policy(model, settings.dtype), settings.dtype)
         self.critic: Critic | None = None
-        self._reference: Scorer | None = None
+        self._loss = find_loss(settings.algo.surrogate)
+        self._reference: Scorer | None = None  # Only if the objective reads it.
+        self._frozen: dict[str, tuple[Scorer, bool]] = {}  # With whether it takes prefix trees.
         self._optimizer = Optimizer(self.policy, settings.optim)
 
     def imitate(self, samples: Sequence[Sample], lr: float) -> Metrics:
@@ -62,12 +67,10 @@ class Learner:
         model, settings, ranks = self.policy.model, self._settings, self._ranks
         self._optimizer = Optimizer(self.policy, settings.optim)
         absorb_adapter(model)  # So that the adapter off is the warm-started model.
-        if settings.algo.kl_coef and has_adapter(model):
-            self._reference = without_adapter(self.policy)
-        elif settings.algo.kl_coef:
-            frozen = load_model(reference, ranks.loading_device(model.device))
-            frozen.requires_grad_(False).set_attn_implementation(model.config._attn_implementation)
-            self._reference = ranks.shard(Policy(frozen, settings.dtype), settings.dtype)
+        self._reference_folder = reference
+        self._frozen.pop("reference", None)
+        if settings.algo.kl_coef or needs_of(self._loss).needs_reference:
+            self._reference, _ = self._scorer("reference")
         if settings.algo.critic:
             self.critic = ranks.shard(Critic(model, settings.dtype, self._skeleton), settings.dtype)
             if self._skeleton:
@@ -79,9 +82,10 @@ class Learner:
         assert self.critic is not None
         return self._by_sample(samples, self.critic)
 
-    def logprobs(self, samples: Sequence[Sample]) -> dict[Key, np.ndarray]:
-        temperature = self._settings.temperature
-        return self._by_sample(samples, lambda batch: self.policy(batch, temperature)[0])
+    def logprobs(self, samples: Sequence[Sample], model: str = "policy") -> dict[Key, np.ndarray]:
+        """Under the `policy`, the `reference`, or the frozen model of that name or path."""
+        (scorer, as_trees), temperature = self._scorer(model), self._settings.temperature
+        return self._by_sample(samples, lambda batch: scorer(batch, temperature)[0], as_trees)
 
     def update(
         self, samples: Sequence[Sample], step: int, train_policy: bool = True
@@ -91,6 +95,7 @@ class Learner:
         objective = Objective(
             self.policy,
             self._reference,
+            self._loss,
             settings.algo,
             settings.correction,
             settings.temperature,
@@ -143,6 +148,30 @@ class Learner:
         except (OSError, SafetensorError, ValueError) as error:
             raise damaged(folder, error) from error
 
+    def _scorer(self, name: str) -> tuple[Scorer, bool]:
+        """A frozen model is loaded when it is first asked for, and then kept."""
+        model, settings = self.policy.model, self._settings
+        if name == "policy":
+            return self.policy, True
+        if name == "reference" and has_adapter(model):
+            return without_adapter(self.policy), True
+        if name not in self._frozen:
+            path = self._reference_folder if name == "reference" else name
+            frozen = load_model(path, self._ranks.loading_device(model.device)).requires_grad_(
+                False
+            )
+            if name == "reference":
+                frozen.set_attn_implementation(model.config._attn_implementation)
+                as_trees = True
+            else:
+                check_same_tokens(name, self._reference_folder)
+                as_trees = settings.as_trees and not enable_trees(
+                    frozen, settings.max_context_tokens
+                )
+            scorer = self._ranks.shard(Policy(frozen, settings.dtype), settings.dtype)
+            self._frozen[name] = scorer, as_trees
+        return self._frozen[name]
+
     def _fit_critic(self, samples: Sequence[Sample], lr: float, tally: Tally) -> None:
         assert self.critic is not None
         weights = self._weights(samples, lambda sample: len(sample.reply_ids))
@@ -163,17 +192,20 @@ class Learner:
         counts = {sample.key: count(sample) for sample in samples}
         return token_weights(counts, settings.algo.aggregation, settings.max_episode_tokens)
 
-    def _pack(self, samples: Sequence[Sample]) -> Iterator[MicroBatch]:
-        settings = self._settings
-        device = self.policy.model.device
-        return pack(samples, settings.micro_batch_tokens, settings.as_trees, device, self._ranks)
+    def _pack(self, samples: Sequence[Sample], takes_trees: bool = True) -> Iterator[MicroBatch]:
+        settings, device = self._settings, self.policy.model.device
+        as_trees = settings.as_trees and takes_trees
+        return pack(samples, settings.micro_batch_tokens, as_trees, device, self._ranks)
 
     @torch.no_grad()
     def _by_sample(
-        self, samples: Sequence[Sample], network: Callable[[MicroBatch], Tensor]
+        self,
+        samples: Sequence[Sample],
+        network: Callable[[MicroBatch], Tensor],
+        takes_trees: bool = True,
     ) -> dict[Key, np.ndarray]:
         found: dict[Key, np.ndarray] = {}
-        for batch in self._pack(samples):
+        for batch in self._pack(samples, takes_trees):
             found |= batch.by_sample(network(batch))
         return self._ranks.merge(found)
 
@@ -203,16 +235,14 @@ def _count_tokens(batch: MicroBatch, tally: Tally) -> None:
 
 
 def _metrics(tally: Tally, lr: float) -> Metrics:
-    means = (
-        "grad_norm",
-        "entropy",
-        "clip_fraction",
-        "kl",
-        "critic_loss",
-        "critic_grad_norm",
-        "distillation_loss",
-    )
-    return {f"train/{name}": tally.mean(name) for name in means} | {
+    means = ("grad_norm", "entropy", "kl", "critic_loss", "critic_grad_norm")
+    logged = {name: tally.mean(name) for name in tally.names if name.startswith("loss/")}
+    return {
+        **{f"train/{name}": tally.mean(name) for name in means},
+        # These two are older than the `loss` section, and every row has them.
+        "train/clip_fraction": logged.pop("loss/clip_fraction", None),
+        "train/distillation_loss": logged.pop("loss/distillation_loss", None),
+        **logged,
         "train/kl_max": tally.max("kl"),
         "train/lr": lr,
         "train/nonfinite_updates": tally.count("nonfinite"),

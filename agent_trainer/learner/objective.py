@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from agent_trainer.algo.correction import Correction, correct, mismatch_metrics
-from agent_trainer.algo.losses import k3, self_distillation, surrogate
+from agent_trainer.algo.loss_hook import Loss, LossInputs, checked_losses, needs_of
+from agent_trainer.algo.losses import k3
+from agent_trainer.config.schema import AlgoConfig, CorrectionConfig
 from agent_trainer.learner.networks import Policy, Scorer
 from agent_trainer.learner.packing import MicroBatch
 from agent_trainer.learner.stats import Metrics, Tally
 from agent_trainer.model.sharding import Ranks
-from agent_trainer.schema import AlgoConfig, CorrectionConfig
 from agent_trainer.trajectory import Sample
 
 Key = tuple[str, int]
@@ -33,6 +34,7 @@ class Objective:
         self,
         policy: Policy,
         reference: Scorer | None,
+        loss: Loss,
         algo: AlgoConfig,
         correction: CorrectionConfig,
         temperature: float,
@@ -41,7 +43,7 @@ class Objective:
     ) -> None:
         self._policy, self._reference, self._algo = policy, reference, algo
         self._temperature, self._tally, self._ranks = temperature, tally, ranks
-        self._correction = correction
+        self._correction, self._loss, self._needs = correction, loss, needs_of(loss)
         self._old: dict[Key, np.ndarray] = {}
         self._corrections: dict[Key, Correction] = {}
         self._from_reference: dict[Key, np.ndarray] = {}
@@ -52,7 +54,8 @@ class Objective:
         """The samples that add to the gradient, or shape the micro-batches that weigh it."""
         algo = self._algo
         all_count = algo.kl_coef or algo.entropy_coef or algo.aggregation == "micro_token_mean"
-        return [s for s in samples if s.reply_ids and (all_count or s.teaches)]
+        skips = self._needs.skips_zero_advantages and not all_count
+        return [s for s in samples if s.reply_ids and (any(s.advantages) or not skips)]
 
     def kept_tokens(self, sample: Sample) -> int:
         """With a mask or a veto, this needs the sample's old log-probs."""
@@ -67,19 +70,9 @@ class Objective:
         logprobs, entropy = self._policy(batch, self._temperature)
         if not self.frozen:
             self._record_old(batch, logprobs)
-        old = per_token(batch, [self._old[sample.key] for sample in batch.samples])
-        advantages = per_token(batch, [sample.advantages for sample in batch.samples])
-        lengths = [len(sample.reply_ids) for sample in batch.samples]
-        if algo.surrogate == "opsd":
-            teacher = per_token(batch, [sample.teacher_logprobs for sample in batch.samples])
-            losses, clipped = self_distillation(logprobs, teacher), None
-            self._tally.add("distillation_loss", losses)
-        else:
-            losses, clipped = surrogate(algo, logprobs, old, advantages, lengths)
+        losses = self._of_the_loss(batch, logprobs, entropy, reference)
         corrections = list(map(self._corrected, batch.samples))
         losses = losses * per_token(batch, [correction.weights for correction in corrections])
-        if clipped is not None:
-            self._tally.add("clip_fraction", clipped)
         self._tally.add("entropy", entropy)
         if reference is not None:
             kl = k3(logprobs, reference)
@@ -113,6 +106,25 @@ class Objective:
         for batch in pack([sample for sample in missing if sample.key not in self._old]):
             self._record_old(batch, self._policy(batch, self._temperature)[0])
         self._old, self.frozen = self._ranks.merge(self._old), True
+
+    def _of_the_loss(
+        self, batch: MicroBatch, logprobs: Tensor, entropy: Tensor, reference: Tensor | None
+    ) -> Tensor:
+        if not (samples := batch.samples):  # It only keeps this learner in step with the others.
+            return logprobs
+        privileged = [sample.privileged_logprobs for sample in samples]
+        inputs = LossInputs(
+            logprobs=logprobs,
+            old_logprobs=per_token(batch, [self._old[sample.key] for sample in samples]),
+            advantages=per_token(batch, [sample.advantages for sample in samples]),
+            entropy=entropy,
+            lengths=[len(sample.reply_ids) for sample in samples],
+            settings=self._algo,
+            _log=lambda name, values: self._tally.add(f"loss/{name}", values),
+            _reference=reference,
+            _privileged=per_token(batch, privileged) if self._needs.needs_privileged else None,
+        )
+        return checked_losses(self._loss, inputs)
 
     def _record_old(self, batch: MicroBatch, logprobs: Tensor) -> None:
         self._old |= batch.by_sample(logprobs)

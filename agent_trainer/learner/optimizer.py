@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from agent_trainer.config.schema import OptimConfig
 from agent_trainer.learner import shards
 from agent_trainer.learner.muon import Muon
 from agent_trainer.model.loading import layer_matrices
 from agent_trainer.model.sharding import whole
-from agent_trainer.schema import OptimConfig
 
 _COUNT = "tensor_count"
 

@@ -26,6 +26,10 @@ class Tally:
     def add(self, name: str, values: Tensor | float) -> None:
         self._values[name].append(torch.as_tensor(values).detach().cpu().double().flatten())
 
+    @property
+    def names(self) -> list[str]:
+        return sorted(self._values)
+
     def across(self, ranks: Ranks) -> "Tally":
         """With the other learners' values too."""
         total = Tally()

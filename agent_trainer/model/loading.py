@@ -1,5 +1,6 @@
 """Load a causal language model, and find out whether prefix trees can serve it."""
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from pickle import UnpicklingError
@@ -7,7 +8,7 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
+from huggingface_hub import snapshot_download, try_to_load_from_cache
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
@@ -40,6 +41,16 @@ def load_tokenizer(path: str | Path) -> Tokenizer:
     return _from_pretrained(transformers.AutoTokenizer, path)
 
 
+def check_same_tokens(path: str, policy: str | Path) -> None:
+    """Another model can score the policy's token ids only if they mean the same to it."""
+    theirs, ours = (load_tokenizer(one).get_vocab() for one in (path, policy))
+    if any(theirs.get(token) != index for token, index in ours.items()):
+        raise UserError(
+            f"{path} has another tokenizer than the policy, so it cannot score the policy's "
+            "tokens: choose a model of the same family"
+        )
+
+
 def load_model_config(path: str | Path) -> Any:
     return _from_pretrained(transformers.AutoConfig, path).get_text_config()
 
@@ -57,6 +68,19 @@ def fetch_weights(name: str) -> str:
     if not any(Path(folder).glob("*.safetensors")):
         raise UserError(f"{name} has no safetensors weights: get them with `hf download {name}`")
     return folder
+
+
+def weights_are_at_hand(path: str) -> bool:
+    """Whether a model loads with no download: it is a folder, or it is in the hub's cache."""
+    if Path(path).is_dir():
+        return True
+    single, index = (
+        try_to_load_from_cache(path, f"model.safetensors{end}") for end in ("", ".index.json")
+    )
+    if not isinstance(index, str):
+        return isinstance(single, str)
+    shards = set(json.loads(Path(index).read_bytes())["weight_map"].values())
+    return all(Path(index).with_name(shard).exists() for shard in shards)
 
 
 def empty_model(architecture: Any) -> CausalLM:

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from agent_trainer.config.schema import LoraConfig
 from agent_trainer.model.precision import round_without_bias
 from agent_trainer.model.sharding import sharded_like, whole
-from agent_trainer.schema import LoraConfig
 
 _NAME = "default"
 

@@ -7,7 +7,7 @@ import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from agent_trainer.schema import TinyConfig
+from agent_trainer.config.schema import TinyConfig
 
 _END = "<|end|>"
 _ROLES = ["<|system|>", "<|user|>", "<|assistant|>"]

@@ -1,1 +1,1 @@
-"""One episode: its context, its replies and its environment."""
+"""One episode: the policy that replies, and the rollouts of environments and of datasets."""

@@ -6,14 +6,13 @@ import os
 import random
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import httpx
 
+from agent_trainer.chat.messages import Message
+from agent_trainer.config.schema import SamplerConfig
 from agent_trainer.errors import UserError, one_line
-from agent_trainer.sampler.interface import Message
-from agent_trainer.schema import SamplerConfig
 from agent_trainer.trajectory import FinishReason
 
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -62,7 +61,8 @@ class ApiSampler:
     async def chat(
         self, messages: Sequence[Message], max_tokens: int, temperature: float, seed: int
     ) -> tuple[str, FinishReason]:
-        body = {"model": self._model, "messages": list(map(asdict, messages))}
+        listed = [{"role": role, "content": text} for role, text in messages]
+        body = {"model": self._model, "messages": listed}
         sampling = {"temperature": temperature} | ({"seed": seed % 2**31} if temperature else {})
         async with self._places:
             limit = self._limit_name

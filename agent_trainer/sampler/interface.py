@@ -26,12 +26,6 @@ class Completion:
     finish_reason: FinishReason
 
 
-@dataclass(frozen=True)
-class Message:
-    role: str
-    content: str
-
-
 class Sampler(Protocol):
     async def generate(self, request: Request) -> Completion: ...
 

@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 import torch
 
+from agent_trainer.config.schema import SamplerConfig
 from agent_trainer.model.loading import CausalLM
 from agent_trainer.model.precision import computing_in
 from agent_trainer.sampler.interface import Completion, Request, Weights
 from agent_trainer.sampler.native import NativeEngine
 from agent_trainer.sampler.stock import StockEngine
-from agent_trainer.schema import SamplerConfig
 
 
 class LocalEngine:

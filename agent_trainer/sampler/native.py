@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agent_trainer.config.schema import SamplerConfig
 from agent_trainer.model.attention import TreeAttention, hidden_states
 from agent_trainer.model.loading import CausalLM, head_logits
 from agent_trainer.model.tree import Ints, Tree, build_tree
@@ -15,7 +16,6 @@ from agent_trainer.sampler.decoding import DecodeAttention
 from agent_trainer.sampler.drawing import Draft, draw
 from agent_trainer.sampler.interface import Completion, Request
 from agent_trainer.sampler.kv_cache import SCRATCH, KVCache
-from agent_trainer.schema import SamplerConfig
 from agent_trainer.trajectory import Ids
 
 _PREFILL_TOKENS = 2048

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList
 
+from agent_trainer.config.schema import SamplerConfig
 from agent_trainer.model.loading import CausalLM
 from agent_trainer.sampler.drawing import Draft, draw
 from agent_trainer.sampler.interface import Completion, Request
-from agent_trainer.schema import SamplerConfig
 
 
 class StockEngine:

@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 
 import torch
 
+from agent_trainer.config.worker_settings import WorkerSettings
 from agent_trainer.environment_variables import LOOPBACK_INTERFACE, variables
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.model.loading import kv_values_per_token, load_model_config
 from agent_trainer.sampler.drawing import Draft
 from agent_trainer.sampler.interface import Completion, Request, Weights
 from agent_trainer.sampler.transfer import write_weights
-from agent_trainer.schema import Config
 
 T = TypeVar("T")
 
@@ -40,7 +40,9 @@ _DEFAULTS = {"VLLM_LOGGING_LEVEL": "ERROR", "VLLM_CPU_OMP_THREADS_BIND": "nobind
 
 
 class VllmEngine:
-    def __init__(self, config: Config, path: str, device: torch.device, gpus: str | None) -> None:
+    def __init__(
+        self, config: WorkerSettings, path: str, device: torch.device, gpus: str | None
+    ) -> None:
         """`gpus` is its CUDA_VISIBLE_DEVICES, where that is not this process's."""
         self._dtype = config.model.dtype
         self._version, self._asleep = 0, False
@@ -157,12 +159,12 @@ class VllmEngine:
         return asyncio.run_coroutine_threadsafe(_explained(coroutine), self._loop).result()
 
 
-def engine_arguments(config: Config, path: str, device: torch.device) -> dict[str, Any]:
+def engine_arguments(config: WorkerSettings, path: str, device: torch.device) -> dict[str, Any]:
     """Every limit follows from our own, so that none can conflict with another."""
-    sampler, context = config.sampler, config.rollout.max_context_tokens
+    sampler, context = config.sampler, config.max_context_tokens
     value_bytes = getattr(torch, config.model.dtype).itemsize
     one_reply = (context + _SPARE_KV_TOKENS) * kv_values_per_token(load_model_config(path))
-    training, on_gpu = config.mode == "train", device.type == "cuda"
+    training, on_gpu = config.trains, device.type == "cuda"
     return {
         "model": path,
         "dtype": config.model.dtype,

@@ -33,6 +33,7 @@ _OURS = (
     "report.html",
 )
 
+_claims: dict[Path, object] = {}
 _log = logging.getLogger(__name__)
 
 
@@ -49,13 +50,11 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """The kernel holds the lock, so it ends with the process, however that ends."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("a") as lock:
+        with self._claimed_in_this_process(), (self.path / ".lock").open("a") as lock:
             try:
                 fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except (BlockingIOError, PermissionError):
-                raise UserError(
-                    f"another run is using {self.path}: wait for it, or choose another run.dir"
-                ) from None
+                raise self._in_use() from None
             except OSError as error:
                 if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
                     raise
@@ -139,6 +138,21 @@ class RunFolder:
                 path.unlink()
         kept = [json.dumps(row) + "\n" for row in self.read_metrics() if row["step"] <= step]
         self.staging.write(self._metrics, kept)
+
+    @contextmanager
+    def _claimed_in_this_process(self) -> Iterator[None]:
+        """The kernel's lock does not tell two threads apart."""
+        if _claims.setdefault(self.path, claim := object()) is not claim:
+            raise self._in_use()
+        try:
+            yield
+        finally:
+            del _claims[self.path]
+
+    def _in_use(self) -> UserError:
+        return UserError(
+            f"another run is using {self.path}: wait for it, or choose another run.dir"
+        )
 
     def _refuse_foreign_files(self) -> None:
         clashes = [name for name in _OURS if (self.path / name).exists()]

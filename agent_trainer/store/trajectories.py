@@ -51,6 +51,8 @@ def _rows(
             "parent_turn": parent,
             "output": turn.output,
             "action": turn.action,
+            "sent_action": turn.sent_action,
+            "role": turn.role,
             "reward": turn.reward,
             "reward_breakdown": turn.reward_breakdown,
             "score": score,
@@ -64,6 +66,8 @@ def _rows(
             "advantage": _finite(notes.advantages.get((episode.id, index))),
             "kl": _finite(notes.kl.get((episode.id, index))),
             "info": turn.info,
+            "reset_seed": episode.reset_seed,
+            "reset_options": None if index else episode.reset_options,  # They can be large.
         }
         if token_ids:
             row["input_ids"], row["output_ids"] = turn.prompt_ids[ids_before:], turn.reply_ids

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from agent_trainer.config.schema import LogConfig
 from agent_trainer.errors import UserError, one_line
-from agent_trainer.schema import LogConfig
 from agent_trainer.trajectory import Episode
 
 _SAMPLE_EPISODES = 4

@@ -16,7 +16,7 @@ from analysis.summary import Summary, Tally
 
 _INCIDENTAL = (
     *("run.", "cluster.", "learner.", "sampler.", "log.", "check.", "gateway.", "model.device"),
-    *("eval.capacity_share", "rollout.max_concurrent"),
+    *("eval.capacity_share", "rollout.max_concurrent", "rollout.max_processes"),
     *("rollout.env_timeout", "rollout.task_timeout"),
 )
 _DECISIVE = ("run.fork_from", "sampler.base_url", "gateway.collection")
@@ -24,7 +24,7 @@ _OF_EVALUATION = (
     "sampler.base_url",
     *("mode", "env.", "tasks.", "eval.", "model.path", "model.dtype", "model.chat", "model.templ"),
     *("rollout.max_turns", "rollout.history", "rollout.max_reply", "rollout.max_context"),
-    "rollout.require_think",
+    *("rollout.require_think", "rollout.reply_format", "rollout.source"),
     "skill.",
 )
 
@@ -115,6 +115,7 @@ def _condition(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
         key: value
         for key, value in settings.items()
         if applies(key, settings) and (key in _DECISIVE or not key.startswith(_INCIDENTAL))
+        if not (key.endswith("rollout.reply_format") and value == "answer")  # As before that key.
     }
     for key in ("model.path", "run.fork_from"):
         if source := _source(folder, settings.get(key)):

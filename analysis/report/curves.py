@@ -46,6 +46,11 @@ def learning_plots(run: Run, steps: Sequence[Step]) -> Plots:
         "Reply length (tokens)": {label: f"{part}reply_tokens" for label, part in both.items()},
         "Share of invalid replies": {label: f"{part}invalid_share" for label, part in both.items()},
     }
+    titles = {"tool_calls": "Tool calls an episode", "tool_errors": "Tool errors an episode"}
+    for name in (name for row in run.metrics for name in row if name.startswith("train/reward/")):
+        titles[name.removeprefix("train/")] = f"Reward: {name.removeprefix('train/reward/')}"
+    for name, title in titles.items():
+        plain[title] = {label: part + name for label, part in both.items()}
     return _plots(drawings | {title: partial(_metrics, run, own) for title, own in plain.items()})
 
 

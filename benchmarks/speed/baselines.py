@@ -63,9 +63,10 @@ def trl_step(
             report_to="none",
             disable_tqdm=True,
         )
+        rewards: Any = lambda **_: [workload.reward(one) for one in workload.episodes]  # noqa: E731
         trainer = trl.GRPOTrainer(
             _load(workload),
-            lambda **_: [workload.reward(episode) for episode in workload.episodes],
+            rewards,
             settings,
             datasets.Dataset.from_dict({"prompt": ["unused"] * len(works) * workload.groups}),
             processing_class=transformers.AutoTokenizer.from_pretrained(workload.model),

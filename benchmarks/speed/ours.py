@@ -1,8 +1,7 @@
 """A step of agent-trainer: its own loop, sampler and learner, on the workload's tokens."""
 
-import asyncio
+import time
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,16 @@ from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.concurrency import together
 from agent_trainer.config.compose import load_config
-from agent_trainer.loop import train
-from agent_trainer.record.step import StepRecord
+from agent_trainer.config.worker_settings import WorkerSettings
+from agent_trainer.data.buffer import Feed, open_buffer
+from agent_trainer.data.state import BufferState
+from agent_trainer.data.supply import Rules
+from agent_trainer.loop import Trainer
+from agent_trainer.pause import run_until_stopped
 from agent_trainer.sampler.interface import Request, Sampler
 from agent_trainer.seeds import derive_seed
-from agent_trainer.sources.buffer import Buffer, Feed, open_buffer
-from agent_trainer.sources.state import BufferState
-from agent_trainer.sources.supply import Rules
+from agent_trainer.training.scoring import Algorithm
+from agent_trainer.training.step import StepRecord
 from agent_trainer.trajectory import Episode, Group, Turn, episodes_of
 from benchmarks.speed.workload import LEARNING_RATE, Workload
 
@@ -27,7 +29,7 @@ from benchmarks.speed.workload import LEARNING_RATE, Workload
 def step(workload: Workload, overrides: Sequence[str] = (), onednn: bool = True) -> dict[str, Any]:
     """Also returns what it sampled in the warm-up and in the step, for the baselines to repeat."""
     torch.backends.mkldnn.enabled = onednn  # type: ignore[assignment]
-    records = asyncio.run(_train(workload, overrides))
+    records = run_until_stopped(lambda: _train(workload, overrides))
     metrics = records[-1].update.metrics
     return {
         **records[-1].seconds,
@@ -52,28 +54,20 @@ async def _train(workload: Workload, overrides: Sequence[str]) -> list[StepRecor
             *overrides,
         ]
     )
-    recorder: Any = _Recorder()
+    records = []
     async with place_workers(config, Path()) as worker:
-        await worker.call(Worker.load, config, workload.model)
+        await worker.call(Worker.load, WorkerSettings.of(config), workload.model)
         samplers = Samplers(config, worker, Path(), Path())
         feeds = {"benchmark": Feed(_Source(workload, samplers.pool.engines[0]))}
         async with open_buffer(feeds, Rules(workload.groups, 2), BufferState(), 0) as buffer:
-            await train(config, buffer, worker, samplers, recorder, 0)
-    return recorder.records
-
-
-class _Recorder:
-    def __init__(self) -> None:
-        self.records: list[StepRecord] = []
-
-    def saving_on_pause(self, done: int, buffer: Buffer) -> nullcontext[None]:
-        return nullcontext()
-
-    def evaluates(self, step: int) -> bool:
-        return False
-
-    async def record_step(self, record: StepRecord, buffer: Buffer) -> None:
-        self.records.append(record)
+            trainer = Trainer(config, Algorithm.of(config.algo), worker, samplers)
+            for step in (1, 2):
+                started = time.perf_counter()
+                batch = await buffer.take()
+                records.append(
+                    await trainer.learn(step, batch, buffer, time.perf_counter() - started)
+                )
+    return records
 
 
 class _Source:

@@ -1,6 +1,7 @@
 # @package _global_
 # Trains on the groups of Atropos environments. docs/outside-agents.md shows how to attach one.
 defaults:
+  - /demo
   - override /model: smollm2_135m
   - override /env: atropos
 run:

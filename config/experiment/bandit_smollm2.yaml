@@ -1,6 +1,7 @@
 # @package _global_
 # A pretrained model learns from rewards alone which of two arms pays more, in minutes on a CPU.
 defaults:
+  - /demo
   - override /model: smollm2_135m
   - override /env: bandit
 run:

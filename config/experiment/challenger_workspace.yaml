@@ -2,6 +2,7 @@
 # A model sets itself tasks in a shell. This needs a GPU, and bubblewrap.
 # To evaluate it, set env.data and run.eval_every.
 defaults:
+  - /demo
   - override /model: qwen25_3b
   - override /env: workspace
 run:

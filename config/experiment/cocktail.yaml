@@ -2,6 +2,7 @@
 # One tiny model learns three tasks, while its sampler and its learner run side by side.
 # The bandit is soon learnt, so its share falls to nothing and FrozenLake's rises.
 defaults:
+  - /demo
   - override /model: tiny
 run:
   name: cocktail

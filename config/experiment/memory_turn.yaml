@@ -1,6 +1,7 @@
 # @package _global_
 # The memory study: the agent sees its previous turn, and so its previous map.
 defaults:
+  - /demo
   - override /model: tiny
   - override /env: sokoban_brief
 run:

@@ -1,6 +1,7 @@
 # @package _global_
 # No training: the task of pomdp_3b, played by a larger model as it comes.
 defaults:
+  - /demo
   - override /model: qwen25_14b
   - override /env: sokoban
 mode: eval

@@ -1,6 +1,7 @@
 # @package _global_
 # RAGEN's recipe for one 80 GB GPU, but with the previous turn in the prompt.
 defaults:
+  - /demo
   - override /model: qwen25_3b
   - override /env: sokoban
 run:

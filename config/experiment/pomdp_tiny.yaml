@@ -2,6 +2,7 @@
 # The default: a tiny model learns POMDP Sokoban on a laptop, with no download.
 # The warm start teaches the map well and the game badly; RL has to learn to play.
 defaults:
+  - /demo
   - override /model: tiny
   - override /env: sokoban_brief
 run:

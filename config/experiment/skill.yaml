@@ -1,6 +1,7 @@
 # @package _global_
 # One SmolLM2 learns to write hints for another, which stays frozen. It takes minutes on a CPU.
 defaults:
+  - /demo
   - override /model: smollm2_135m
   - override /env: animals
 run:

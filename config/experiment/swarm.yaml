@@ -1,6 +1,7 @@
 # @package _global_
 # Trains on the episodes of outside agents. docs/outside-agents.md shows how to attach one.
 defaults:
+  - /demo
   - override /model: smollm2_135m
   - override /env: swarm
 run:

@@ -2,6 +2,7 @@
 # AppWorld and competition maths from two clients, with AppWorld's share falling from a half to 0.
 # examples/cocktail.py starts the clients. This needs GPUs, and AppWorld's data.
 defaults:
+  - /demo
   - override /model: qwen25_7b
   - override /sampler: vllm
 run:

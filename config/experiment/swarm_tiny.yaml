@@ -2,6 +2,7 @@
 # An untrained tiny model learns from two clients of examples/spelling.py in a minute or two.
 # The first task's share falls from three quarters to nothing.
 defaults:
+  - /demo
   - override /model: tiny
 run:
   name: swarm_tiny

@@ -1,6 +1,7 @@
 # @package _global_
 # No training: a pretrained model plays POMDP Sokoban from the full instructions.
 defaults:
+  - /demo
   - override /model: smollm2_135m
   - override /env: sokoban
   - override /cluster: inline

@@ -8,8 +8,8 @@ import subprocess
 import psutil
 import pytest
 
-from agent_trainer.run import run
-from agent_trainer.sources.problems import Problems
+from agent_trainer.commands import run
+from agent_trainer.data.problems import Problems
 from tests.helpers import MAIN, jsonl, toy_config, toy_settings, train
 from tests.processes import addresses, is_loopback, named, survivors, wait_for_file
 

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import pytest
 
 from agent_trainer import cli, pause
+from agent_trainer.commands import run
 from agent_trainer.errors import UserError
-from agent_trainer.run import run
 from agent_trainer.store.checkpoints import list_checkpoints
 from agent_trainer.store.run_folder import RunFolder
 from analysis import cli as analysis_cli

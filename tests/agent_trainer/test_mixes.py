@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from agent_trainer.algo.filters import filter_groups
-from agent_trainer.algo.intervals import pass_at_k
+from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
 from agent_trainer.errors import UserError
-from agent_trainer.run import run
-from agent_trainer.scoring import score_groups
+from agent_trainer.evaluation.intervals import pass_at_k
+from agent_trainer.training.scoring import Algorithm, score_groups
 from tests.helpers import ROOT, SMALL, differing, group, jsonl, small_config, wait
 
 BASE = [setting for setting in SMALL if not setting.startswith("env.")]
@@ -121,7 +121,7 @@ def test_the_critics_advantages_are_whitened_by_task():
             return {sample.key: np.zeros(len(sample.reply_ids)) for sample in samples}
 
     algo = small_config("algo=ppo").algo
-    samples = wait(score_groups(scaled("a", 1) + scaled("b", 99), algo, Zero(), 0, 0))
+    samples = wait(score_groups(scaled("a", 1) + scaled("b", 99), Algorithm.of(algo), Zero(), 0, 0))
     by_id = {sample.episode_id: sample.advantages for sample in samples}
     for name in ("1-0", "1-1", "2-1"):
         assert by_id[f"a{name}"] == pytest.approx(by_id[f"b{name}"], abs=1e-5)

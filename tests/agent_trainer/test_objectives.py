@@ -3,9 +3,9 @@
 import pytest
 
 from agent_trainer.algo.collapse import collapse_signs
+from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
 from agent_trainer.errors import UserError
-from agent_trainer.run import run
 from tests.helpers import SMALL, differing, jsonl, toy_config, train, weights
 
 OBJECTIVES = [

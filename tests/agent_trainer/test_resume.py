@@ -8,10 +8,10 @@ import time
 import pytest
 
 from agent_trainer import cli, pause
+from agent_trainer.commands import run
 from agent_trainer.errors import UserError
-from agent_trainer.modes import warm_start
-from agent_trainer.run import run
 from agent_trainer.store.checkpoints import list_checkpoints
+from agent_trainer.training import warm_start
 from tests.helpers import MAIN, SMALL, contents, differing, jsonl, toy_config, train, weights
 
 EVERYTHING = ["algo=ppo", "algo.kl_coef=0.01", "optim.schedule=cosine", "optim.decay_steps=5"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from agent_trainer.errors import UserError
-from agent_trainer.scoring import score_groups
+from agent_trainer.training.scoring import Algorithm, score_groups
 from agent_trainer.trajectory import Group
 from tests.helpers import episode, small_config, wait
 
@@ -12,7 +12,7 @@ UNEQUAL = Group("g", "task", (episode("short", [0], [2]), episode("long", [0, 0,
 
 
 def test_every_reply_token_of_every_turn_gets_its_episodes_advantage():
-    samples = wait(score_groups([UNEQUAL], small_config().algo, None, 0, 0))
+    samples = wait(score_groups([UNEQUAL], Algorithm.of(small_config().algo), None, 0, 0))
     signs = {sample.key: [round(a * 2**0.5, 9) for a in sample.advantages] for sample in samples}
     assert signs == {
         ("short", 0): [-1, -1],
@@ -28,7 +28,9 @@ class ConstantCritic:
 
 
 def scored(group, *overrides):
-    return wait(score_groups([group], small_config(*overrides).algo, ConstantCritic(), 0, 0))
+    return wait(
+        score_groups([group], Algorithm.of(small_config(*overrides).algo), ConstantCritic(), 0, 0)
+    )
 
 
 def test_gigpo_matches_turns_by_the_true_state_and_not_by_what_is_seen():

@@ -8,9 +8,9 @@ import torch
 import transformers
 
 from agent_trainer.cluster.worker import Worker
+from agent_trainer.commands import run
 from agent_trainer.errors import UserError
 from agent_trainer.model.loading import load_tokenizer
-from agent_trainer.run import run
 from tests.helpers import (
     SMOLLM2,
     differing,

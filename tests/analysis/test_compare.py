@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from agent_trainer.run import run
+from agent_trainer.commands import run
 from analysis.cli import main
 from analysis.compare import intervals
 from tests.dumps import write

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_trainer.run import run
+from agent_trainer.commands import run
 from analysis.cli import main
 from analysis.summary import summarise
 from envs.sokoban.maps import parse_map

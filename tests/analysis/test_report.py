@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from agent_trainer.run import run
+from agent_trainer.commands import run
 from analysis.cli import main
 from tests.dumps import PERFECT, game, map_reply, ragen_row, write
 from tests.helpers import jsonl, toy_config, train

@@ -1,7 +1,7 @@
 import pytest
 
+from agent_trainer.commands import run
 from agent_trainer.errors import UserError
-from agent_trainer.run import run
 from envs.tables import read_rows
 from tests.helpers import small_config
 

@@ -4,8 +4,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
-from agent_trainer.run import run
 from envs import tables
 from envs.maths import MathsEnv
 from tests.helpers import jsonl

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_trainer.cli import main
+from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
-from agent_trainer.run import run
 from envs.bandit import BanditEnv
 from envs.countdown import CountdownEnv
 from envs.frozen_lake import FrozenLakeEnv

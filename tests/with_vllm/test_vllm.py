@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from agent_trainer.cluster.worker import Worker
+from agent_trainer.commands import run
 from agent_trainer.errors import UserError
 from agent_trainer.model.loading import load_model
 from agent_trainer.model.precision import LOGPROB_TOLERANCE
-from agent_trainer.run import run
 from agent_trainer.sampler import transfer
 from agent_trainer.sampler.interface import Request
 from agent_trainer.sampler.vllm_engine import VllmEngine

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_trainer.algo.advantages import (
-    BY_RETURN,
+from agent_trainer.algo.estimators import (
     bilevel_gae,
     dr_grpo,
     gae,
@@ -28,7 +27,7 @@ def test_grpo_standardises_by_the_sample_deviation():
     [[np.float32(0.95)] * 7, [0.95, float(np.float32(0.95))], [0.1 + 0.2 - 0.3, 0.0], [3.0]],
 )
 def test_rounding_noise_is_no_advantage(returns):
-    assert all(kind(returns).tolist() == [0] * len(returns) for kind in BY_RETURN.values())
+    assert all(kind(returns).tolist() == [0] * len(returns) for kind in (grpo, dr_grpo, rloo))
 
 
 def test_dr_grpo_and_rloo_keep_the_scale_of_the_returns():

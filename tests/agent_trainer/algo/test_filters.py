@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from agent_trainer.algo.filters import filter_groups, group_score, select
-from agent_trainer.schema import FilterConfig
+from agent_trainer.config.schema import FilterConfig
 from agent_trainer.trajectory import Group
 from tests.helpers import episode, group
 

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from agent_trainer.algo.intervals import success_rate
 from agent_trainer.algo.schedules import lr_share, warm_start_lr_share
+from agent_trainer.evaluation.intervals import success_rate
 from tests.helpers import small_config
 
 

@@ -3,8 +3,17 @@ import math
 import pytest
 import torch
 
-from agent_trainer.algo.losses import clipped_surrogate, k3, surrogate, token_weights
+from agent_trainer.algo.aggregation import token_weights
+from agent_trainer.algo.loss_hook import LossInputs
+from agent_trainer.algo.losses import BUILT_IN, k3, opsd
 from tests.helpers import small_config
+
+
+def surrogate(name, logprobs, old, advantages, lengths=(1,)):
+    """Each token's loss, and where a clip holds it."""
+    logged, settings = {}, small_config().algo
+    inputs = LossInputs(logprobs, old, advantages, None, lengths, settings, logged.__setitem__)
+    return BUILT_IN[name](inputs), logged.get("clip_fraction")
 
 
 @pytest.mark.parametrize(
@@ -19,7 +28,7 @@ from tests.helpers import small_config
 )
 def test_clipping_is_asymmetric_and_pessimistic(ratio, advantage, loss, clipped):
     logprob = torch.tensor(math.log(ratio), requires_grad=True)
-    actual, held = clipped_surrogate(logprob, torch.tensor(0.0), torch.tensor(advantage), 0.2, 0.28)
+    actual, held = surrogate("clipped", logprob, torch.tensor(0.0), torch.tensor(advantage))
     actual.backward()
     assert (actual.item(), held.item()) == (pytest.approx(loss), clipped)
     assert logprob.grad.item() == pytest.approx(0 if clipped else loss)
@@ -49,14 +58,22 @@ WORKED = {
 
 @pytest.mark.parametrize("name", WORKED)
 def test_losses_gradients_and_clips_by_hand(name):
-    config, old = small_config(f"algo.surrogate={name}").algo, torch.full((3,), -2.0)
+    old = torch.full((3,), -2.0)
     logprobs = (old + torch.tensor(RATIOS).log()).requires_grad_()
-    losses, clipped = surrogate(config, logprobs, old, torch.tensor(ADVANTAGES).float(), [2, 1])
+    losses, clipped = surrogate(name, logprobs, old, torch.tensor(ADVANTAGES).float(), [2, 1])
     losses.sum().backward()
     assert losses.tolist() == pytest.approx(WORKED[name][0], abs=1e-5)
     assert logprobs.grad.tolist() == pytest.approx(WORKED[name][1], abs=1e-5)
     assert (None if clipped is None else clipped.tolist()) == WORKED[name][2]
-    assert surrogate(config, logprobs[:0], old[:0], old[:0], [])[0].requires_grad  # A filler.
+
+
+def test_the_distillation_loss_and_its_clamp():
+    logprobs = torch.tensor([-1.0, -2.0, -30.0], requires_grad=True)
+    losses = opsd(LossInputs(logprobs, *[None] * 5, lambda *_: None, None, -torch.ones(3)))
+    assert losses.tolist() == pytest.approx([0, torch.e - 2, torch.e**10 - 11])
+    assert torch.autograd.grad(losses.sum(), logprobs)[0].tolist() == pytest.approx(
+        [0, 1 - torch.e, 0]
+    )
 
 
 def test_k3_averages_to_the_true_kl():
@@ -67,7 +84,7 @@ def test_k3_averages_to_the_true_kl():
 def test_extreme_ratios_stay_finite():
     far, zero = torch.tensor(-500.0), torch.tensor(0.0)
     assert k3(far, zero).isfinite()
-    assert clipped_surrogate(zero, far, -torch.ones(()), 0.2, 0.2)[0].isfinite()
+    assert surrogate("clipped", zero, far, -torch.ones(()))[0].isfinite()
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,24 @@
 
 import asyncio
 import random
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
+from agent_trainer.algo import advantages, losses
 from agent_trainer.cluster.placement import place_workers
 from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.cluster.worker import Worker
+from agent_trainer.config.worker_settings import WorkerSettings
 from agent_trainer.errors import UserError
+from agent_trainer.training.scoring import Algorithm, score_groups
+from agent_trainer.trajectory import Episode, Group, Turn
 from tests import probes
-from tests.helpers import small_config
+from tests.helpers import HOOKS, small_config, wait
 from tests.models import conversations, relative_error, stock_model
 
 pytestmark = pytest.mark.xdist_group("two learners")
@@ -63,7 +70,7 @@ def one():
 
 def start(call, model, *overrides):
     settings = ["algo.minibatch_episodes=null", "optim.lr=1e-3", "rollout.temperature=0.7"]
-    call(Worker.load, small_config(*settings, *overrides), str(model))
+    call(Worker.load, WorkerSettings.of(small_config(*settings, *overrides)), str(model))
 
 
 def three_steps(call, model, samples, *overrides):
@@ -96,6 +103,74 @@ def test_two_learners_give_the_gradient_of_one(one, two, model, case, optimizer)
     assert_same(three_steps(two, model, SAMPLES, *settings, *TWO), expected)
     first, second = two(probes.shard_sizes)
     assert 0.8 < second / first <= 1
+
+
+def groups_of(samples):
+    """Two groups of the samples' episodes, with rewards, states and privileged prompts."""
+    rng, turns = random.Random(0), defaultdict(list)
+    for sample in samples:
+        info, rewards = {"state_key": rng.randrange(3)}, {"env": rng.random()}
+        tokens = sample.prompt_ids, sample.reply_ids
+        turn = Turn("", "", *tokens, info=info, reward_breakdown=rewards)
+        turns[sample.episode_id].append(replace(turn, privileged_ids=(7, 8, *sample.prompt_ids)))
+    episodes = [Episode(name, "p", tuple(own), "terminated") for name, own in turns.items()]
+    return [Group(str(n), "task", tuple(episodes[n::2])) for n in range(2)]
+
+
+def gradients_of(call, model, *overrides):
+    """Of two steps with several updates each, so that ratios leave their clips and values move."""
+    overrides = [
+        "algo.minibatch_episodes=3",
+        "algo.epochs=2",
+        "algo.clip_high=0.02",
+        "algo.clip_low=0.01",
+        *overrides,
+    ]
+    start(call, model, *overrides)
+    call(Worker.begin_rl, model)
+    algorithm, gradients = Algorithm.of(small_config(*overrides).algo), []
+
+    async def handle(*arguments):
+        return await asyncio.to_thread(call, *arguments)
+
+    for step in (1, 2):
+        samples = wait(
+            score_groups(groups_of(SAMPLES), algorithm, SimpleNamespace(call=handle), 0, 0)
+        )
+        gradients += call(probes.recorded, Worker.update, samples, step, True)[1]
+    return torch.cat(gradients)
+
+
+SECTIONS = {
+    "gigpo": ["algo=gigpo", "algo.gigpo.gamma=0.5", "algo.gigpo.step_weight=2"],
+    "gae": ["algo=ppo", "algo.critic.gamma=0.9", "algo.critic.lam=0.8"],
+}
+
+
+@pytest.mark.parametrize(
+    ("key", "name"),
+    [
+        *(("advantage", n) for n in advantages.BUILT_IN),
+        *(("surrogate", n) for n in losses.BUILT_IN),
+    ],
+)
+def test_a_built_in_written_again_as_a_users_hook_gives_the_same_gradient(
+    one, two, model, key, name
+):
+    shared = [*SECTIONS.get(name, ()), "optim.name=adamw"]
+    privileged = ["rollout.source=any.py:Source"] if name == "opsd" else []
+    expected = gradients_of(one, model, *shared, *privileged, f"algo.{key}={name}")
+    hooked = [*shared, f"algo.{key}={HOOKS}:{name}"]
+    assert relative_error(gradients_of(one, model, *hooked), expected) < 1e-3
+    assert relative_error(gradients_of(two, model, *hooked, *TWO), expected) < 1e-3
+    other = gradients_of(one, model, *shared, f"algo.{key}={HOOKS}:{OTHER[key](name)}")
+    assert relative_error(other, expected) > 0.01  # The comparison can tell them apart.
+
+
+OTHER = {
+    "advantage": lambda name: "grpo" if name != "grpo" else "rloo",
+    "surrogate": lambda name: "clipped" if name != "clipped" else "cispo",
+}
 
 
 def test_one_row_over_two_learners(one, two, model):

@@ -4,8 +4,9 @@ import pytest
 import yaml
 
 from agent_trainer.cli import main
-from agent_trainer.config.compose import CONFIG_DIR, declared_keys, load_config, presets
-from agent_trainer.config.identity import digest, training_folder, training_settings
+from agent_trainer.config.compose import load_config, presets
+from agent_trainer.config.identity import digest, new_folder, training_settings
+from agent_trainer.config.overrides import CONFIG_DIR, declared_keys
 
 
 @pytest.mark.parametrize("prefix", ["", "+", "++"])
@@ -94,6 +95,7 @@ def test_a_mistake_gets_one_line_and_a_failing_exit(capsys, argument, message):
 def test_every_preset_composes(choice):
     needs = {
         "env=custom": "env.id=x",
+        "env=dataset": "env.data=rows.jsonl",
         "env=swarm": "warm_start.steps=0",
         "env=atropos": "warm_start.steps=0",
         "algo=opsd": "experiment=skill skill.reflexion=true run.name=pomdp_tiny",
@@ -124,7 +126,7 @@ def test_every_key_is_explained_where_it_is_declared():
 
 def test_the_default_folder_follows_the_settings_that_affect_training():
     def folder(*overrides):
-        return training_folder(load_config(overrides))
+        return new_folder(load_config(overrides))
 
     assert folder() == folder(
         "run.steps=999", "cluster=inline", "log.wandb=offline", "run.save_every=3"

@@ -5,7 +5,7 @@ from agent_trainer.cli import main
 from agent_trainer.config import ragen
 from agent_trainer.config.compose import load_config
 from agent_trainer.config.identity import training_settings
-from agent_trainer.schema import flatten
+from agent_trainer.config.schema import flatten
 
 ACTOR, ROLLOUT = "actor_rollout_ref.actor.", "actor_rollout_ref.rollout."
 ENV = "custom_envs.POMDPSokoban.env_config."

@@ -1,6 +1,6 @@
 from agent_trainer.cli import main
-from agent_trainer.config.identity import training_folder
-from agent_trainer.config.sweep import load_sweep
+from agent_trainer.config.identity import new_folder
+from agent_trainer.sweep import load_sweep
 from tests.helpers import SMALL, weights
 
 
@@ -20,9 +20,10 @@ def test_every_combination_runs_in_a_folder_of_its_own(tmp_path):
 
 
 def test_default_folders_differ_even_if_the_swept_key_does_not_affect_training():
-    configs = load_sweep(["env.solution_steps=[1,2],[3,4]", "cluster=ray,inline"])
+    commands = load_sweep(["env.solution_steps=[1,2],[3,4]", "cluster=ray,inline"])
+    configs = [command.config() for command in commands]
     assert [config.env.args["solution_steps"] for config in configs[1:3]] == [[1, 2], [3, 4]]
-    assert len({training_folder(config) for config in configs}) == 4
+    assert len({new_folder(config) for config in configs}) == 4
 
 
 def test_a_mistake_in_the_last_run_stops_the_first(tmp_path, capsys):

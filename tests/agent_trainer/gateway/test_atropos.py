@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from agent_trainer.gateway import atropos_queue
+from agent_trainer.gateway.atropos import queue as atropos_queue
 from tests.gateways import Served, process, served, until
 from tests.helpers import jsonl
 

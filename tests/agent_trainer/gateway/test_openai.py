@@ -28,7 +28,7 @@ def gate(running):
 @pytest.fixture
 def claim(gate):
     own = gate.claim()
-    own["turns"] = gate.gateway.swarm.open[own["episode_uuid"]].turns.values()
+    own["turns"] = gate.gateway.swarm.open[own["episode_uuid"]].policy._turns.values()
     yield own
     gate.end(own, route="abort_episode")
 
@@ -162,4 +162,4 @@ def test_a_stream_that_is_left_early_keeps_what_was_seen(gate, claim):
 def test_text_that_the_template_cannot_take_is_the_callers_fault(gate, monkeypatch):
     monkeypatch.setattr(gate.gateway.generator.chat._tokenizer, "chat_template", "{{ 1 + 'a' }}")
     with pytest.raises(openai.BadRequestError, match="chat template failed"):
-        gate.say()
+        gate.say(messages=[{"role": "user", "content": "A prompt that is in no cache."}])

@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
 from agent_trainer.errors import UserError
 from agent_trainer.gateway.guard import read_token
-from agent_trainer.run import run
 from tests.gateways import HELLO, OUTSIDE, served
 
 TOKEN = "0123456789abcdef-secret"

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from agent_trainer.algo.correction import correct, mismatch_metrics
+from agent_trainer.config.schema import CorrectionConfig
 from agent_trainer.learner.optimizer import Optimizer
-from agent_trainer.schema import CorrectionConfig
 from tests.helpers import small_config
 from tests.models import (
     conversations,

@@ -8,12 +8,12 @@ import pytest
 import torch
 import transformers
 
+from agent_trainer.config.schema import LoraConfig
 from agent_trainer.learner.networks import Critic, Policy, recompute_activations, without_adapter
 from agent_trainer.learner.packing import pack
 from agent_trainer.model.loading import save_model
 from agent_trainer.model.lora import absorb_adapter, add_adapter, plain_weights
 from agent_trainer.model.precision import LOGPROB_TOLERANCE
-from agent_trainer.schema import LoraConfig
 from tests.helpers import jsonl, train, weights
 from tests.models import (
     TREE_ARCHITECTURES,

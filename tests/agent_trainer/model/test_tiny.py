@@ -2,9 +2,9 @@ from itertools import product
 
 from torch import cosine_similarity
 
+from agent_trainer.config.schema import TinyConfig
 from agent_trainer.model.loading import load_model, load_tokenizer
 from agent_trainer.model.tiny import build_tiny
-from agent_trainer.schema import TinyConfig
 
 
 def test_rows_start_the_more_alike_the_more_cells_they_share(tmp_path):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from agent_trainer.errors import UserError
-from agent_trainer.scoring import samples_of
+from agent_trainer.training.scoring import samples_of
 from tests.helpers import load_config, toy, toy_config
 from tests.scripted import GOOD, byte_tokenizer, play
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_trainer.rollout.reply import parse_action
+from agent_trainer.rollout.reply_format import parse_action
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from agent_trainer.commands import run
 from agent_trainer.errors import UserError
-from agent_trainer.run import run
 from agent_trainer.sampler import api
 from tests.helpers import jsonl, toy_config
 from tests.scripted import GOOD

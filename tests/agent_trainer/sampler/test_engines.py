@@ -9,12 +9,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent_trainer.config.schema import SamplerConfig
 from agent_trainer.errors import UserError
 from agent_trainer.sampler.interface import Request
 from agent_trainer.sampler.native import NativeEngine
 from agent_trainer.sampler.queue import QueuedSampler
 from agent_trainer.sampler.stock import StockEngine
-from agent_trainer.schema import SamplerConfig
 from tests.helpers import complete, wait
 from tests.models import (
     TREE_ARCHITECTURES,

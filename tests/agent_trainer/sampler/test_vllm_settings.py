@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from agent_trainer.cli import main
+from agent_trainer.config.worker_settings import WorkerSettings
 from agent_trainer.sampler.transfer import chunks
 from agent_trainer.sampler.vllm_engine import engine_arguments
 from tests.helpers import SMALL, small_config
@@ -31,7 +32,7 @@ def test_no_setting_of_ours_makes_the_engines_limits_conflict(tmp_path, context,
     stock_model("llama").config.save_pretrained(tmp_path)
     limits = [f"rollout.max_context_tokens={context}", f"sampler.max_batch_replies={replies}"]
     config = small_config("sampler=vllm", "sampler.cache_mb=0.01", *limits)
-    arguments = engine_arguments(config, str(tmp_path), torch.device("cuda"))
+    arguments = engine_arguments(WorkerSettings.of(config), str(tmp_path), torch.device("cuda"))
     assert (arguments["max_model_len"], arguments["max_num_seqs"]) == (context, replies)
     assert arguments["max_num_batched_tokens"] >= max(context, replies)
     assert arguments["kv_cache_memory_bytes"] > 256 * context  # A token takes 256 bytes.

@@ -7,7 +7,7 @@ import pytest
 import wandb
 
 from agent_trainer.errors import UserError
-from agent_trainer.record.recorder import Recorder
+from agent_trainer.training.logbook import Logbook
 from tests.helpers import jsonl, train, weights
 from tests.processes import named, survivors
 
@@ -49,17 +49,17 @@ def test_a_missing_or_wrong_key_stops_the_run_at_its_start(tmp_path, monkeypatch
 
 
 def test_a_run_outlives_wandbs_own_process(tmp_path, monkeypatch, capsys):
-    record_step, killed = Recorder.record_step, []
+    record_step, killed = Logbook.record_step, []
 
-    async def after_a_kill(*arguments):
+    def after_a_kill(*arguments):
         if not killed:
             killed.extend(named(psutil.Process().children(recursive=True), "wandb-core"))
             for service in killed:
                 service.kill()
             assert not survivors(killed)
-        await record_step(*arguments)
+        record_step(*arguments)
 
-    monkeypatch.setattr(Recorder, "record_step", after_a_kill)
+    monkeypatch.setattr(Logbook, "record_step", after_a_kill)
     folder = train(tmp_path / "run", "log.wandb=offline", "rollout.max_reply_tokens=2")
     assert killed and weights(folder, 2) and len(jsonl(folder / "metrics.jsonl")) == 3
     assert capsys.readouterr().err.count("wandb failed") == 1

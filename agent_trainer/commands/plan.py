@@ -1,0 +1,119 @@
+"""Which model plays in `mode=eval` and `mode=collect`, and where they write."""
+
+import glob
+import logging
+from pathlib import Path
+
+from agent_trainer.commands.finding import Found, Search, find_training
+from agent_trainer.config import identity
+from agent_trainer.config.command import Command
+from agent_trainer.config.schema import Config
+from agent_trainer.data.task import Task
+from agent_trainer.errors import UserError
+from agent_trainer.store.checkpoints import find_checkpoint
+from agent_trainer.store.run_folder import RunFolder
+from agent_trainer.training import start
+
+_log = logging.getLogger(__name__)
+
+# The settings that shape a prompt, which a model should meet as it did in training.
+_PROMPT_KEYS = (
+    "rollout.history_turns",
+    "rollout.reply_format",
+    "model.template_args",
+    "model.chat_template",
+)
+_TASK_PROMPT_KEYS = (".id", ".prompt", ".rollout.history_turns")  # Where both have the task.
+
+
+def find_results(config: Config, command: Command | None) -> Found:
+    """The config with its model settled, and a folder that is never that of a training run."""
+    training = find_training(config, command)
+    trained, is_run = training.folder, training.folder.holds_training()
+    config = training.config
+    path = _model_path(config, trained) if _runs_a_model(config) else config.model.path
+
+    def settle(config: Config) -> Config:
+        return config.model_copy(update={"model": config.model.model_copy(update={"path": path})})
+
+    config, named, others = settle(config), identity.new_folder(config), list[Path]()
+    settings = identity.evaluation_settings(config)
+    stored = RunFolder(named).read_config() if config.run.dir else None
+    if not config.run.dir or is_run or (stored and _has_other_objects(stored, config)):
+        stem = f"{named.name if config.run.dir else config.run.name}-{config.mode}-"
+        settings.pop("collect.shard", None)  # So that the shards' folders stand together.
+        others = list(named.parent.glob(f"{glob.escape(stem)}*" if config.run.dir else "*"))
+        named = named.with_name(stem + identity.digest(settings))
+    if config.mode == "collect" and config.collect.shards > 1:
+        named = named.with_name(
+            f"{named.name}-shard{config.collect.shard}of{config.collect.shards}"
+        )
+    search = Search(config, command, config.mode, settle)
+    found = search.among(named, others) or Found(config, RunFolder(named), search.signature)
+    return Found(
+        found.config,
+        found.folder,
+        found.signature,
+        found.note or (training.note if is_run else None),
+    )
+
+
+def refuse_other_results(config: Config, folder: RunFolder) -> None:
+    started = folder.progress.exists() and folder.progress.stat().st_size
+    if (stored := folder.read_config()) and (started or folder.read_metrics()):
+        old, new = identity.evaluation_settings(stored), identity.evaluation_settings(config)
+        if changes := identity.other_differences(old, new):
+            kind = "evaluation" if stored["mode"] == "eval" else "collection"
+            raise UserError(f"{folder.path} holds another {kind} ({changes}): choose a new run.dir")
+
+
+def _runs_a_model(config: Config) -> bool:
+    return config.eval.agent == "model" and config.sampler.backend != "api"
+
+
+def _has_other_objects(stored: dict[str, object], config: Config) -> bool:
+    """Whether only the rows or the functions that were passed from Python differ."""
+    old, new = identity.evaluation_settings(stored), identity.evaluation_settings(config)
+    rest = identity.other_differences(old, new)
+    return bool(identity.differences(old, new)) and not rest
+
+
+def _model_path(config: Config, trained: RunFolder) -> str | None:
+    """`model.path` if there is one, or else the newest checkpoint of these settings' run."""
+    path = start.named_model(config.model.path) if config.model.path else None
+    latest = find_checkpoint(trained.path)
+    names_checkpoint = path is not None and find_checkpoint(Path(path)) is not None
+    if config.run.fork_from and not latest and not names_checkpoint:
+        raise UserError(
+            "no run with these settings was forked, so run.fork_from names no model here: "
+            f"give model.path={config.run.fork_from} instead"
+        )
+    if latest is None:
+        return path
+    if path and latest.state.settings["model.path"] != config.model.path:
+        if not names_checkpoint:
+            _log.warning(
+                "this is not the model of that run: for it, set model.path=%s", trained.path
+            )
+        return path
+    if path and not config.run.dir:
+        _log.warning("this is the model before training: for the run, add run.dir=%s", trained.path)
+        return path
+    return str(latest.model)
+
+
+def warn_about_model(config: Config, tasks: list[Task]) -> None:
+    if not _runs_a_model(config):
+        return
+    if not config.model.path:
+        _log.warning(
+            "no run with these settings has a checkpoint, so this is an untrained model: "
+            "set model.path to use another run's"
+        )
+    elif checkpoint := find_checkpoint(Path(config.model.path)):
+        state, now = checkpoint.state, identity.training_settings(config)
+        own = (key for key in now.keys() & state.settings if key.endswith(_TASK_PROMPT_KEYS))
+        if changes := identity.differences(state.settings, now, (*_PROMPT_KEYS, *own)):
+            _log.warning("this model was trained on other prompts or another task: %s", changes)
+        if config.mode != "collect":  # Which plays training problems by design.
+            start.warn_if_not_held_out(config, tasks, checkpoint)

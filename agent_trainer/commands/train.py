@@ -1,0 +1,84 @@
+"""`mode=train`: the warm start if there is one, and then RL."""
+
+from contextlib import AsyncExitStack, closing
+
+from agent_trainer import console, loop
+from agent_trainer.cluster.placement import place_workers
+from agent_trainer.cluster.samplers import Samplers
+from agent_trainer.cluster.worker import Worker
+from agent_trainer.commands import reports
+from agent_trainer.commands.finding import Found
+from agent_trainer.data.buffer import open_buffer
+from agent_trainer.data.supply import Rules
+from agent_trainer.data.task import splits
+from agent_trainer.evaluation.evaluator import Evaluator
+from agent_trainer.gateway.server import open_gateway, serving
+from agent_trainer.model.loading import load_model_config
+from agent_trainer.session import Session, load_weights
+from agent_trainer.store.wandb_log import open_wandb
+from agent_trainer.training.logbook import Logbook
+from agent_trainer.training.outside import OutsideRecord
+from agent_trainer.training.saver import Saver, prune
+from agent_trainer.training.start import Start, find_start, initial_model, open_chat
+from agent_trainer.training.warm_start import warm_start
+
+
+async def run(session: Session, found: Found) -> None:
+    config, folder = session.config, found.folder
+    with folder.locked():
+        start = find_start(config, folder, session.tasks)
+        if start.own:
+            found.warn_of_changed_inputs(session.inputs)
+        if start.on_record and start.step >= config.run.steps:
+            console.say(f"This run is at step {start.step}. A higher run.steps extends it.")
+            prune(folder)  # In case it was killed just after its last save.
+        else:
+            console.say(f"Run folder: {console.shown(folder.path)}")
+            if start.checkpoint:
+                verb = "Resuming" if start.own else "Forking"
+                console.say(f"{verb} from {console.shown(start.checkpoint.folder)}")
+            async with AsyncExitStack() as stack:
+                await _train_from(session, found, start, stack)
+        reports.training_summary(config, folder, session.labels)
+
+
+async def _train_from(session: Session, found: Found, start: Start, stack: AsyncExitStack) -> None:
+    config, folder, new_path = session.config, found.folder, found.folder.staging.new_path
+    enter = stack.enter_async_context
+    path = await initial_model(config, session.tasks, new_path(), start.checkpoint)
+    tokenizer, chat = open_chat(config, path)
+    vocabulary = load_model_config(path).vocab_size  # Now, as that checkpoint may be pruned.
+    state, session.model.chat = start.buffer(set(config.mix)), chat
+
+    gateway = await enter(open_gateway(config, folder.path))
+    worker = await enter(place_workers(config, new_path()))
+    wandb = stack.enter_context(open_wandb(config.log, folder.path, config.model_dump(mode="json")))
+    await load_weights(config, worker, path)
+    found.record(session.inputs)
+    prune(folder)  # A lower run.keep_last must free space before the next save needs it.
+    saver = Saver(config, folder, worker, tokenizer, splits(session.tasks))
+    if not (resumed := start.rl_checkpoint):
+        await warm_start(config, session.sources, chat, worker, saver, start.checkpoint)
+    await saver.set_reference(resumed.reference if resumed else None)
+    await worker.call(Worker.begin_rl, folder.reference)
+    if resumed:
+        await worker.call(Worker.restore_learner, resumed.folder)
+
+    samplers = Samplers(config, worker, folder.reference, new_path())
+    session.model.pool = stack.enter_context(closing(samplers.pool))
+    await samplers.start(start.step)
+    folder.rewind(start.step if start.on_record else -1)
+    await enter(session.frozen_models(folder.staging))
+    outside = OutsideRecord(config, folder, gateway, wandb)
+    advance = stack.enter_context(console.progress("training", config.run.steps, start.step))
+    logbook = Logbook(
+        config, folder, outside, wandb, session.labels, session.source_metrics, advance
+    )
+    trainer = loop.Trainer(config, session.algorithm, worker, samplers)
+    training = loop.Training(trainer, Evaluator(config, session.sources), logbook, saver)
+    if not start.on_record:
+        await training.begin(start.step, state, bool(start.checkpoint or config.warm_start.steps))
+    await enter(serving(gateway, samplers.pool, chat, vocabulary))
+    opened = open_buffer(session.feeds(gateway), Rules.of(config), state, start.step)
+    async with outside.to_the_end(), opened as buffer:
+        await training.run(buffer, start.step)

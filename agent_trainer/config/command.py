@@ -1,0 +1,59 @@
+"""What the user asked for, before any preset is applied. A run stores it to be found again."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agent_trainer.config import compose, identity
+from agent_trainer.config.schema import Config
+from agent_trainer.seeds import derive_seed
+from agent_trainer.user_code.given import Given
+
+_CHOICES_OF_PLACE = ("cluster", "sampler")  # Groups whose presets change no result.
+
+
+@dataclass(frozen=True)
+class Command:
+    overrides: tuple[str, ...]
+    config_dir: str | None = None
+    objects: Mapping[str, Any] = field(default_factory=dict)  # From Python, by config key.
+    resume: bool = False  # Whether to go on with a run although those objects have changed.
+
+    @property
+    def hooks(self) -> list[Given]:
+        """The functions and classes among the objects."""
+        values = (one for v in self.objects.values() for one in (v if isinstance(v, list) else [v]))
+        return [one for one in values if isinstance(one, Given) and callable(one.value)]
+
+    def config(self) -> Config:
+        return compose.load_config(self.overrides, self.config_dir, self.objects)
+
+    def first_release_config(self) -> Config:
+        """What the command meant under the presets of the first release."""
+        return compose.load_config(
+            self.overrides, self.config_dir, self.objects, first_release=True
+        )
+
+    def signature(self, mode: str) -> dict[str, Any]:
+        """The part of the command that decides a result of this mode, in any order or spelling."""
+        pairs = (override.lstrip("+").partition("=") for override in self.overrides)
+        settings = {
+            key: value
+            for key, _, value in pairs
+            if key == "run.name" or (identity.affects(key, mode) and key not in _CHOICES_OF_PLACE)
+        }
+        return {
+            "settings": settings | identity.apart_from_objects(self.objects),
+            "config_dir": self.config_dir and str(Path(self.config_dir).expanduser().resolve()),
+            "variables": self._variables_digest(),
+        }
+
+    def _variables_digest(self) -> int:
+        """The jobs of an array may differ only in a variable that a preset reads by `oc.env`."""
+        files = Path(self.config_dir).expanduser().rglob("*.y*ml") if self.config_dir else ()
+        texts = [*self.overrides, *(f.read_text(errors="ignore").replace("\0", "") for f in files)]
+        names = {name for text in texts for name in re.findall(r"oc\.env:\s*['\"]?(\w+)", text)}
+        return derive_seed(*(f"{name}={os.environ.get(name)}" for name in sorted(names)))

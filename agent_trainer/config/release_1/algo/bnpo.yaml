@@ -1,0 +1,1 @@
+aggregation: token_mean

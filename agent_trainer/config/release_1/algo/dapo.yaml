@@ -1,0 +1,8 @@
+# @package _global_
+algo:
+  clip_low: 0.2
+  clip_high: 0.28
+  kl_coef: 0.0
+  aggregation: token_mean
+filter:
+  resample_rounds: 3

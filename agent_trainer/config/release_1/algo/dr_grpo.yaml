@@ -1,0 +1,3 @@
+advantage: dr_grpo
+aggregation: constant
+kl_coef: 0.0

@@ -1,0 +1,4 @@
+# @package _global_
+algo:
+  surrogate: opsd
+  aggregation: token_mean

@@ -1,0 +1,9 @@
+# @package _global_
+algo:
+  clip_low: 0.2
+  clip_high: 0.28
+  kl_coef: 0.0
+filter:
+  strategy: top_fraction
+  value: 0.25
+  score: std

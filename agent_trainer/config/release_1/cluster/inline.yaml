@@ -1,0 +1,2 @@
+defaults: [ray, _self_]
+backend: inline

@@ -1,0 +1,2 @@
+name: custom
+id: null

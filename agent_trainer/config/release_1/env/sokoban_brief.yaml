@@ -1,0 +1,2 @@
+defaults: [sokoban, _self_]
+prompt: brief

@@ -1,0 +1,8 @@
+defaults: [sokoban, _self_]
+name: sokoban_classic
+size: 6
+view_radius: null
+solution_steps: [1, 10]
+rewards: classic
+actions_per_turn: 2
+max_actions: 10

@@ -1,0 +1,25 @@
+# @package _global_
+defaults:
+  - override /model: qwen25_3b
+  - override /env: code
+run:
+  name: challenger_code
+  eval_every: 0
+challenger:
+  kind: code
+  task: null
+  proposals_per_group: 8
+  max_turns: 1
+  target_pass_rate: 0.2
+  tolerance: 0.3
+  pass_band: [0.0, 1.0]
+env:
+  data: example
+rollout:
+  max_reply_tokens: 1024
+  max_context_tokens: 8192
+  require_think: false
+algo:
+  aggregation: sequence_mean
+learner:
+  recompute_activations: true

@@ -1,0 +1,3 @@
+defaults:
+  - algo: null
+  - env: null

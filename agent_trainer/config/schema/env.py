@@ -1,0 +1,102 @@
+"""The `env` and `tasks` sections: what is played."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from agent_trainer.config.kinds import Count, NonNegative, Number, Reference, Schedule, Text
+from agent_trainer.config.schema.rollout import EpisodeConfig
+from agent_trainer.config.section import PLAY, Section
+
+
+class DatasetConfig(Section):
+    """The keys of `env=dataset`."""
+
+    data: Annotated[Reference | None, PLAY.added(before=None)]
+    subset: Annotated[Text | None, PLAY.added(before=None)]
+    split: Annotated[Text, PLAY.added(before="train")]
+    eval_data: Annotated[Reference | None, PLAY.added(before=None)]
+    eval_split: Annotated[Text | None, PLAY.added(before=None)]
+    eval_share: Annotated[float, Field(ge=0, le=1, strict=True), PLAY.added(before=0.1)]
+    rewards: Annotated[list[Reference], PLAY.added(before=[])]
+    reward_weights: Annotated[list[Number] | None, PLAY.added(before=None)]
+    success_reward: Annotated[Text | None, PLAY.added(before=None)]
+    success_at: Annotated[Number | None, PLAY.added(before=1.0)]
+    tools: Annotated[list[Reference], PLAY.added(before=[])]
+    environment_factory: Annotated[Reference | None, PLAY.added(before=None)]
+    rollout: Annotated[Reference | None, PLAY.added(before=None)]
+
+    @field_validator("rewards", "tools", mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        """One name needs no brackets, and Hydra leaves a list as text if it is not all ASCII."""
+        if isinstance(value, str):
+            return [part.strip() for part in value.removeprefix("[").removesuffix("]").split(",")]
+        return value
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.reward_weights is not None and len(self.reward_weights) != len(self.rewards):
+            raise ValueError(
+                f"env.reward_weights has {len(self.reward_weights)} weight(s) for "
+                f"{len(self.rewards)} reward(s): give one for each"
+            )
+        if self.rollout and (self.tools or self.environment_factory):
+            raise ValueError(
+                "env.rollout replaces the tool loop, so env.tools and env.environment_factory "
+                "have no effect: pass the tools to policy.chat in the rollout, and call them there"
+            )
+        return self
+
+
+class EnvConfig(Section):
+    """Any further key is an argument of the environment, and is checked against it."""
+
+    model_config = ConfigDict(extra="allow")
+    name: Annotated[Text, PLAY]
+    id: Annotated[Reference, PLAY]
+
+    @property
+    def args(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    @property
+    def dataset(self) -> DatasetConfig | None:
+        """Its keys, if this is `env=dataset`."""
+        return DatasetConfig.model_validate(self.args) if self.id == "dataset" else None
+
+    @property
+    def outside(self) -> bool:
+        """Whether its groups come through the gateway."""
+        return self.id in ("swarm", "atropos")
+
+    @model_validator(mode="after")
+    def _outside_tasks_take_no_arguments(self) -> Self:
+        if self.outside and self.args:
+            raise ValueError(
+                f"env.{next(iter(self.args))} has no effect, because the environments of "
+                f"env={self.id} run outside the trainer: remove it"
+            )
+        return self
+
+
+class TaskConfig(Section):
+    env: Annotated[Text, PLAY]
+    env_args: EnvConfig
+    rollout: EpisodeConfig
+    weight: Annotated[NonNegative, PLAY] = 1.0
+    schedule: Annotated[Schedule, PLAY] = "constant"
+    final_weight: Annotated[NonNegative | None, PLAY] = None
+    schedule_steps: Annotated[Count, PLAY] = 1
+
+    @property
+    def last_weight(self) -> float:
+        return self.weight if self.final_weight is None else self.final_weight
+
+    @model_validator(mode="after")
+    def _schedule_has_an_end(self) -> Self:
+        if (self.schedule == "constant") != (self.final_weight is None):
+            raise ValueError(
+                "final_weight goes with schedule=linear or cosine: set both or neither"
+            )
+        return self

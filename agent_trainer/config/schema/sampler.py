@@ -1,0 +1,45 @@
+"""The `sampler` section: the engine that writes replies."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import model_validator
+
+from agent_trainer.config.kinds import (
+    URL,
+    Count,
+    Positive,
+    Text,
+    Whole,
+)
+from agent_trainer.config.section import (
+    NO_RESULT,
+    Affects,
+    Section,
+)
+
+
+class SamplerConfig(Section):
+    backend: Annotated[Literal["native", "vllm", "api"], NO_RESULT]
+    max_batch_replies: Annotated[Count, NO_RESULT]
+    cache_mb: Annotated[Positive, NO_RESULT]
+    tensor_parallel: Annotated[Count, NO_RESULT]
+    base_url: Annotated[Text | None, Affects(eval=True, collect=True)]
+    retries: Annotated[Whole, NO_RESULT]
+
+    @model_validator(mode="after")
+    def _url_goes_with_the_api(self) -> Self:
+        if self.base_url and self.backend != "api":
+            raise ValueError("sampler.base_url has no effect on a local model: add sampler=api")
+        if self.backend == "api" and not re.fullmatch(URL, self.base_url or ""):
+            raise ValueError(
+                "sampler=api needs sampler.base_url, as in http://127.0.0.1:8000/v1, with no query "
+                "or password: the key comes from OPENAI_API_KEY"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _only_vllm_spans_devices(self) -> Self:
+        if self.tensor_parallel > 1 and self.backend != "vllm":
+            raise ValueError("sampler.tensor_parallel needs vLLM: add sampler=vllm")
+        return self

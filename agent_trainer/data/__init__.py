@@ -1,0 +1,1 @@
+"""Tasks, their problems, the sources that play them, and the buffer that holds the groups."""

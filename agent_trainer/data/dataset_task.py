@@ -1,0 +1,170 @@
+"""`env=dataset`: rows, with the user's rewards and tools or their own rollout."""
+
+import copy
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from agent_trainer import console
+from agent_trainer.chat.messages import read_messages, without_tool_roles
+from agent_trainer.concurrency import together
+from agent_trainer.config.schema import DatasetConfig
+from agent_trainer.data.held_out import RowProblems, hold_out, in_hash_order, problem_key
+from agent_trainer.data.rows import Row, read_dataset
+from agent_trainer.data.task import Seat, Task
+from agent_trainer.errors import UserError
+from agent_trainer.hosting.call import is_async
+from agent_trainer.plain import plain
+from agent_trainer.rollout.outcome import Rollout
+from agent_trainer.rollout.problem import Opening, Problem
+from agent_trainer.rollout.rewards import Judge, TrainerState
+from agent_trainer.rollout.runner import Edit, Runner
+from agent_trainer.rollout.tool_rollout import ToolRollout, as_messages
+from agent_trainer.trajectory import Episode
+from agent_trainer.user_code.faults import describe
+from agent_trainer.user_code.given import is_given
+from agent_trainer.user_code.loading import load_function
+
+_MAX_TOKENIZER_ROWS = 2048
+
+_log = logging.getLogger(__name__)
+
+
+class DatasetTask(Task):
+    problems: RowProblems
+
+    async def opening(self, problem: Problem) -> Opening:
+        row = copy.deepcopy(problem.options["problem"])
+        if self._users_rollout:
+            given = as_messages(row.get("prompt") or json.dumps(plain(row), ensure_ascii=False))
+        else:
+            given = await self._tools.first_messages(row)
+        messages = read_messages(given)
+        system = [text for role, text in messages if role == "system"]
+        rest = [text for role, text in messages if role != "system"]
+        return Opening(problem.id, "\n\n".join(system), "\n\n".join(rest))
+
+    async def _open(self) -> None:
+        dataset = self.settings.env_args.dataset
+        assert dataset is not None
+        self._dataset, hosting = dataset, self._stage.hosting
+        enter = self._stage.stack.enter_async_context
+        rewards = [load_function(name, "env.rewards") for name in dataset.rewards]
+        tools = [load_function(name, "env.tools") for name in dataset.tools]
+        factory = dataset.environment_factory and load_function(
+            dataset.environment_factory, "env.environment_factory"
+        )
+        self._users_rollout = _load_rollout(dataset.rollout)
+        self._tools = await enter(ToolRollout.open(tools, factory or None, hosting))
+        environment = self._tools.environment
+        rewarding = environment.name if environment and environment.has_reward else None
+        if not (rewards or rewarding or self._users_rollout):
+            raise UserError(
+                "nothing scores the replies: name a function as env.rewards=[mine.py:exact], "
+                "or pass rewards=[exact] from Python"
+            )
+        self._judge = await enter(Judge.open(rewards, dataset, rewarding, hosting))
+        self._tools.hands_over_environment = bool(environment) and self._judge.wants_environments
+        training, held_out = self._read(dataset, needs_prompt=not (factory or self._users_rollout))
+        self.problems = RowProblems(training, held_out, self.seed, self.config.mode == "collect")
+        for rows in filter(None, (training, held_out)):
+            columns = [
+                *(name for name in rows[0] if name != "prompt"),
+                *(["environments"] if environment else []),
+            ]
+            self._judge.check_arguments(columns, lacks_tokens=self.config.sampler.backend == "api")
+        self._introduce(len(training), len(held_out))
+
+    def _read(self, dataset: DatasetConfig, needs_prompt: bool) -> tuple[list[Row], list[Row]]:
+        """The training rows and the held-out ones."""
+        rows = []
+        if dataset.data:
+            rows = read_dataset(
+                dataset.data, "env.data", dataset.subset, dataset.split, needs_prompt
+            )
+        if test_set := dataset.eval_data or (dataset.eval_split and dataset.data):
+            if dataset.eval_split and _is_local(test_set):
+                raise UserError(
+                    "env.eval_split is for hub datasets: give the test set as env.eval_data"
+                )
+            subset = None if _is_local(test_set) else dataset.subset
+            test = read_dataset(
+                test_set, "env.eval_data", subset, dataset.eval_split or "train", needs_prompt
+            )
+            training, held_out = rows, in_hash_order(test)
+        else:
+            training, held_out = hold_out(rows, dataset.eval_share)
+        config = self.config
+        if not held_out and (config.mode == "eval" or (config.trains and config.run.eval_every)):
+            raise UserError(
+                "no row is held out to evaluate on: raise env.eval_share above 0, give "
+                "env.eval_data, or train with run.eval_every=0"
+            )
+        if (
+            not training
+            and config.mode != "eval"
+            and (self.settings.weight or self.settings.last_weight)
+        ):
+            raise UserError(
+                "every row is held out, so none is left to train on: lower env.eval_share"
+            )
+        key = problem_key([*training, *held_out])
+        trained = set(map(key, training))
+        if shared := sum(key(row) in trained for row in held_out):
+            _log.warning(
+                "%d of the %d rows that %s is evaluated on are also among its training rows",
+                *(shared, len(held_out), self.name),
+            )
+        return training, held_out
+
+    def _introduce(self, training: int, held_out: int) -> None:
+        of, threshold = f" of {self.name}" if self.prefix else "", self._dataset.success_at
+        line = f"Rows{of}: {training:,} for training, {held_out:,} held out."
+        if self._judge.decisive and threshold is not None:
+            line += f" Success means that {self._judge.decisive} gives {threshold:g} or more."
+        console.say(line)
+
+    async def _play(
+        self, problem: Problem, seats: list[Seat], runner: Runner, edit: Edit | None
+    ) -> list[Episode]:
+        row, rollout = problem.options["problem"], self._users_rollout or self._tools
+        if self._users_rollout:
+            runner = replace(runner, seconds=self._stage.hosting.timeout_seconds)
+        episodes = await together(
+            runner.play(seat.episode, rollout, copy.deepcopy(row), seat.policy, edit)
+            for seat in seats
+        )
+        state = TrainerState(self._stage.model.version, self.config.run.steps)
+        return await self._judge.score(row, episodes, state)
+
+    async def _texts(self) -> list[str]:
+        texts = []
+        for row in self.problems._training[:_MAX_TOKENIZER_ROWS]:
+            messages = read_messages(as_messages(row.get("prompt") or ""))
+            texts += [text for _, text in without_tool_roles(messages, self._tools.schemas)]
+            texts += [
+                cell for name, cell in row.items() if isinstance(cell, str) and name != "prompt"
+            ]
+        return texts
+
+    def _input_digests(self) -> dict[str, str]:
+        on_hub = any(
+            data and not _is_local(data) for data in (self._dataset.data, self._dataset.eval_data)
+        )
+        return (
+            {f"the hub dataset of {self.name}": f"{self.problems._digest:016x}"} if on_hub else {}
+        )
+
+
+def _is_local(data: str) -> bool:
+    return is_given(data) or Path(data).expanduser().is_file()
+
+
+def _load_rollout(name: str | None) -> Rollout | None:
+    rollout = load_function(name, "env.rollout") if name else None
+    if rollout and not is_async(rollout):
+        raise UserError(
+            f"{describe('rollout', rollout)} must await policy.chat: define it with async def"
+        )
+    return rollout

@@ -1,0 +1,159 @@
+"""A gymnasium environment as a task."""
+
+from collections.abc import Mapping
+from contextlib import aclosing
+from functools import partial
+from typing import Any
+
+from agent_trainer.concurrency import together
+from agent_trainer.data.problems import Problems
+from agent_trainer.data.task import Seat, Task
+from agent_trainer.errors import UserError
+from agent_trainer.hosting.host import Host, Placement
+from agent_trainer.rollout.adapters.env_loading import env_builder
+from agent_trainer.rollout.adapters.gym import Abilities, EnvAdapter
+from agent_trainer.rollout.gym_rollout import SCRIPT_NEEDS, GymRollout, Script, script_of, start
+from agent_trainer.rollout.policy import Policy
+from agent_trainer.rollout.problem import Opening, Problem
+from agent_trainer.rollout.runner import Edit, Runner
+from agent_trainer.seeds import derive_seed
+from agent_trainer.trajectory import Episode
+from agent_trainer.user_code.faults import HookError
+
+_MIN_TEXT_EPISODES, _MAX_TEXT_EPISODES = 256, 2048
+_RESET_TRIES = 3
+
+
+class GymTask(Task):
+    def can(self, method: str) -> bool:
+        return method in self._abilities.methods
+
+    async def opening(self, problem: Problem) -> Opening:
+        async with self._host.lend() as env:
+            step, system_prompt = await start(env, problem, self.limits)
+        return Opening(
+            str(step.info.get("problem_id", problem.id)), system_prompt, step.observation
+        )
+
+    async def demonstrate(self, problem: Problem, name: str, seed: int) -> Episode:
+        [seat] = self._seats(problem, {name: seed}, self.policy)
+        return await self._play_one(problem, seat, self._runner(False), self._demonstrator(seed))
+
+    async def _open(self) -> None:
+        make, label = (
+            partial(EnvAdapter, env_builder(self.settings.env_args)),
+            f"the environment {self.name}",
+        )
+        trial = Host(label, make, self._stage.hosting, "loop")
+        self._abilities = await _ask(trial, EnvAdapter.abilities, f"cannot build {label}")
+        placement = _placement(self._abilities, self.settings.env_args.id)
+        host = Host(label, make, self._stage.hosting, placement, self._abilities.reusable)
+        self._host = await self._stage.stack.enter_async_context(aclosing(host))
+        # Loading data at the start is no sign that the environment's steps will wait.
+        trial = trial if placement == "auto" else host
+        if self.can("preflight"):
+            await _ask(trial, EnvAdapter.preflight, f"the preflight of {self.name} failed")
+        if (agent := self.config.eval.agent) != "model" and not self.can(SCRIPT_NEEDS[agent]):
+            raise UserError(
+                f"eval.agent={agent} needs {SCRIPT_NEEDS[agent]}(), which {self.name} does not "
+                "have: choose another agent"
+            )
+        listed = None
+        if self.can("problems"):
+            listed = await _ask(
+                trial, EnvAdapter.problems, f"cannot list the problems of {self.name}"
+            )
+        if listed == []:
+            raise UserError(f"{self.name} lists no problems: check its data")
+        config = self.config
+        held_out = config.eval.episodes if config.run.eval_every and config.mode != "eval" else 0
+        self.problems = Problems(listed, held_out, self.seed)
+        makes_problems = (
+            r.makes_problems and r.covers(self.name, config) for r in config.recipes.values()
+        )
+        if any(makes_problems) and not config.warm_start.steps:
+            self.problems._lend_held_out()
+        await self._first_system_prompt()
+
+    async def _play(
+        self, problem: Problem, seats: list[Seat], runner: Runner, edit: Edit | None
+    ) -> list[Episode]:
+        return await together(self._play_one(problem, seat, runner, None, edit) for seat in seats)
+
+    async def _play_baseline(
+        self, agent: str, problem: Problem, seeds: Mapping[str, int], evaluation: bool
+    ) -> list[Episode]:
+        """It needs no model, so each turn's prompt is only the observation."""
+        runner = self._runner(evaluation)
+        return await together(
+            self._play_one(problem, seat, runner, script_of(agent, self.limits, seat.seed))
+            for seat in self._seats(problem, seeds, partial(Policy, self.limits))
+        )
+
+    async def _play_one(
+        self,
+        problem: Problem,
+        seat: Seat,
+        runner: Runner,
+        script: Script | None,
+        edit: Edit | None = None,
+    ) -> Episode:
+        rollout = GymRollout(self._host, self._abilities.methods, self.limits, script)
+        return await runner.play(seat.episode, rollout, problem, seat.policy, edit)
+
+    def _demonstrator(self, seed: int) -> Script | None:
+        """None leaves the replies to the policy, which gives fillers until the model is loaded."""
+        can_guess = self.can("legal_actions")
+        if self.can("teacher"):
+            share = self.config.warm_start.random_action_share if can_guess else 0.0
+            return script_of("teacher", self.limits, seed, share)
+        return script_of("random", self.limits, seed) if can_guess else None
+
+    async def _texts(self) -> list[str]:
+        warm = self.config.warm_start  # The longer it is, the more rare phrases it meets.
+        count = min(
+            max(warm.steps * warm.episodes_per_step // 3, _MIN_TEXT_EPISODES), _MAX_TEXT_EPISODES
+        )
+        episodes = await together(
+            self.demonstrate(
+                self.problems.training(index, "warm start"),
+                "",
+                derive_seed(self.seed, "warm start", index, 0),
+            )
+            for index in range(count)
+        )
+        turns = (turn for episode in episodes for turn in episode.turns)
+        return [
+            await self._first_system_prompt(),
+            *(t for one in turns for t in (one.prompt, one.output)),
+        ]
+
+    async def _first_system_prompt(self) -> str:
+        """Also proves that the environment resets. One bad problem is not fatal."""
+        problems = (
+            self.problems.evaluation if self.config.mode == "eval" else self.problems.training
+        )
+        for index in range(_RESET_TRIES):
+            try:
+                return (await self.opening(problems(index))).system_prompt
+            except HookError as error:
+                fault = error
+        raise UserError(f"the environment {self.name} does not start: {fault}") from fault
+
+
+def _placement(abilities: Abilities, env_id: str) -> Placement:
+    if abilities.own_process:
+        return "process"
+    if abilities.in_thread:
+        return "thread"
+    return (
+        "loop" if abilities.is_async or env_id.startswith(("agent_trainer/", "envs.")) else "auto"
+    )
+
+
+async def _ask(host: Host, method: Any, complaint: str) -> Any:
+    try:
+        async with host.lend() as env:
+            return await env.call(method)
+    except HookError as error:
+        raise UserError(f"{complaint}: {str(error).removeprefix('preflight() raised ')}") from error

@@ -1,0 +1,71 @@
+"""Which rows of a dataset are held out. A row's own hash decides, and not its place in the file."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from agent_trainer.data.problems import Problems
+from agent_trainer.data.rows import Row
+from agent_trainer.plain import plain
+from agent_trainer.seeds import derive_seed
+
+_HASHES = 2**63
+
+
+class RowProblems(Problems):
+    def __init__(self, training: list[Row], held_out: list[Row], seed: int, binding: bool) -> None:
+        """If the rows are `binding`, a stored run refuses to go on once they have changed."""
+        super().__init__([], 0, seed)
+        self._training, self._listed = training, held_out
+        rows = [*training, *held_out]
+        self._digest = derive_seed(*map(row_hash, rows), len(training))
+        self._split = {"digest": self._digest if binding else 0, "held_out": 0}
+        self._has_ids = len({str(row["id"]) for row in rows if row.get("id") is not None}) == len(
+            rows
+        )
+
+    def _evaluated(self, episodes: int) -> int:
+        return min(episodes, len(self._listed or ()))
+
+    def _overlaps_training(self, episodes: int, digest: int, held_out: int) -> bool:
+        return False
+
+    def _name(self, item: Row) -> str:
+        return str(item["id"]) if self._has_ids else f"{row_hash(item):016x}"
+
+
+def row_hash(value: Any) -> int:
+    """The same whatever the order of the columns, and whether a gap is left out or null."""
+    if isinstance(value, dict):
+        value = {name: cell for name, cell in value.items() if cell is not None}
+    return derive_seed(json.dumps(plain(value), sort_keys=True))
+
+
+def problem_key(rows: Sequence[Row]) -> Callable[[Row], int]:
+    """Rows with one prompt are one problem, unless most share theirs and differ elsewhere."""
+    prompts = {row_hash(row["prompt"]) for row in rows if row.get("prompt") is not None}
+    if 2 * len(prompts) >= len({row_hash(row) for row in rows}) and len(prompts) > 1:
+        return lambda row: row_hash(row.get("prompt") or row)
+    return row_hash
+
+
+def hold_out(rows: list[Row], share: float) -> tuple[list[Row], list[Row]]:
+    """The training rows and the held-out ones. A share between 0 and 1 leaves neither empty.
+
+    Adding rows to a file moves none of the others, except to keep that promise in a tiny one.
+    """
+    keys = list(map(problem_key(rows), rows))
+    distinct, limit = sorted(set(keys)), int(share * _HASHES)
+    if 0 < share < 1:
+        if len(distinct) == 1:
+            return rows, rows
+        limit = min(max(limit, distinct[0] + 1), distinct[-1])
+    training = [row for row, key in zip(rows, keys, strict=True) if key >= limit]
+    return training, in_hash_order(
+        [row for row, key in zip(rows, keys, strict=True) if key < limit]
+    )
+
+
+def in_hash_order(rows: list[Row]) -> list[Row]:
+    """So that the first `eval.episodes` of a sorted file are a fair sample of it."""
+    return sorted(rows, key=row_hash)

@@ -1,0 +1,79 @@
+"""A dataset's rows, from a file, the hub or Python, checked and with their prompts in one form."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from agent_trainer.chat.messages import read_messages
+from agent_trainer.errors import UserError
+from agent_trainer.plain import plain
+from agent_trainer.rollout.rewards import OFFERED
+from agent_trainer.user_code.given import is_given
+from agent_trainer.user_code.loading import load
+from envs.tables import Rows, column_name, read_rows_as_named
+
+Row = dict[str, Any]
+
+
+def read_dataset(
+    data: str, key: str, subset: str | None, split: str, needs_prompt: bool
+) -> list[Row]:
+    """`key` names the setting, for messages. Every row gets every column, with None for a gap."""
+
+    def is_header(names: Iterable[str]) -> bool:
+        return "prompt" in names or not needs_prompt
+
+    try:
+        if is_given(data):
+            placed = _from_python(load(data, key))
+        else:
+            placed = read_rows_as_named(data, subset, split, is_header)
+        rows = [_checked(place, row, needs_prompt) for place, row in placed]
+    except ValueError as error:
+        raise UserError(f"{key}: {error}") from error
+    if not rows:
+        raise UserError(f"{key} holds no rows")
+    columns = dict.fromkeys(name for row in rows for name in row)
+    if taken := [name for name in columns if name in (*OFFERED, "environments")]:
+        raise UserError(
+            f"{key} has a column {taken[0]}, which is also an argument of rewards: rename it"
+        )
+    return [columns | row for row in rows]
+
+
+def _from_python(table: Any) -> Rows:
+    if hasattr(table, "to_dict") and hasattr(table, "iloc"):  # A pandas.DataFrame.
+        table = table.astype(object).where(table.notna(), None).to_dict("records")
+    if isinstance(table, Mapping):
+        names = ", ".join(map(str, list(table)[:8]))
+        raise ValueError(f"it maps {names} to values: give one split of it, or a list of dicts")
+    if not isinstance(table, Iterable):
+        raise ValueError(f"it is a {type(table).__name__}: give a list of dicts, or a file's path")
+    for number, row in enumerate(table, 1):
+        if not isinstance(row, Mapping):
+            raise ValueError(
+                f'row {number} is a {type(row).__name__}: make it a dict, as in {{"prompt": …}}'
+            )
+        yield f"row {number}", {str(name): value for name, value in row.items()}
+
+
+def _checked(place: str, row: Row, needs_prompt: bool) -> Row:
+    row = {name: value for name, value in row.items() if name}  # A spreadsheet's unnamed columns.
+    spelt = (
+        "prompt" if "prompt" in row else next((n for n in row if column_name(n) == "prompt"), None)
+    )
+    prompt = plain(row.pop(spelt)) if spelt else None
+    if prompt is None or prompt == [] or (isinstance(prompt, str) and not prompt.strip()):
+        if needs_prompt:
+            others = f" Its other columns are {', '.join(row)}" if row and not spelt else ""
+            raise ValueError(f"{place} has no prompt: give it one, as text or as messages.{others}")
+        return row
+    if not isinstance(prompt, str | list):
+        raise ValueError(f"{place} has the prompt {prompt!r:.80}: give text, or a list of messages")
+    if isinstance(prompt, list):
+        try:
+            read_messages(prompt)
+        except ValueError as error:
+            raise ValueError(
+                f"{place} has a prompt that is not a list of messages: {error}"
+            ) from error
+    return {"prompt": prompt, **row}

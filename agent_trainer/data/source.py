@@ -1,0 +1,90 @@
+"""The hook that decides what a task's groups are."""
+
+from collections.abc import Coroutine, Mapping
+from typing import Any, ClassVar, Protocol
+
+from agent_trainer.data.task import Task
+from agent_trainer.rollout.problem import Problem
+from agent_trainer.seeds import derive_seed
+from agent_trainer.trajectory import Episode, Group
+
+
+class Player(Protocol):
+    """An async function that plays one held-out episode, as `Source.evaluate` does."""
+
+    def __call__(self, name: str, problem: Problem, seed: int, /) -> Coroutine[Any, Any, Episode]:
+        """Returns the episode, with `name` as its id."""
+
+
+class Source:
+    """Makes the groups of one task. Subclass it, and name the class as `rollout.source`.
+
+        class Counting(Source):
+            wins = 0
+
+            async def group(self, index):
+                group = await super().group(index)
+                self.wins += sum(bool(episode.success) for episode in group.completed)
+                return group
+
+            def metrics(self):
+                return {"wins": self.wins}
+
+    Every method has a default, and together they play the task in the usual way. `self.task` is
+    the `Task`. `self.bank` holds any problems that the source makes, each a JSON object under its
+    `id`. The bank is saved with each checkpoint and written to `bank.jsonl`.
+    """
+
+    step_line: ClassVar[Mapping[str, str]] = {}
+    """Rates to print at each step: the name of a metric for each label."""
+    baseline_labels: ClassVar[Mapping[str, str]] = {}
+    """What to call each of `baselines` in print, such as `a placebo hint`."""
+    skips_repeats: ClassVar[bool] = False
+    """Whether `mode=collect` passes over a problem that an environment generates a second time."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.bank: dict[str, dict[str, Any]] = {}
+
+    async def prepare(self) -> None:
+        """Runs once, before any weights load. It may add frozen models and open variants."""
+
+    async def group(self, index: int) -> Group:
+        """The group of this number. Several are under way at once, and one may be asked for again.
+
+        The ids of the group and of its episodes must be unique in the run. A group with no
+        episodes stands for a problem that was passed over.
+        """
+        task, name = self.task, f"{self.task.prefix}{index}"
+        seeds = {
+            f"{name}-{n}": derive_seed(task.seed, "rl", index, n)
+            for n in range(task.limits.episodes_per_group)
+        }
+        return Group(name, task.name, tuple(await task.play(task.problems.training(index), seeds)))
+
+    async def demonstration(self, name: str, problem: Problem, seed: int) -> Episode:
+        """An episode for the warm start to imitate. `mode=check` also shows its prompts."""
+        return await self.task.demonstrate(problem, name, seed)
+
+    async def evaluate(self, name: str, problem: Problem, seed: int) -> Episode:
+        """One episode of a held-out problem, with `name` as its id."""
+        [episode] = await self.task.play(problem, {name: seed}, evaluation=True)
+        return episode
+
+    def baselines(self) -> Mapping[str, Player]:
+        """Others who play the held-out problems once in a run, each called as `evaluate` is.
+
+        Each gives the metrics `eval/<name>_success` and `eval/lift_over_<name>`.
+        """
+        return {}
+
+    def metrics(self) -> Mapping[str, float | None]:
+        """Numbers for each step's row, where they stand as `source/<name>`."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint must hold for the source to go on. It must be fit for JSON."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Takes back what `state_dict` gave, when a run is resumed or forked."""

@@ -1,0 +1,81 @@
+"""The buffer as a checkpoint holds it."""
+
+import json
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from agent_trainer.store.checkpoints import FORMAT_VERSION, damaged
+from agent_trainer.trajectory import Group, episodes_of
+
+BUFFER_FILE = "buffer.json"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One problem on its way through the buffer."""
+
+    index: int  # Its place in the task's stream of problems.
+    regenerations: int = 0
+    replacements: int = 0  # Groups with no spread that came before it in its place.
+    version: int = 0  # Of the weights that it started under. None of its tokens is older.
+    group: Group | None = None
+
+    @property
+    def failed(self) -> bool:
+        return any(episode.failed for episode in episodes_of(self.groups))
+
+    @property
+    def groups(self) -> list[Group]:
+        return [replace(self.group, followers=()), *self.group.followers] if self.group else []
+
+
+@dataclass(frozen=True)
+class SupplyState:
+    next_index: int = 0
+    unfinished: tuple[Job, ...] = ()
+    finished: tuple[Job, ...] = ()
+    replaced: tuple[Job, ...] = ()  # With no spread. The next batch records them.
+    counts: dict[str, int] = field(default_factory=dict)  # Since the last batch.
+    bank: tuple[dict[str, Any], ...] = ()  # The problems that its source has made.
+    source: dict[str, Any] = field(default_factory=dict)  # From the source's `state_dict`.
+
+
+@dataclass(frozen=True)
+class BufferState:
+    supplies: dict[str, SupplyState] = field(default_factory=dict)
+    credit: dict[str, float] = field(default_factory=dict)
+
+    def for_fork(self, tasks: set[str]) -> "BufferState":
+        """The same problems, to be played again, since the settings may have changed."""
+        supplies = {
+            task: SupplyState(
+                own.next_index,
+                tuple(replace(job, group=None) for job in own.finished + own.unfinished),
+                bank=own.bank,
+                source=own.source,
+            )
+            for task, own in self.supplies.items()
+        }
+        return BufferState(supplies, self.credit if tasks == self.credit.keys() else {})
+
+    def bank_lines(self) -> list[str]:
+        tasks = (task for supply in self.supplies.values() for task in supply.bank)
+        return [json.dumps({**task, "format_version": FORMAT_VERSION}) + "\n" for task in tasks]
+
+    def as_json(self) -> str:
+        return json.dumps(self, default=vars) + "\n"  # Unlike asdict, this copies no token.
+
+    def write(self, checkpoint: Path) -> None:
+        (checkpoint / BUFFER_FILE).write_text(self.as_json())
+
+    @classmethod
+    def read(cls, checkpoint: Path) -> "BufferState":
+        try:
+            return TypeAdapter(cls).validate_python(
+                json.loads((checkpoint / BUFFER_FILE).read_bytes())
+            )
+        except (OSError, ValueError) as error:
+            raise damaged(checkpoint, error) from error

@@ -1,0 +1,190 @@
+"""A task: problems, and the way to play one. Sources are written against this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_trainer.config.recipe import FrozenModelSettings
+from agent_trainer.config.schema import Config, EpisodeConfig, TaskConfig
+from agent_trainer.data.problems import Problems
+from agent_trainer.errors import UserError
+from agent_trainer.hosting.host import Limits
+from agent_trainer.plain import plain
+from agent_trainer.rollout.model import Model
+from agent_trainer.rollout.pacing import Pacer
+from agent_trainer.rollout.policy import Policy
+from agent_trainer.rollout.problem import Opening, Problem
+from agent_trainer.rollout.runner import Edit, Runner
+from agent_trainer.seeds import derive_seed
+from agent_trainer.trajectory import Episode
+
+
+@dataclass
+class Stage:
+    """What all the tasks of a run share."""
+
+    config: Config
+    model: Model
+    stack: AsyncExitStack  # It closes what they open.
+    open_task: Callable[["Stage", TaskConfig], Awaitable["Task"]]
+    frozen_models: dict[str, tuple[FrozenModelSettings, Model]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        config, most = self.config, self.config.rollout.max_concurrent_episodes
+        if config.sampler.backend == "api":  # More would only be more work to lose at a stop.
+            most = min(most, config.sampler.max_batch_replies)
+        self.training_pacer = Pacer(most, config.lockstep, config.task_timeout)
+        # Paused training episodes must not keep an evaluation waiting.
+        self.evaluation_pacer = Pacer(most, config.lockstep)
+        self.hosting = Limits(config.rollout.env_timeout_seconds, config.rollout.max_processes)
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One episode that is about to be played."""
+
+    episode: Episode  # With no turns yet.
+    policy: Policy
+    seed: int
+
+
+class Task(ABC):
+    """An environment or a dataset, ready to play. A `Source` is given one as `self.task`.
+
+        problem = task.problems.training(index)
+        episodes = await task.play(problem, {f"{task.prefix}{index}-0": 1234})
+
+    It has these attributes:
+
+    - `name`, under which its metrics stand, and `prefix`, which starts the ids of its groups.
+    - `problems`, which gives each training and held-out `Problem` by its number.
+    - `seed`, which is the run's, or in a mix one derived from it for this task.
+    - `limits`, its `rollout` keys, and `settings`, all its keys. `config` is the run's config.
+    """
+
+    problems: Problems
+
+    def __init__(self, stage: Stage, settings: TaskConfig) -> None:
+        self._stage, self.settings, self.config = stage, settings, stage.config
+        self.name: str = settings.env_args.name
+        self.limits: EpisodeConfig = settings.rollout
+        in_mix, seed = bool(self.config.tasks), self.config.run.seed
+        self.prefix = f"{self.name}/" if in_mix else ""
+        self.seed = derive_seed(seed, self.name) if in_mix else seed
+        self._variants: list[Task] = []
+
+    async def play(
+        self,
+        problem: Problem,
+        seeds: Mapping[str, int],
+        *,
+        evaluation: bool = False,
+        model: Model | None = None,
+        edit: Edit | None = None,
+    ) -> list[Episode]:
+        """Plays one problem once for each entry of `seeds`, which maps an episode's id to its seed.
+
+        The episodes run side by side, and a dataset's rewards score them as one group. A fault of
+        the user's code is returned as a failed episode. `evaluation` samples at `eval.temperature`.
+        `model` is one from `add_frozen_model`, to play in place of the trained one. `edit` takes
+        the messages of each prompt, and returns those to use.
+        """
+        agent = "model" if model else self.config.eval.agent
+        if agent != "model":
+            return await self._play_baseline(agent, problem, seeds, evaluation)
+        seats = self._seats(
+            problem, seeds, lambda s: self.policy(s, evaluation=evaluation, model=model)
+        )
+        return await self._play(problem, seats, self._runner(evaluation), edit)
+
+    def policy(self, seed: int, *, evaluation: bool = False, model: Model | None = None) -> Policy:
+        """A `Policy` for an episode that the caller conducts itself, within this task's limits."""
+        return (model or self._stage.model).policy(self.limits, seed, evaluation)
+
+    @abstractmethod
+    async def opening(self, problem: Problem) -> Opening:
+        """What the model is first shown of a problem. Raises `HookError` if that cannot be had."""
+
+    def can(self, method: str) -> bool:
+        """Whether the environment has one of the optional methods, such as `teacher`."""
+        return False
+
+    def add_frozen_model(self, key: str, settings: FrozenModelSettings) -> Model:
+        """Asks for a model that never learns. Call it in `Source.prepare`, before weights load.
+
+        `key` names it in messages. The tasks of a mix that give the same key share one model.
+        """
+        model = Model(settings.temperature, settings.temperature, settings.max_reply_tokens)
+        return self._stage.frozen_models.setdefault(key, (settings, model))[1]
+
+    async def open_variant(self, name: str, env_id: str, **limits: Any) -> "Task":
+        """Another environment with this one's arguments, as the task `<this task>/<name>`.
+
+        Call it in `Source.prepare`. `limits` replace `rollout` keys. The variant's teacher takes
+        part in the warm start.
+        """
+        env = self.settings.env_args.model_copy(
+            update={"name": f"{self.name}/{name}", "id": env_id}
+        )
+        changes = {"env_args": env, "rollout": self.limits.model_copy(update=limits)}
+        variant = await self._stage.open_task(self._stage, self.settings.model_copy(update=changes))
+        self._variants.append(variant)
+        return variant
+
+    async def demonstrate(self, problem: Problem, name: str, seed: int) -> Episode:
+        """An episode that no model plays: the teacher's, if the environment has one.
+
+        Its turns have the prompts and the token ids that the model's would have.
+        """
+        [episode] = await self.play(problem, {name: seed})
+        return episode
+
+    @abstractmethod
+    async def _open(self) -> None:
+        """Loads and checks the user's code and data, and sets `problems`."""
+
+    @abstractmethod
+    async def _play(
+        self, problem: Problem, seats: list[Seat], runner: Runner, edit: Edit | None
+    ) -> list[Episode]: ...
+
+    @abstractmethod
+    async def _texts(self) -> list[str]:
+        """Text of this task, from training problems only, to fit a tokenizer to."""
+
+    async def _play_baseline(
+        self, agent: str, problem: Problem, seeds: Mapping[str, int], evaluation: bool
+    ) -> list[Episode]:
+        raise UserError(f"only a model can play {self.name}: set eval.agent=model")
+
+    def _input_digests(self) -> dict[str, str]:
+        """Of what it read from elsewhere than a file, by a name for messages."""
+        return {}
+
+    @property
+    def _warms_up(self) -> bool:
+        """A task that never has weight is only evaluated, so nothing may be learnt from it."""
+        return self.can("teacher") and bool(self.settings.weight or self.settings.last_weight)
+
+    def _runner(self, evaluation: bool) -> Runner:
+        stage = self._stage
+        return Runner(self.name, stage.evaluation_pacer if evaluation else stage.training_pacer)
+
+    def _seats(
+        self, problem: Problem, seeds: Mapping[str, int], policy: Callable[[int], Policy]
+    ) -> list[Seat]:
+        start: Any = {"reset_seed": problem.seed, "reset_options": plain(problem.options)}
+        return [
+            Seat(Episode(name, problem.id, (), "terminated", **start), policy(seed), seed)
+            for name, seed in seeds.items()
+        ]
+
+
+def with_variants(tasks: list[Task]) -> list[Task]:
+    return [*tasks, *(variant for task in tasks for variant in task._variants)]
+
+
+def splits(tasks: list[Task]) -> dict[str, dict[str, int]]:
+    return {task.name: task.problems._split for task in tasks}

@@ -1,0 +1,1 @@
+"""Success on held-out problems, with baselines and intervals, and the metrics of episodes."""

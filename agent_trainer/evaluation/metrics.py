@@ -1,0 +1,56 @@
+"""Metrics of episodes. What could not be measured is None, never 0."""
+
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from agent_trainer.learner.stats import Metrics
+from agent_trainer.trajectory import UNPARSED, Group, episodes_of
+
+
+def mean(values: Iterable[float]) -> float | None:
+    values = list(values)
+    return statistics.fmean(values) if values else None
+
+
+def by_task(
+    section: str, mix: Iterable[str], measure: Callable[[Callable[[str], bool]], Metrics]
+) -> Metrics:
+    """Over all tasks, then over each of a mix. `measure` gets a test of which tasks to cover."""
+    parts = {section: measure(lambda _: True)}
+    parts |= {f"{section}/{task}": measure(partial(_within, task)) for task in mix}
+    return {f"{part}/{name}": value for part, own in parts.items() for name, value in own.items()}
+
+
+def _within(task: str, name: str) -> bool:
+    """A source may name parts of its task, as in `outside/gsm8k_0`."""
+    return name == task or name.startswith(f"{task}/")
+
+
+def scored(groups: Sequence[Group]) -> list[Group]:
+    """Those of the tasks that report success.
+
+    Some report it only at their end, so once any episode of a task does, silence is failure.
+    """
+    tasks = {g.task for g in groups if any(e.success is not None for e in g.completed)}
+    return [group for group in groups if group.task in tasks]
+
+
+def episode_metrics(groups: Sequence[Group]) -> Metrics:
+    completed = [episode for group in groups for episode in group.completed]
+    turns = [turn for episode in completed for turn in episode.turns]
+    return {
+        "success": mean(bool(e.success) for group in scored(groups) for e in group.completed),
+        "score": mean(episode.score for episode in completed),
+        "turns": mean(len(episode.turns) for episode in completed),
+        "reply_tokens": mean(len(turn.reply_ids) for turn in turns if turn.reply_ids),
+        "invalid_share": mean(turn.action is None for turn in turns if turn.action != UNPARSED),
+        "cut_off_share": mean(t.finish_reason == "length" for t in turns if t.finish_reason),
+        "episodes": len(completed),
+        "failed_episodes": len(episodes_of(groups)) - len(completed),
+        "context_full_episodes": sum(e.end_reason == "context_full" for e in completed),
+        **{
+            name: mean(episode.metrics[name] for episode in completed if name in episode.metrics)
+            for name in sorted({name for episode in completed for name in episode.metrics})
+        },
+    }

@@ -1,0 +1,203 @@
+"""Atropos's trajectory API."""
+
+import math
+import re
+import time
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse, Response
+from pydantic import Field
+
+from agent_trainer.gateway.atropos.groups import GroupReader, parse_group
+from agent_trainer.gateway.atropos.queue import AtroposQueue, Environment
+from agent_trainer.gateway.openai.shapes import Json
+from agent_trainer.gateway.refusal import Body, Refusal, parse
+from agent_trainer.gateway.state import Gateway
+from agent_trainer.plain import plain
+from agent_trainer.trajectory import Episode
+
+_ENDLESS = 10**9  # Queued groups, which make an environment exit whatever its own total_steps.
+
+router = APIRouter()
+
+
+class _Registration(Body):
+    desired_name: str = Field("", max_length=256)
+    weight: float = Field(1.0, le=1e9)  # Below 0 is none given.
+    group_size: int | None = Field(None, ge=1)
+    min_batch_allocation: float = Field(0.0, ge=0, le=1)
+
+
+class _OfEnvironment(Body):
+    env_id: int
+
+
+@router.get("/wandb_info")
+async def wandb_info(request: Request) -> Json:
+    gateway = _gateway(request)
+    return {"group": gateway.folder.name, "project": gateway.config.log.wandb_project}
+
+
+@router.post("/register-env")
+async def register_env(request: Request) -> Json:
+    gateway, body = _gateway(request), parse(_Registration, request)
+    queue = _queue(gateway, request.state.task, body.desired_name)
+    if gateway.booting:
+        return {"status": "wait for the trainer to start"}
+    if (body.group_size or 0) > (most := _batch_size(gateway)):
+        raise Refusal(
+            400,
+            f"group_size {body.group_size} is over the batch of {most} sequences: "
+            "raise rollout.episodes_per_group to it",
+        )
+    stem = re.sub(r"[^\w-]+", "_", body.desired_name)[:64] or "env"
+    weight = body.weight if body.weight >= 0 else 1.0
+    environment = queue.register(stem, weight, body.min_batch_allocation, body.group_size)
+    gateway.tell(str(environment.id), finished=False)
+    return {
+        "status": "success",
+        "env_id": environment.id,
+        "wandb_name": environment.name,
+        "checkpoint_dir": str(gateway.folder),
+        "starting_step": gateway.step,
+        "checkpoint_interval": gateway.config.run.save_every or -1,
+        "num_steps": gateway.config.run.steps,
+    }
+
+
+@router.post("/disconnect-env")
+async def disconnect_env(request: Request) -> Json:
+    gateway = _gateway(request)
+    queue, environment = _find(gateway, parse(_OfEnvironment, request).env_id)
+    environment.seen = -math.inf
+    gateway.tell(str(environment.id), finished=True)
+    queue.on_change()
+    return {"status": "success"}
+
+
+@router.get("/info")
+async def info(request: Request) -> Json:
+    gateway = _gateway(request)
+    length = gateway.limits(None).max_context_tokens + 1  # Environments keep below it.
+    return {"batch_size": _batch_size(gateway), "max_token_len": length}
+
+
+@router.get("/status-env")
+async def status_env(request: Request) -> Json:
+    """An environment holds back by `queue_size`, and exits by that and the step.
+
+    So it is this environment's own queue, scaled to read as the steps that it has supplied. That
+    never passes the steps that are left, as groups that wait may yet expire.
+    """
+    gateway = _gateway(request)
+    asked = parse(_OfEnvironment, request.state.body or dict(request.query_params))
+    queue, environment = _find(gateway, asked.env_id)
+    environment.seen, finished = time.monotonic(), queue.next_step > gateway.config.run.steps
+    gateway.tell(str(environment.id), finished)
+    usual = gateway.config.mix[queue.name].rollout.episodes_per_group
+    size = min(environment.group_size or environment.last_size or usual, _batch_size(gateway))
+    batches = min(queue.batches_queued(environment), gateway.config.run.steps - gateway.step)
+    return {
+        "current_step": queue.next_step if finished else gateway.step,
+        "queue_size": _ENDLESS
+        if finished
+        else int(batches * (_batch_size(gateway) // size) + 1e-9),
+        "self_queue_size": queue.queued(environment),
+        "max_group_size": max(size, *(one.group_size or 1 for one in queue.live)),
+        "unallocated_fraction": 1 - environment.minimum,
+        "env_weight": max(0.01, queue.share(environment)),
+    }
+
+
+@router.get("/status")
+async def status(request: Request) -> Json:
+    gateway = _gateway(request)
+    queued = sum(queue.finished for queue in gateway.queues.values())
+    return {"current_step": gateway.step, "queue_size": queued}
+
+
+@router.get("/latest_example")
+async def latest_example(request: Request) -> Response:
+    return JSONResponse(_gateway(request).latest_group)
+
+
+@router.post("/scored_data")
+async def scored_data(request: Request) -> Json:
+    _receive(request, [request.state.body])
+    return {"status": "received"}
+
+
+@router.post("/scored_data_list")
+async def scored_data_list(request: Request) -> Json:
+    if not isinstance(groups := request.state.body, list):
+        raise Refusal(400, "send a JSON list of groups")
+    _receive(request, groups)
+    return {"status": "received", "groups_processed": len(groups)}
+
+
+def _receive(request: Request, posted: list[Any]) -> None:
+    """All of them or none. An environment logs only the status, so the reason is shown here too."""
+    gateway = _gateway(request)
+    generator, config = gateway.ready(), gateway.config
+    accepted: list[tuple[AtroposQueue, Environment, list[Episode]]] = []
+    try:
+        if len(posted) > (most := config.gateway.max_queued_groups):
+            raise Refusal(429, f"a list may hold {most} groups, which is gateway.max_queued_groups")
+        for group in map(parse_group, posted):
+            if group.env_id is None:
+                queue = _queue(gateway, request.state.task)
+                environment = queue.unnamed(len(group.tokens))
+            else:
+                queue, environment = _find(gateway, group.env_id)
+            environment.seen = time.monotonic()
+            if not queue.is_open:
+                raise Refusal(409, "the run has stopped taking groups")
+            queue.check_room(environment, 1 + sum(own is environment for _, own, _ in accepted))
+            limits = config.mix[queue.name].rollout
+            reader = GroupReader(generator, gateway.provenance, limits, config.rollout.temperature)
+            accepted.append((queue, environment, reader.episodes(group)))
+            if any(group.ref_logprobs) and not config.algo.kl_coef:
+                gateway.notice("ref_logprobs have no effect, because algo.kl_coef is 0")
+    except Refusal as refusal:
+        gateway.counts["refused"] += len(posted)
+        if refusal.status != 409:
+            gateway.notice(f"a group was refused: {refusal}")
+        raise
+    for queue, environment, episodes in accepted:
+        queue.add(environment, episodes)
+    if posted:
+        gateway.latest_group = plain(posted[-1])
+
+
+def _gateway(request: Request) -> Gateway:
+    gateway: Gateway = request.app.state.gateway
+    if not gateway.queues:
+        raise Refusal(404, "this run has no Atropos task: start it with experiment=atropos")
+    return gateway
+
+
+def _queue(gateway: Gateway, task: str | None, wish: str = "") -> AtroposQueue:
+    queues = gateway.queues
+    name = task or (next(iter(queues)) if len(queues) == 1 else wish)
+    if name not in queues:
+        raise Refusal(
+            400,
+            f"this run's Atropos tasks are {', '.join(queues)}: give one as wandb_name, "
+            "or end rollout_server_url with /task/<name>",
+        )
+    return queues[name]
+
+
+def _find(gateway: Gateway, env_id: int) -> tuple[AtroposQueue, Environment]:
+    for queue in gateway.queues.values():
+        for environment in queue.environments.values():
+            if environment.id == env_id:
+                return queue, environment
+    raise Refusal(404, f"env_id {env_id} is not registered: start the environment again")
+
+
+def _batch_size(gateway: Gateway) -> int:
+    """In sequences. It only paces the environments: a batch here is counted in groups."""
+    sizes = (gateway.config.mix[name].rollout.episodes_per_group for name in gateway.queues)
+    return gateway.config.rollout.groups_per_step * max(sizes)

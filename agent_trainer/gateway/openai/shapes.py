@@ -1,0 +1,91 @@
+"""OpenAI's response objects, whole and streamed."""
+
+import json
+import secrets
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_trainer.chat.messages import assistant_message
+from agent_trainer.chat.reply import Reply
+from agent_trainer.chat.template import Chat
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Shapes:
+    """For one request."""
+
+    chat: Chat
+    model: str
+    is_chat: bool
+    reads_calls: bool
+    wants_logprobs: bool
+    prompt_tokens: int
+    extras: Json  # Fields of our own.
+    _id: str = field(default_factory=lambda: secrets.token_hex(12))
+    _sent: dict[int, int | None] = field(default_factory=dict)  # Characters; None once ended.
+
+    def whole(self, replies: list[Reply]) -> Json:
+        choices = [self._choice(n, reply, reply.text, "message") for n, reply in enumerate(replies)]
+        return self._envelope("chat.completion", choices) | {"usage": self._usage(replies)}
+
+    def events(self, replies: list[Reply]) -> str:
+        """What has not been sent yet. Text that may hold tool calls comes when it is complete."""
+        choices = []
+        for index, reply in enumerate(replies):
+            sent = self._sent.get(index, 0)
+            if sent is not None and (reply.finish_reason or not self.reads_calls):
+                choices.append(self._choice(index, reply, reply.text[sent:], "delta"))
+                self._sent[index] = None if reply.finish_reason else max(sent, len(reply.text))
+        return "".join(event(self._envelope("chat.completion.chunk", [one])) for one in choices)
+
+    def last_events(self, replies: list[Reply], with_usage: bool) -> str:
+        usage = self._envelope("chat.completion.chunk", []) | {"usage": self._usage(replies)}
+        return event(usage) * with_usage + "data: [DONE]\n\n"
+
+    def _choice(self, index: int, reply: Reply, text: str, key: str) -> Json:
+        choice: Json = {"index": index, "finish_reason": reply.finish_reason, "logprobs": None}
+        if self.wants_logprobs and reply.finish_reason:
+            choice["logprobs"] = self._logprobs(reply)
+        if not self.is_chat:
+            return choice | {"text": text}
+        message = assistant_message(text, self.reads_calls)
+        if index in self._sent:  # Clients join what deltas repeat.
+            del message["role"]
+        if calls := message.get("tool_calls"):
+            choice["finish_reason"] = "length" if reply.finish_reason == "length" else "tool_calls"
+            message["content"] = message["content"] or None
+            for number, call in enumerate(calls if key == "delta" else ()):
+                call["index"] = number
+        return choice | {key: message}
+
+    def _logprobs(self, reply: Reply) -> Json:
+        tokens = [self.chat.decode((token,)) for token in reply.ids]
+        if not self.is_chat:
+            return {"tokens": tokens, "token_logprobs": reply.logprobs}
+        pairs = zip(tokens, reply.logprobs, strict=True)
+        return {"content": [{"token": t, "logprob": p, "top_logprobs": []} for t, p in pairs]}
+
+    def _envelope(self, kind: str, choices: list[Json]) -> Json:
+        return {
+            "id": f"{'chatcmpl' if self.is_chat else 'cmpl'}-{self._id}",
+            "object": kind if self.is_chat else "text_completion",
+            "created": int(time.time()),
+            "model": self.model,
+            "choices": choices,
+            **self.extras,
+        }
+
+    def _usage(self, replies: list[Reply]) -> Json:
+        count = sum(len(reply.ids) for reply in replies)
+        return {
+            "prompt_tokens": self.prompt_tokens,
+            "completion_tokens": count,
+            "total_tokens": self.prompt_tokens + count,
+        }
+
+
+def event(data: Json) -> str:
+    return f"data: {json.dumps(data)}\n\n"

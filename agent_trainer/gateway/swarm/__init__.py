@@ -1,0 +1,1 @@
+"""The swarm protocol: agents claim episodes and report their rewards."""

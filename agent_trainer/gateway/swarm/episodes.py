@@ -1,0 +1,191 @@
+"""Swarm episodes, from their claim to their end."""
+
+import secrets
+import time
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from agent_trainer.config.schema import EpisodeConfig, GatewayConfig
+from agent_trainer.gateway.generation import Generator
+from agent_trainer.gateway.refusal import Refusal
+from agent_trainer.gateway.swarm.pool import Client, SwarmPool
+from agent_trainer.rollout.model_policy import ModelPolicy
+from agent_trainer.trajectory import Episode, Group
+
+KEY_PREFIX = "episode-"
+
+_MAX_CLIENTS = 4096  # Of a task.
+_MAX_REMEMBERED_ENDS = 2**16
+_MAX_EVALUATION_EPISODES = 2**16  # Of one step.
+_EVALUATIONS_KEPT = 4  # In memory, for episodes that still join them.
+
+
+@dataclass
+class OpenEpisode:
+    client: str
+    pool: SwarmPool
+    evaluation: bool
+    version: int
+    timeout_seconds: float
+    policy: ModelPolicy
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    key: str = field(default_factory=lambda: KEY_PREFIX + secrets.token_hex(24))
+    overflowed: bool = False
+    replies_in_progress: int = 0
+    _last_call: float = field(default_factory=time.monotonic)
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self.replies_in_progress else time.monotonic() - self._last_call
+
+    @contextmanager
+    def calling(self, replies: int) -> Iterator[None]:
+        self.replies_in_progress += replies
+        try:
+            yield
+        finally:
+            self.replies_in_progress -= replies
+            self._last_call = time.monotonic()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    problem_id: str
+    reward: float
+    success: bool | None
+    info: dict[str, Any]
+
+
+class Swarm:
+    def __init__(self, pools: Mapping[str, SwarmPool], config: GatewayConfig) -> None:
+        self.pools, self._config = pools, config
+        self.open: dict[str, OpenEpisode] = {}
+        self.by_key: dict[str, OpenEpisode] = {}
+        self.counts: Counter[str] = Counter()  # Of episodes that entered no group.
+        self._ends: dict[str, tuple[str, str | None]] = {}  # The client, and why it was not kept.
+        self._evaluated: dict[int, list[tuple[str, Episode]]] = defaultdict(list)  # By step.
+        self._new_evaluations: set[int] = set()
+
+    def pool(self, task: str | None) -> SwarmPool:
+        if task in self.pools or (task is None and len(self.pools) == 1):
+            return self.pools[task or next(iter(self.pools))]
+        raise Refusal(
+            400,
+            f"this run's swarm tasks are {', '.join(self.pools)}: "
+            "name one as task in the body, or end the server's URL with /task/<name>",
+        )
+
+    def hear_from(self, client: str, pool: SwarmPool, active: bool | None = None) -> Client:
+        if client not in pool.clients and len(pool.clients) >= _MAX_CLIENTS:
+            raise Refusal(429, f"{_MAX_CLIENTS} clients are known: keep one client_uuid a process")
+        known, pool.had_clients = pool.clients.setdefault(client, Client(0)), True
+        known.seen, known.active = time.monotonic(), known.active if active is None else active
+        return known
+
+    def no_room(self, pool: SwarmPool, evaluation: bool) -> str | None:
+        if len(self.open) >= self._config.max_open_episodes:
+            return f"{len(self.open)} episodes are open, which is gateway.max_open_episodes"
+        if not evaluation:
+            return pool.no_room() if pool.is_open else "the run takes no more training episodes"
+        if len(self._evaluated.get(pool.version, ())) >= _MAX_EVALUATION_EPISODES:
+            return f"this step has been evaluated in {_MAX_EVALUATION_EPISODES} episodes"
+        return None
+
+    def claim(
+        self,
+        client: str,
+        pool: SwarmPool,
+        evaluates: int | None,
+        timeout: float,
+        generator: Generator,
+        limits: EpisodeConfig,
+    ) -> OpenEpisode:
+        """`evaluates` is the step that an evaluation episode is recorded under."""
+        evaluation, version = (
+            evaluates is not None,
+            pool.version if evaluates is None else evaluates,
+        )
+        policy = generator.policy(limits, evaluation)
+        episode = OpenEpisode(client, pool, evaluation, version, timeout, policy)
+        self.open[episode.id] = self.by_key[episode.key] = episode
+        if not evaluation:
+            if pool.is_empty:  # Any agreement came too late for the last batch.
+                for other in pool.clients.values():
+                    other.agreed = False
+            pool.claimed[episode.id] = episode.version
+        return episode
+
+    def end(self, client: str, name: str, outcome: Verdict | None, active: bool) -> str | None:
+        """With no outcome it is aborted. Returns why it is not kept, if so.
+
+        A second end gets the answer of the first, since a client may have missed that.
+        """
+        if name not in self.open and name not in self._ends:
+            raise Refusal(400, "there is no such episode: it was idle, or the trainer restarted")
+        if client != (self.open[name].client if name in self.open else self._ends[name][0]):
+            raise Refusal(404, "that episode belongs to another client")
+        if episode := self.open.get(name):
+            if not episode.evaluation:
+                self.hear_from(client, episode.pool, active)
+            if outcome is None:
+                self.counts["aborted"] += 1
+            self._close(episode, self._keep(episode, outcome) if outcome else "it was aborted")
+        return self._ends[name][1]
+
+    def expire(self) -> None:
+        for episode in [e for e in self.open.values() if e.idle_seconds > e.timeout_seconds]:
+            self.counts["idle"] += 1
+            self._close(episode, f"it made no model call for {episode.timeout_seconds:g} s")
+        busy = {episode.client for episode in self.open.values()}
+        oldest = time.monotonic() - self._config.client_timeout_seconds
+        for pool in self.pools.values():
+            pool.clients = {n: c for n, c in pool.clients.items() if n in busy or c.seen > oldest}
+
+    def take_evaluations(self) -> dict[int, list[Group]]:
+        """By step, all that are known of each step that has new ones."""
+        news, self._new_evaluations, found = self._new_evaluations, set(), {}
+        for step in sorted(news):
+            by_problem = defaultdict(list)
+            for task, episode in self._evaluated[step]:
+                by_problem[task, episode.problem_id].append(episode)
+            found[step] = [
+                Group(f"{task}/eval{step}-{n}", task, tuple(episodes))
+                for n, ((task, _), episodes) in enumerate(by_problem.items())
+            ]
+        for step in list(self._evaluated)[:-_EVALUATIONS_KEPT]:
+            del self._evaluated[step]
+        return found
+
+    def _keep(self, episode: OpenEpisode, outcome: Verdict) -> str | None:
+        if not episode.policy.turns:
+            self.counts["empty"] += 1
+            return "no reply was sampled with its key"
+        *turns, last = episode.policy.turns
+        last = replace(last, reward_breakdown={"client": outcome.reward}, info=outcome.info)
+        ended = Episode(
+            f"{episode.pool.prefix}{episode.id}",
+            outcome.problem_id,
+            (*turns, last),
+            "truncated" if episode.overflowed else "terminated",
+            outcome.success,
+        )
+        if episode.evaluation:
+            self._evaluated[episode.version].append((episode.pool.name, ended))
+            self._new_evaluations.add(episode.version)
+        elif not episode.pool.is_open:
+            return "the run had stopped taking episodes"
+        elif not episode.pool.add(ended, episode.version):
+            return "it was sampled by weights that are too old now"
+        return None
+
+    def _close(self, episode: OpenEpisode, lost: str | None) -> None:
+        del self.open[episode.id], self.by_key[episode.key]
+        episode.pool.claimed.pop(episode.id, None)
+        self._ends[episode.id] = episode.client, lost
+        if len(self._ends) > _MAX_REMEMBERED_ENDS:
+            del self._ends[next(iter(self._ends))]
+        episode.pool.on_change()

@@ -1,0 +1,171 @@
+"""The swarm protocol, as AgentJet's clients speak it. Fields that it lacks are our own."""
+
+import time
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Request
+from pydantic import ConfigDict, Field
+
+from agent_trainer.gateway.openai.shapes import Json
+from agent_trainer.gateway.refusal import Body, Refusal, parse
+from agent_trainer.gateway.state import Gateway
+from agent_trainer.gateway.swarm.episodes import Verdict
+from agent_trainer.plain import plain
+
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+
+_MAX_NOTE_CHARACTERS = 2**16
+_NO_PLACE = "No available episodes to claim."  # At these words AgentJet soon tries again.
+
+router = APIRouter()
+
+
+class _FromClient(Body):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    client_uuid: Name
+    task: Name | None = None
+
+
+class _Claim(_FromClient):
+    episode_type: Literal["train", "eval"] = "train"
+    discard_episode_timeout: float = 0  # 0 or less is the server's own.
+    declare_client_active: bool | None = None
+    evaluates_step: int | None = Field(None, ge=0)  # Keeps one evaluation's episodes together.
+
+
+class _Agreement(_FromClient):
+    for_step: int | None = None  # So that it can be sent again, and not count for the next batch.
+
+
+class _OfEpisode(_FromClient):
+    episode_uuid: Name
+    declare_client_active: bool = True
+
+
+class _Output(Body):
+    reward: float = Field(ge=-1e30, le=1e30)
+    is_success: bool | None = None
+    metadata: dict[str, Any] | None = None
+    log_metrics: dict[Name, Any] | None = None
+
+
+class _End(_OfEpisode):
+    task_id: Name
+    workflow_output: _Output
+
+
+@router.post("/claim_episode")
+async def claim_episode(request: Request) -> Json:
+    gateway, body = _gateway(request), parse(_Claim, request)
+    swarm, evaluation = gateway.swarm, body.episode_type == "eval"
+    pool = swarm.pool(body.task or request.state.task)
+    if evaluation:
+        gateway.last_evaluation = time.monotonic()
+    else:  # From its first try, so that a faster client cannot agree for all before it has a turn.
+        swarm.hear_from(body.client_uuid, pool, body.declare_client_active).awaits_sync = False
+    cause = "the trainer is starting" if gateway.booting else swarm.no_room(pool, evaluation)
+    name = url = key = ""
+    if not cause:
+        timeout = (
+            max(0, body.discard_episode_timeout) or gateway.config.gateway.episode_timeout_seconds
+        )
+        step = (
+            pool.version if body.evaluates_step is None else min(pool.version, body.evaluates_step)
+        )
+        evaluates = step if evaluation else None
+        limits = gateway.config.mix[pool.name].rollout
+        episode = swarm.claim(body.client_uuid, pool, evaluates, timeout, gateway.ready(), limits)
+        name, url, key = episode.id, f"{request.base_url}v1", episode.key
+    return {
+        "success": not cause,
+        "client_uuid": body.client_uuid,
+        "episode_uuid": name,
+        "openai_base_url": url,
+        "openai_api_key": key,
+        "fail_cause": f"{_NO_PLACE} ({cause})" if cause else "",
+        "for_step": pool.next_step,
+        "drops_parts": pool.drops_parts,
+        **_news(gateway, body.client_uuid),
+    }
+
+
+@router.post("/end_episode")
+async def end_episode(request: Request) -> Json:
+    gateway, body = _gateway(request), parse(_End, request)
+    output = body.workflow_output
+    info = plain({n: v for n in ("metadata", "log_metrics") if (v := getattr(output, n))})
+    if len(str(info)) > _MAX_NOTE_CHARACTERS:
+        raise Refusal(413, f"metadata and log_metrics may have {_MAX_NOTE_CHARACTERS} characters")
+    episode = gateway.swarm.open.get(body.episode_uuid)
+    answer = _end(gateway, body, Verdict(body.task_id, output.reward, output.is_success, info))
+    if episode and not episode.evaluation and answer["recorded"]:
+        gateway.add_client_metrics(info.get("log_metrics", {}))
+    elif episode and not episode.policy.turns:
+        gateway.notice("an episode ended with no reply, and is left out: its calls need its key")
+    return answer
+
+
+@router.post("/abort_episode")
+async def abort_episode(request: Request) -> Json:
+    return _end(_gateway(request), parse(_OfEpisode, request), None)
+
+
+@router.post("/can_continue_episode")
+async def can_continue_episode(request: Request) -> Json:
+    body = parse(_OfEpisode, request)
+    episode = _gateway(request).swarm.open.get(body.episode_uuid)
+    if episode is None or episode.client != body.client_uuid:
+        return {"can_continue": False}
+    trainable = episode.pool.is_open and not episode.pool.too_old(episode.version)
+    return {"can_continue": episode.evaluation or trainable}
+
+
+@router.post("/agree_sync_weight")
+async def agree_sync_weight(request: Request) -> Json:
+    gateway, body = _gateway(request), parse(_Agreement, request)
+    if not gateway.config.gateway.by_agreement:
+        raise Refusal(
+            400,
+            f"gateway.collection={gateway.config.gateway.collection} asks for no agreement: "
+            "choose any_client_agree_sync_weight or all_clients_agree_sync_weight",
+        )
+    pools, name = gateway.swarm.pools.values(), body.client_uuid
+    own = [pool for pool in pools if name in pool.clients and pool.clients[name].active]
+    step = body.for_step or max(pool.next_step for pool in pools)
+    for pool in own:
+        client = gateway.swarm.hear_from(name, pool)
+        client.agreed |= pool.next_step == step
+        client.awaits_sync = body.for_step is None
+        pool.on_change()
+    return {
+        "success": bool(own),
+        "failure_reason": ""
+        if own
+        else "this client is not active: claim a training episode first",
+        "for_step": step,
+        "pending": any(pool.next_step == step and not pool.is_empty for pool in own),
+        **_news(gateway, name),
+    }
+
+
+def _gateway(request: Request) -> Gateway:
+    gateway: Gateway = request.app.state.gateway
+    if not gateway.swarm.pools:
+        raise Refusal(404, "this run has no swarm task: start it with experiment=swarm")
+    return gateway
+
+
+def _end(gateway: Gateway, body: _OfEpisode, outcome: Verdict | None) -> Json:
+    if (episode := gateway.swarm.open.get(body.episode_uuid)) and episode.evaluation:
+        gateway.last_evaluation = time.monotonic()
+    lost = gateway.swarm.end(
+        body.client_uuid, body.episode_uuid, outcome, body.declare_client_active
+    )
+    answer = {"success": True, "recorded": not lost, "reason": lost or ""}
+    return answer | _news(gateway, body.client_uuid)
+
+
+def _news(gateway: Gateway, client: str) -> Json:
+    step = None if gateway.booting else gateway.step
+    gateway.tell(client, gateway.finished)
+    return {"global_step": step, "finished": gateway.finished}

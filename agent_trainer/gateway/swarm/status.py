@@ -1,0 +1,105 @@
+"""The state of the run and of its batch, for swarm clients and for `analysis watch`."""
+
+import time
+from collections.abc import Sequence
+
+from fastapi import APIRouter, Request
+
+from agent_trainer.algo.filters import has_spread
+from agent_trainer.gateway.openai.shapes import Json
+from agent_trainer.gateway.state import Gateway
+from agent_trainer.gateway.swarm.pool import SwarmPool
+
+router = APIRouter()
+
+
+@router.get("/get_engine_status")
+async def get_engine_status(request: Request) -> Json:
+    gateway = request.app.state.gateway
+    config, pools = gateway.config, _pools(request)
+    return _status(gateway, pools) | {
+        "steps": config.run.steps,
+        "eval_every": config.run.eval_every,
+        "groups_per_step": config.rollout.groups_per_step,
+        "repeats": {pool.name: pool.repeats for pool in pools},
+        "needs_agreement": any(pool.unbounded for pool in pools),
+        "model": gateway.model_name,
+    }
+
+
+@router.get("/get_current_batch_rollout_pool_information")
+async def get_pool_information(request: Request) -> Json:
+    gateway, pools, now = request.app.state.gateway, _pools(request), time.monotonic()
+    return {
+        "sample_collection_method": f"rollout_until_{gateway.config.gateway.collection}",
+        **_progress(pools),
+        **_status(gateway, pools),
+        "steps": gateway.config.run.steps,
+        "completed_tasks_rewards": _rewards(pools),
+        "running_episode_details": {  # AgentJet takes only text here.
+            name: {
+                "client_uuid": episode.client,
+                "task": episode.pool.name,
+                "episode_type": "eval" if episode.evaluation else "train",
+                "llm_call_count": str(len(episode.policy.turns)),
+                "idle_seconds": f"{episode.idle_seconds:.1f}",
+                "discard_episode_timeout": f"{episode.timeout_seconds:g}",
+            }
+            for name, episode in gateway.swarm.open.items()
+            if episode.pool in pools
+        },
+        "tasks": {pool.name: _progress([pool]) for pool in pools},
+        "clients": [
+            {"client_uuid": name, "task": pool.name, "active": client.active}
+            | {"agreed": client.agreed, "silent_seconds": now - client.seen}
+            for pool in pools
+            for name, client in pool.clients.items()
+        ],
+        "environments": [one for queue in gateway.queues.values() for one in queue.describe()],
+    }
+
+
+def _pools(request: Request) -> list[SwarmPool]:
+    swarm = request.app.state.gateway.swarm
+    return [swarm.pool(request.state.task)] if request.state.task else list(swarm.pools.values())
+
+
+def _status(gateway: Gateway, pools: Sequence[SwarmPool]) -> Json:
+    if gateway.booting:
+        state, detail = "BOOTING", "the model is loading"
+    elif gateway.finished:
+        state, detail = "OFFLINE", "the run has finished"
+    elif any(p.shows_sync for p in pools) or not any(i.places for i in gateway.inboxes.values()):
+        state, detail = "WEIGHT_SYNCING", "the weights are being updated"
+    elif pools and all(pool.closing or not pool.places for pool in pools):
+        state, detail = "ROLLING_POST", "the batch waits for open episodes or for other tasks"
+    else:
+        state, detail = "ROLLING", "the batch is being collected"
+    return {
+        "engine_status": f"ENGINE.{state}",
+        "engine_status_detail": detail,
+        "global_step": gateway.step,
+        "finished": gateway.finished,
+    }
+
+
+def _progress(pools: Sequence[SwarmPool]) -> Json:
+    groups = [(group, pool.repeats) for pool in pools for group in pool.groups]
+    complete = [group for group, repeats in groups if len(group.episodes) == repeats]
+    quota = sum(pool.quota for pool in pools)
+    return {
+        "completed_episodes": sum(len(group.episodes) for group, _ in groups),
+        "completed_episode_target": sum(pool.quota * pool.repeats for pool in pools),
+        "completed_tasks": len(complete),
+        "completed_task_target": quota,
+        "completed_non_dummy_tasks": sum(map(has_spread, complete)),
+        "completed_non_dummy_task_target": quota,
+    }
+
+
+def _rewards(pools: Sequence[SwarmPool]) -> dict[str, list[float]]:
+    rewards: dict[str, list[float]] = {}
+    for pool in pools:
+        for episode in (episode for group in pool.groups for episode in group.episodes):
+            rewards.setdefault(pool.prefix + episode.problem_id, []).append(episode.score)
+    return rewards

@@ -1,0 +1,34 @@
+"""A time limit on a blocking call, by a timer signal."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Alarm(BaseException):
+    """Not an Exception, so that the interrupted code's own `except Exception` lets it pass."""
+
+
+def on_main_thread() -> bool:
+    """Only the main thread gets signals."""
+    return threading.current_thread() is threading.main_thread()
+
+
+@contextmanager
+def alarm(seconds: float) -> Iterator[None]:
+    """Raises `Alarm` inside the block once the time is up. Other threads have no limit."""
+    if not on_main_thread():
+        yield
+        return
+
+    def ring(*_: object) -> None:
+        raise Alarm
+
+    previous = signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds, 1.0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)

@@ -1,0 +1,68 @@
+"""One call into the user's code, and what becomes of its faults."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from agent_trainer.errors import UserError
+from agent_trainer.hosting.alarm import Alarm, alarm
+from agent_trainer.user_code.faults import HookError, HookTimeoutError, raised
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Call:
+    """A method of an adapter, which is our object around the user's."""
+
+    what: str  # For messages, as in `step()`.
+    method: Callable[..., Any]
+    args: tuple[Any, ...]
+    seconds: float
+
+    def make(self, adapter: Any) -> Any:
+        """The method's result. If that is awaitable, `finish` it."""
+        try:
+            with alarm(self.seconds), self._blaming_the_hook():
+                return self.method(adapter, *self.args)
+        except Alarm:
+            raise self.timeout() from None
+
+    async def finish(self, result: Any) -> Any:
+        if not inspect.isawaitable(result):
+            return result
+        try:
+            async with asyncio.timeout(self.seconds):
+                with self._blaming_the_hook():
+                    return await result
+        except TimeoutError:
+            raise self.timeout() from None
+
+    def timeout(self) -> HookTimeoutError:
+        return HookTimeoutError.of(self.what, self.seconds)
+
+    @contextmanager
+    def _blaming_the_hook(self) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, HookError):
+            raise
+        except (Exception, SystemExit) as error:
+            raise HookError(raised(self.what, error)) from error
+
+
+def then(result: Any, check: Callable[[Any], T]) -> T | Awaitable[T]:
+    """`check(result)`, once the result is there. So one adapter serves sync and async code."""
+
+    async def later() -> T:
+        return check(await result)
+
+    return later() if inspect.isawaitable(result) else check(result)
+
+
+def is_async(function: Any) -> bool:
+    """Also for an object whose `__call__` is async."""
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

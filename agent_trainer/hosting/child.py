@@ -1,0 +1,90 @@
+"""What a hosting process does: it keeps adapters by number, and makes the calls that it is sent."""
+
+import asyncio
+import inspect
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from agent_trainer.errors import UserError, one_line
+from agent_trainer.hosting.call import Call
+from agent_trainer.user_code.faults import HookError
+from agent_trainer.user_code.loading import open_folder
+
+
+class CannotSend(Exception):
+    """An object cannot be copied into another process."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """Without a `call`, the adapter of this number is dropped."""
+
+    number: int
+    call: Call | None
+    adapter: bytes | None = None  # Pickled, if it moves in. Otherwise the first call makes one.
+
+
+def pickled(value: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except Exception as error:  # Each class refuses in its own way.
+        raise CannotSend(one_line(error)) from error
+
+
+def serve(pipe: Connection, variables: dict[str, str], folders: list[Path]) -> None:
+    """The first message is the function that makes an adapter, and the others are orders."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C and ends us.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    os.environ.clear()
+    os.environ.update(variables)  # The fork server has those of its own start.
+    np.random.seed()  # Or every fork would draw the same numbers.
+    for folder in folders:
+        open_folder(folder)
+    make, adapters, runner = None, dict[int, Any](), asyncio.Runner()
+    while True:
+        try:
+            message = pipe.recv_bytes()
+        except EOFError:
+            return
+        answer: Any = None
+        try:
+            if make is None:
+                make = _unpickled(message)
+            elif (order := _unpickled(message)).call is None:
+                adapters.pop(order.number, None)
+            else:
+                if order.number not in adapters:
+                    adapters[order.number] = _unpickled(order.adapter) if order.adapter else make()
+                answer = order.call.make(adapters[order.number])
+                if inspect.isawaitable(answer):
+                    answer = runner.run(order.call.finish(answer))
+        except (HookError, UserError, CannotSend) as error:
+            answer = error
+        try:
+            pipe.send_bytes(pickled(answer))
+        except CannotSend as error:
+            pipe.send(HookError(f"a result cannot be sent back from its process ({error})"))
+
+
+def _unpickled(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except Exception as error:  # It imports the user's modules, which may raise anything.
+        raise CannotSend(one_line(error)) from error
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,1 @@
+"""One model sets problems and solves them."""

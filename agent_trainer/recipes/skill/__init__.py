@@ -1,0 +1,1 @@
+"""The model writes hints, and a frozen executor plays with them."""

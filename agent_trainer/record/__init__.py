@@ -1,1 +1,0 @@
-"""What follows a step: metrics, evaluation, files, checkpoints and printed summaries."""

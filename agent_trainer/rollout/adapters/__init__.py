@@ -1,0 +1,8 @@
+"""Our objects around the user's environments, rewards and tools, which check what those return.
+
+They may run in a hosting process, whose fork server imports this package beforehand.
+"""
+
+from agent_trainer.rollout.adapters import gym, reward, tools
+
+__all__ = ["gym", "reward", "tools"]

@@ -1,0 +1,162 @@
+"""A gymnasium environment seen through our contract, in which most parts are optional."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium.utils import EzPickle
+
+from agent_trainer.errors import one_line
+from agent_trainer.hosting.call import is_async, then
+from agent_trainer.hosting.host import Adapter
+from agent_trainer.plain import plain
+from agent_trainer.user_code.faults import HookError, place_of
+
+_OPTIONAL = (
+    "legal_actions",
+    "teacher",
+    "optimal_action",
+    "score_reply",
+    "remember",
+    "problems",
+    "preflight",
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    observation: str
+    info: dict[str, Any]
+    rewards: dict[str, float]
+    terminated: bool = False
+    truncated: bool = False
+
+
+@dataclass(frozen=True)
+class Abilities:
+    methods: frozenset[str]
+    own_process: bool
+    in_thread: bool
+    reusable: bool
+    is_async: bool
+
+
+class EnvAdapter(Adapter):
+    """Everything it returns is plain data: checked, copied, and safe to write as JSON.
+
+    A method returns an awaitable where the environment's own is async.
+    """
+
+    has_state = True
+
+    def __init__(self, build: Callable[[], Any]) -> None:
+        self._build, self._env = build, None
+
+    def open(self) -> None:
+        self._env = self._build()
+
+    def abilities(self) -> Abilities:
+        methods = frozenset(name for name in _OPTIONAL if callable(self._attribute(name)))
+        own_process, in_thread, reusable = (
+            bool(self._attribute(name)) for name in ("own_process", "in_thread", "reusable")
+        )
+        inner = getattr(self._env, "unwrapped", self._env)
+        names = ("reset", "step", "close", *methods)
+        awaits = any(is_async(getattr(env, n, None)) for env in (self._env, inner) for n in names)
+        return Abilities(methods, own_process, in_thread, reusable, awaits)
+
+    def reset(self, seed: int, options: dict[str, Any]) -> Any:
+        def first_step(result: Any) -> Step:
+            observation, info = result
+            return Step(_text(observation, "the observation"), plain(dict(info)), {})
+
+        return self._call("reset", first_step, seed=seed, options=options)
+
+    def system_prompt(self) -> Any:
+        """None if the environment has none. Read it after `reset`."""
+        if callable(prompt := self._attribute("system_prompt")):
+            return self._call("system_prompt", _text)
+        return _text(prompt, "system_prompt") if prompt else None
+
+    def step(self, action: str) -> Any:
+        return self._call("step", _step, action)
+
+    def score_reply(self, reply: str) -> Any:
+        def named(score: Any) -> dict[str, float]:
+            return _rewards(score if isinstance(score, Mapping) else {"reply": score})
+
+        return self._call("score_reply", named, reply)
+
+    def remember(self, reply: str) -> Any:
+        return self._call("remember", _text, reply)
+
+    def teacher(self) -> Any:
+        return self._call("teacher", _text)
+
+    def legal_actions(self) -> Any:
+        return self._call("legal_actions", lambda actions: list(map(str, actions)))
+
+    def optimal_action(self) -> Any:
+        return self._call("optimal_action", lambda action: action)
+
+    def problems(self) -> Any:
+        return self._call("problems", lambda listed: None if listed is None else list(listed))
+
+    def preflight(self) -> Any:
+        return self._call("preflight", lambda _: None)
+
+    def close(self) -> Any:
+        return self._call("close", lambda _: None) if self._attribute("close") else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        if isinstance(getattr(self._env, "unwrapped", None), EzPickle):
+            raise TypeError("a copy of an EzPickle environment would lose the episode's state")
+        return vars(self)
+
+    def _call(self, name: str, check: Callable[[Any], Any], *args: Any, **kwargs: Any) -> Any:
+        method = self._attribute(name)
+
+        def checked(result: Any) -> Any:
+            try:
+                return check(result)
+            except (TypeError, ValueError) as error:
+                raise HookError(
+                    f"{name}(){place_of(method)} returned something unusable: {one_line(error)}"
+                ) from error
+
+        return then(method(*args, **kwargs), checked)
+
+    def _attribute(self, name: str) -> Any:
+        """Look through wrappers. Unlike hasattr, this lets a property's own errors through."""
+        env: Any = self._env
+        while inspect.getattr_static(env, name, None) is None:
+            if not isinstance(env, gymnasium.Wrapper):
+                return None
+            env = env.env
+        return getattr(env, name)
+
+
+def _step(result: Any) -> Step:
+    observation, reward, terminated, truncated, info = result
+    info = dict(info)
+    rewards = _rewards(info.pop("reward_breakdown", None) or {"env": reward})
+    if abs(rest := _rewards({"env": reward})["env"] - math.fsum(rewards.values())) > 1e-6:
+        rewards["other"] = rewards.get("other", 0.0) + rest
+    text = _text(observation, "the observation")
+    return Step(text, plain(info), rewards, bool(terminated), bool(truncated))
+
+
+def _text(value: object, what: str = "its result") -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be text, not {type(value).__name__}")
+    return value
+
+
+def _rewards(parts: Mapping[Any, Any]) -> dict[str, float]:
+    rewards = {str(name): float(value) for name, value in parts.items()}
+    if not all(map(math.isfinite, rewards.values())):
+        raise ValueError(f"a reward is not finite: {rewards}")
+    return rewards

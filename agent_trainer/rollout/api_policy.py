@@ -1,0 +1,32 @@
+"""The policy of a model behind an API, whose template and tokenizer we do not have."""
+
+from agent_trainer.chat.messages import without_tool_roles
+from agent_trainer.config.schema import EpisodeConfig
+from agent_trainer.rollout.policy import LimitReached, Policy, Question
+from agent_trainer.sampler.api import ApiSampler, PromptTooLongError
+from agent_trainer.trajectory import UNPARSED, Turn
+
+
+class ApiPolicy(Policy):
+    """Tools are described in the prompt's text, as they are for a template that knows none."""
+
+    def __init__(
+        self, limits: EpisodeConfig, seed: int, api: ApiSampler, temperature: float
+    ) -> None:
+        super().__init__(limits, seed)
+        self._api, self._temperature = api, temperature
+
+    async def _answer(self, question: Question) -> tuple[object, str]:
+        messages = without_tool_roles(question.messages, question.tools)
+        try:
+            async with self._sampling():
+                text, finish = await self._api.chat(
+                    messages, question.max_tokens, self._temperature, question.seed
+                )
+        except PromptTooLongError as error:
+            raise LimitReached("context_full", f"the prompt does not fit: {error}") from error
+        if ends := [text.index(stop) for stop in question.stops if stop in text]:
+            text, finish = text[: min(ends)], "stop"
+        prompt = "".join(f"[{role}]\n{said}\n\n" for role, said in messages) + "[assistant]\n"
+        self._turns[key := object()] = Turn(prompt, text, finish_reason=finish, action=UNPARSED)
+        return key, text

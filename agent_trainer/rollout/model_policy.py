@@ -1,0 +1,149 @@
+"""The policy of a model that we run. A rollout and the gateway both sample through it."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_trainer.chat.messages import Message
+from agent_trainer.chat.reply import Reply
+from agent_trainer.chat.template import Chat
+from agent_trainer.chat.tool_schemas import tool_schema
+from agent_trainer.chat.transcript import Prompt, Transcript
+from agent_trainer.concurrency import together
+from agent_trainer.config.schema import EpisodeConfig
+from agent_trainer.rollout.policy import LimitReached, Messages, Policy, Question, Tools
+from agent_trainer.sampler.interface import Request, Sampler
+from agent_trainer.seeds import derive_seed
+from agent_trainer.trajectory import UNPARSED, Ids, Turn
+
+# Engines know no text. So a reply that is streamed or has stop strings grows by this many tokens
+# at a time, from the keys and values that the engine has kept.
+_CHUNK_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Sampling:
+    n: int
+    max_tokens: int
+    temperature: float
+    seed: int
+    stops: tuple[str, ...] = ()
+    keeps_stop: bool = False
+    # What was used in place of what an outside caller asked for; None for nothing.
+    overridden: dict[str, Any] = field(default_factory=dict)
+
+
+class ModelPolicy(Policy):
+    def __init__(
+        self,
+        limits: EpisodeConfig,
+        seed: int,
+        chat: Chat,
+        sampler: Sampler | None,
+        temperature: float = 1.0,
+    ) -> None:
+        """Without a sampler it still gives written replies their token ids."""
+        super().__init__(limits, seed)
+        self.sampler, self._chat, self._temperature = sampler, chat, temperature
+        self._transcript = Transcript(chat)
+        self._unsaid: dict[object, tuple[Prompt, Reply]] = {}
+
+    @property
+    def transcript(self) -> Transcript:
+        """Replies enter it only when a prompt needs them, and not each time that they grow."""
+        for prompt, reply in self._unsaid.values():
+            self._transcript.add(prompt, reply)
+        self._unsaid.clear()
+        return self._transcript
+
+    def prompt_ids(self, messages: Messages, tools: Tools = ()) -> Ids:
+        schemas = list(map(tool_schema, tools))
+        return self.transcript.chat_prompt(self._read(messages), schemas).piece.ids
+
+    async def replies(
+        self,
+        prompt: Prompt,
+        sampling: Sampling,
+        streamed: bool,
+        run: Callable[[Coroutine[Any, Any, Any]], Awaitable[None]],
+    ) -> AsyncGenerator[list[Reply], None]:
+        """The same list each time that its replies have grown. The last time, all have ended.
+
+        `run` awaits each round of sampling. A reply is on record before the caller sees it, as the
+        caller may end the episode at once.
+        """
+        replies = [Reply() for _ in range(sampling.n)]
+        keys = [object() for _ in replies]
+        while growing := [index for index, one in enumerate(replies) if not one.finish_reason]:
+            await run(
+                together(self._grow(prompt, sampling, n, replies[n], streamed) for n in growing)
+            )
+            if streamed or all(reply.finish_reason for reply in replies):
+                for key, reply in zip(keys, replies, strict=True):
+                    self._record(key, prompt, reply)
+            yield replies
+
+    async def _answer(self, question: Question) -> tuple[object, str]:
+        if self.sampler is None:
+            return await super()._answer(question)
+        prompt = self._fitting(question.messages, question.tools, question.max_tokens)
+        sampling = Sampling(
+            1, question.max_tokens, self._temperature, question.seed, question.stops
+        )
+        reply, key = Reply(), object()
+        async with self._sampling():
+            while not reply.finish_reason:
+                await self._grow(prompt, sampling, 0, reply, streamed=False)
+        self._record(key, prompt, reply)
+        return key, reply.text
+
+    def _written(self, messages: list[Message], tools: list[Any], reply: str) -> Turn:
+        prompt = self._fitting(messages, tools, self._limits.max_reply_tokens).piece
+        ids = self.transcript.add_written(reply).ids
+        return Turn(prompt.text, reply, prompt.ids, ids, action=UNPARSED)
+
+    def _keep_verbatim(self, reply: str) -> None:
+        self.transcript.add_written(reply)
+
+    def _fitting(self, messages: list[Message], tools: list[Any], reply_tokens: int) -> Prompt:
+        prompt, most = self.transcript.chat_prompt(messages, tools), self._limits.max_context_tokens
+        if (count := len(prompt.piece.ids)) + reply_tokens > most:
+            raise LimitReached(
+                "context_full",
+                f"the prompt takes {count} tokens and the reply {reply_tokens}: "
+                f"raise rollout.max_context_tokens from {most}",
+            )
+        return prompt
+
+    async def _grow(
+        self, prompt: Prompt, sampling: Sampling, index: int, reply: Reply, streamed: bool
+    ) -> None:
+        assert self.sampler is not None
+        known, count = len(reply.ids), sampling.max_tokens - len(reply.ids)
+        count = min(count, _CHUNK_TOKENS) if streamed or sampling.stops else count
+        seed = derive_seed(sampling.seed, index, known) if index or known else sampling.seed
+        ids, stop_ids = prompt.piece.ids + reply.ids, self._chat.stop_ids
+        new = await self.sampler.generate(Request(ids, count, sampling.temperature, seed, stop_ids))
+        reply.ids += new.ids
+        reply.logprobs += new.logprobs or ()
+        reply.versions += new.versions
+        if (
+            new.finish_reason == "stop"
+            or len(new.ids) != count
+            or count + known >= sampling.max_tokens
+        ):
+            reply.finish_reason = new.finish_reason
+        reply.read(self._chat, sampling.stops, sampling.keeps_stop, known)
+
+    def _record(self, key: object, prompt: Prompt, reply: Reply) -> None:
+        self._unsaid[key] = prompt, reply
+        self._turns[key] = Turn(
+            prompt=prompt.piece.text,
+            output=self._chat.sampled_reply(reply.ids)[0],
+            prompt_ids=prompt.piece.ids,
+            reply_ids=reply.ids,
+            logprobs=reply.logprobs or None,
+            versions=reply.versions,
+            finish_reason=reply.finish_reason or "length",
+            action=UNPARSED,
+        )

@@ -1,0 +1,139 @@
+"""What a rollout talks to. It records each reply as a turn."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agent_trainer.chat.messages import Message, assistant_message, read_messages
+from agent_trainer.chat.tool_schemas import tool_schema
+from agent_trainer.config.schema import EpisodeConfig
+from agent_trainer.seeds import derive_seed
+from agent_trainer.trajectory import UNPARSED, EndReason, Ids, Turn
+
+Messages = str | Sequence[Mapping[str, Any]]
+Tools = Sequence[Callable[..., Any] | Mapping[str, Any]]
+
+
+class LimitReached(Exception):
+    """`Policy.chat` cannot reply: the prompt is too long, or the episode has had all its turns.
+
+    A rollout may catch it, to shorten its messages or to score what it has. `reason` is
+    `context_full` or `max_turns`.
+    """
+
+    def __init__(self, reason: EndReason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Question:
+    """One call of `chat`, with its arguments checked."""
+
+    messages: list[Message]
+    tools: list[dict[str, Any]]
+    stops: tuple[str, ...]
+    max_tokens: int
+    seed: int
+
+
+class Policy:
+    """The model, for the length of one episode. Each reply is recorded and trained on.
+
+        reply = await policy.chat([{"role": "user", "content": "What is 17 * 23?"}])
+        print(reply["content"])
+
+    The caller keeps the list of messages and may build it in any way. Where a message repeats an
+    earlier reply, the prompt gets the very tokens that were sampled. Nothing else in a prompt is
+    trained on. `turns` lists the turns so far.
+    """
+
+    def __init__(self, limits: EpisodeConfig, seed: int) -> None:
+        self._limits, self._seed = limits, seed
+        self._turns: dict[object, Turn] = {}  # A streamed reply keeps its key as it grows.
+        self._asked = 0
+        # These three belong to the runner.
+        self._sampling: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
+        self._edit: Callable[[list[dict[str, Any]]], Messages] | None = None
+        self._fault: Exception | None = None  # The sampler's, which a rollout must not hide.
+
+    @property
+    def turns(self) -> list[Turn]:
+        """The turns so far, in the order in which their replies came."""
+        return list(self._turns.values())
+
+    async def chat(
+        self,
+        messages: Messages,
+        tools: Tools = (),
+        *,
+        stop: str | Sequence[str] = (),
+        max_tokens: int | None = None,
+        role: str | None = None,
+    ) -> dict[str, Any]:
+        """Samples the next reply, and returns it as an assistant's message in OpenAI's form.
+
+        `messages` are OpenAI-style dicts, or one user's text. `tools` are functions or their
+        schemas; calls to them come back under `tool_calls`, for the caller to make. The reply ends
+        before any string in `stop`, or after `max_tokens`, which cannot be more than
+        `rollout.max_reply_tokens`. `role` names the speaker, for `Outcome.role_rewards`.
+
+        Raises `LimitReached` at the task's limit on turns or on context.
+        """
+        if self._asked >= (most := self._limits.max_turns):
+            raise LimitReached("max_turns", f"it has had {most} turns: raise rollout.max_turns")
+        if max_tokens is not None and max_tokens < 1:
+            raise ValueError(f"max_tokens must be 1 or more, not {max_tokens}")
+        question = Question(
+            self._read(messages),
+            list(map(tool_schema, tools)),
+            tuple(filter(None, [stop] if isinstance(stop, str) else stop)),
+            min(max_tokens or self._limits.max_reply_tokens, self._limits.max_reply_tokens),
+            derive_seed(self._seed),
+        )
+        before, self._seed, self._asked = self._seed, question.seed, self._asked + 1
+        try:
+            key, text = await self._answer(question)
+        except LimitReached:  # A shorter prompt gets the same seed, unless others took later ones.
+            self._asked -= 1
+            self._seed = before if self._seed == question.seed else self._seed
+            raise
+        except Exception as error:
+            self._fault = error
+            raise
+        if role is not None:
+            self._turns[key] = replace(self._turns[key], role=str(role))
+        return assistant_message(text, reads_calls=bool(tools))
+
+    def write(self, messages: Messages, reply: str, tools: Tools = ()) -> None:
+        """Records a reply that the caller wrote, as a turn for the warm start to imitate."""
+        self._turns[object()] = self._written(
+            self._read(messages), list(map(tool_schema, tools)), reply
+        )
+
+    def prompt_ids(self, messages: Messages, tools: Tools = ()) -> Ids:
+        """The token ids of the prompt for these messages. A model behind an API has none."""
+        return ()
+
+    def annotate(self, **fields: Any) -> None:
+        """Sets fields of the latest `Turn`, such as `action`, `info` or `reward_breakdown`."""
+        key = next(reversed(self._turns))
+        self._turns[key] = replace(self._turns[key], **fields)
+
+    def _keep_verbatim(self, reply: str) -> None:
+        """Has later prompts hold this reply as it is, so that no template can rewrite it."""
+
+    def _read(self, messages: Messages) -> list[Message]:
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        return read_messages(self._edit(list(map(dict, messages))) if self._edit else messages)
+
+    async def _answer(self, question: Question) -> tuple[object, str]:
+        """Records a turn, and returns its key and its text. With no model, that is a filler."""
+        text = "(a reply)"
+        self._turns[key := object()] = self._written(question.messages, question.tools, text)
+        return key, text
+
+    def _written(self, messages: list[Message], tools: list[Any], reply: str) -> Turn:
+        return Turn(messages[-1].text, reply, action=UNPARSED)

@@ -1,0 +1,217 @@
+"""Scores a group of a dataset's episodes with the user's reward functions."""
+
+import copy
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+from agent_trainer.concurrency import together
+from agent_trainer.config.schema import DatasetConfig
+from agent_trainer.errors import UserError
+from agent_trainer.hosting.call import is_async
+from agent_trainer.hosting.host import Host, Limits
+from agent_trainer.rollout.adapters.reward import RewardAdapter, Scores, taken_by
+from agent_trainer.rollout.outcome import paid
+from agent_trainer.rollout.runner import failure
+from agent_trainer.rollout.tool_rollout import parsed_arguments
+from agent_trainer.trajectory import Episode
+from agent_trainer.user_code.faults import HookError, code_of, describe, name_of
+
+OFFERED = ("prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra")
+
+
+class Reward(Protocol):
+    """A function that scores the completions of one group. It has TRL's shape, and may be async.
+
+        def exact(prompts, completions, answer, **columns):
+            return [float(text.strip() == right) for text, right in zip(completions, answer)]
+
+    It is called by keyword. `prompts`, `completions`, `completion_ids` and each other column of
+    the dataset are lists, with one entry for each episode. A completion is text if its prompt is
+    text, and otherwise a list of messages. A value of None leaves this function out of that
+    episode's sum. If the function raises, the group's episodes fail, and none is scored as 0.
+    """
+
+    def __call__(
+        self, *args: Any, **kwargs: Any
+    ) -> Sequence[float | None] | Awaitable[Sequence[float | None]]:
+        """Returns a number or None for each completion."""
+
+
+@dataclass(frozen=True)
+class TrainerState:
+    """The part of TRL's `trainer_state` that rewards with a schedule read."""
+
+    global_step: int
+    max_steps: int
+
+
+@dataclass(frozen=True)
+class _Function:
+    name: str
+    function: Reward
+    weight: float
+    host: Host
+
+
+class Judge:
+    """It takes the episodes as a rollout left them, with `last_info` as `ToolRollout` gives it."""
+
+    def __init__(
+        self, functions: list[_Function], config: DatasetConfig, environment: str | None
+    ) -> None:
+        self._functions, self._success_at, self._environment = (
+            functions,
+            config.success_at,
+            environment,
+        )
+        names = [*(function.name for function in functions), *filter(None, [environment])]
+        if config.success_reward and config.success_reward not in names and not config.rollout:
+            raise UserError(f"env.success_reward must be one of {', '.join(names)}")
+        self.decisive = config.success_reward or next(iter(names), None)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls,
+        rewards: Sequence[Reward],
+        config: DatasetConfig,
+        environment: str | None,
+        limits: Limits,
+    ) -> AsyncIterator["Judge"]:
+        """`environment` is the name of a tool environment that has a reward of its own."""
+        async with AsyncExitStack() as stack:
+            functions, names = [], [name_of(reward) for reward in rewards]
+            for index, reward in enumerate(rewards):
+                earlier = names[:index].count(names[index]) + (names[index] == environment)
+                name = f"{names[index]}_{earlier + 1}" if earlier else names[index]
+                make, placement = (
+                    partial(RewardAdapter, reward),
+                    "loop" if is_async(reward) else "auto",
+                )
+                host = Host(f"the reward {name}", make, limits, placement)  # type: ignore[arg-type]
+                await stack.enter_async_context(aclosing(host))
+                weight = config.reward_weights[index] if config.reward_weights else 1.0
+                functions.append(_Function(name, reward, weight, host))
+            yield cls(functions, config, environment)
+
+    @property
+    def wants_environments(self) -> bool:
+        """Whether a function names TRL's `environments`, as an argument or as a key of one."""
+        codes = filter(None, (code_of(one.function) for one in self._functions))
+        return any("environments" in (*code.co_varnames, *code.co_consts) for code in codes)
+
+    def check_arguments(self, columns: Collection[str], lacks_tokens: bool) -> None:
+        """Refuses a function that asks for something that it would not get."""
+        offered = [*OFFERED, *columns]
+        if lacks_tokens:
+            offered.remove("completion_ids")
+        for one in self._functions:
+            try:
+                inspect.signature(one.function).bind(
+                    **taken_by(one.function, dict.fromkeys(offered))
+                )
+            except TypeError as error:
+                raise UserError(
+                    f"{describe('reward', one.function)} cannot be called ({error}). "
+                    f"It can take {', '.join(offered)}"
+                ) from error
+
+    async def score(
+        self, row: dict[str, Any], episodes: list[Episode], state: TrainerState
+    ) -> list[Episode]:
+        played = [episode for episode in episodes if not episode.failed]
+        arguments: Callable[[], dict[str, Any]] = partial(_arguments, row, played, state)
+        results = await together(self._ask(one, arguments()) for one in self._functions if played)
+        scored = {episode.id: episode for episode in episodes}
+        for index, episode in enumerate(played):
+            if fault := next((one for one in results if isinstance(one, HookError)), None):
+                ending = failure(fault)
+                scored[episode.id] = _failed(replace(episode, end_reason=ending.reason), str(fault))
+            else:
+                scored[episode.id] = self._scored(episode, index, results)
+        return [replace(episode, last_info={}) for episode in scored.values()]
+
+    async def _ask(self, one: _Function, arguments: dict[str, Any]) -> Any:
+        """A fault is returned, so that it does not cancel another function in mid-call."""
+        try:
+            async with one.host.lend() as hosted:
+                return await hosted.call(RewardAdapter.score, arguments, what=one.host.label)
+        except HookError as fault:
+            return fault
+
+    def _scored(self, episode: Episode, index: int, results: list[Scores]) -> Episode:
+        parts, metrics, notes = {}, dict(episode.metrics), dict[str, Any]()
+        for function, scores in zip(self._functions, results, strict=True):
+            if (value := scores.values[index]) is not None:
+                parts[function.name], metrics[f"reward/{function.name}"] = (
+                    function.weight * value,
+                    value,
+                )
+            metrics |= {f"logged/{name}": value for name, value in scores.metrics.items()}
+            notes |= {name: one[index] for name, one in scores.columns.items() if index < len(one)}
+        if self._environment and (value := episode.last_info.get("environment_reward")) is not None:
+            parts[self._environment] = metrics[f"reward/{self._environment}"] = value
+        *turns, last = episode.turns
+        last = replace(paid(last, parts), info={**last.info, **notes})
+        if not any(turn.reward_breakdown for turn in (*turns, last)):
+            return _failed(episode, self._why_unscored(episode))
+        episode = replace(episode, turns=(*turns, last), metrics=metrics)
+        if episode.success is not None or self._success_at is None or episode.role_returns:
+            return episode
+        value = metrics.get(f"reward/{self.decisive}") if self.decisive else episode.score
+        return replace(episode, success=None if value is None else value >= self._success_at)
+
+    def _why_unscored(self, episode: Episode) -> str:
+        if limit := episode.last_info.get("limit"):
+            return f"the rollout was stopped before it gave a reward, because {limit}"
+        if self._functions:
+            return (
+                f"{describe('reward', self._functions[0].function)} and every other returned None"
+            )
+        return "the episode got no reward: return a number from the rollout or from get_reward()"
+
+
+def _failed(episode: Episode, error: str) -> Episode:
+    return replace(episode, error=error, success=None, metrics={})
+
+
+def _arguments(row: dict[str, Any], episodes: list[Episode], state: TrainerState) -> dict[str, Any]:
+    """Fresh copies for each function, so that none can change what another sees."""
+    columns = {name: [value] * len(episodes) for name, value in row.items() if name != "prompt"}
+    prompts = [episode.last_info.get("prompt", row.get("prompt")) for episode in episodes]
+    completions = list(map(_completion, episodes, prompts))
+    arguments = copy.deepcopy(columns | {"prompts": prompts, "completions": completions})
+    if all(episode.turns[0].reply_ids for episode in episodes):  # An API gives no tokens.
+        arguments["completion_ids"] = list(map(_completion_ids, episodes))
+    if "environment" in episodes[0].last_info:
+        arguments["environments"] = [episode.last_info["environment"] for episode in episodes]
+    return arguments | {"trainer_state": state}
+
+
+def _completion(episode: Episode, prompt: Any) -> Any:
+    """After a text prompt, the last reply. After messages, all that followed them."""
+    if not isinstance(prompt, list):
+        return episode.turns[-1].output
+    replies = [{"role": "assistant", "content": turn.output} for turn in episode.turns]
+    return [_as_in_trl(message) for message in episode.last_info.get("completion", replies)]
+
+
+def _as_in_trl(message: dict[str, Any]) -> dict[str, Any]:
+    """There, a call's arguments are a dict and not JSON text."""
+    if "tool_calls" not in message:
+        return message
+    functions = (call["function"] for call in message["tool_calls"])
+    parsed = (one | {"arguments": parsed_arguments(one["arguments"])} for one in functions)
+    return message | {"tool_calls": [{"type": "function", "function": one} for one in parsed]}
+
+
+def _completion_ids(episode: Episode) -> list[int]:
+    """All that followed the first prompt, or only the replies if prompts do not grow from it."""
+    first, last = episode.turns[0], episode.turns[-1]
+    if last.prompt_ids[: len(first.prompt_ids)] == first.prompt_ids:
+        return list(last.prompt_ids[len(first.prompt_ids) :] + last.reply_ids)
+    return [token for turn in episode.turns for token in turn.reply_ids]

@@ -1,0 +1,59 @@
+"""`--multirun`: one command for each combination of swept values, each with a folder of its own."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from agent_trainer.config.command import Command
+from agent_trainer.config.identity import new_folder
+from agent_trainer.config.overrides import quoted
+from agent_trainer.errors import UserError, one_line
+from agent_trainer.store.run_folder import RunFolder
+
+
+def load_sweep(arguments: Sequence[str], config_dir: str | None = None) -> list[Command]:
+    """All are validated here, so that a mistake in the last does not wait for the first to run."""
+    choices = [_choices(argument) for argument in arguments]
+    commands = [Command(combination, config_dir) for combination in itertools.product(*choices)]
+    configs = [command.config() for command in commands]
+    folders = [new_folder(config) for config in configs]
+    for index, (command, config, folder) in enumerate(zip(commands, configs, folders, strict=True)):
+        # An evaluation finds a folder of its own beside the run that it evaluates.
+        is_run = RunFolder(folder).holds_training()
+        beside = not config.trains and (is_run or not config.run.dir)
+        if folders.count(folder) > 1 and not beside:
+            swept = (c for c, all_ in zip(command.overrides, choices, strict=True) if all_[1:])
+            label = re.sub(r"[^\w.,=-]+", "_", ",".join(choice.lstrip("+") for choice in swept))
+            place = folder / label if config.run.dir else _labelled(command, folder, label)
+            commands[index] = replace(
+                command, overrides=(*command.overrides, f"run.dir={quoted(str(place))}")
+            )
+    return commands
+
+
+def _labelled(command: Command, folder: Path, label: str) -> Path:
+    """The first release named the folder after its own presets."""
+    with suppress(UserError):  # It would have refused this command.
+        if (earlier := Path(f"{new_folder(command.first_release_config())}-{label}")).is_dir():
+            return earlier
+    return Path(f"{folder}-{label}")
+
+
+def _choices(argument: str) -> list[str]:
+    key, _, value = argument.partition("=")
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:  # Text that Hydra's grammar does not cover is one value.
+        return [argument]
+    if not parsed.is_sweep_override():
+        return [argument]
+    try:
+        return [f"{key}={choice}" for choice in parsed.sweep_string_iterator()]
+    except HydraException as error:
+        raise UserError(f"cannot sweep {argument} ({one_line(error)}): list the values") from error

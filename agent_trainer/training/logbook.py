@@ -1,0 +1,100 @@
+"""The record of each step: its trajectory files, its row of metrics, and its printed line."""
+
+import logging
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from agent_trainer import console
+from agent_trainer.algo.collapse import HISTORY_STEPS, collapse_signs
+from agent_trainer.config.schema import Config
+from agent_trainer.errors import UserError
+from agent_trainer.evaluation.evaluator import Evaluation
+from agent_trainer.learner.stats import Metrics
+from agent_trainer.model.precision import LOGPROB_TOLERANCE
+from agent_trainer.store.run_folder import RunFolder
+from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
+from agent_trainer.store.wandb_log import WandbLog
+from agent_trainer.training.outside import OutsideRecord
+from agent_trainer.training.step import StepRecord
+from agent_trainer.trajectory import Episode, Group, episodes_of
+
+_SHOW_TRAINING_EVERY = 10  # Steps between wandb's sample episodes, for want of evaluated ones.
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Logbook:
+    config: Config
+    folder: RunFolder
+    outside: OutsideRecord
+    wandb: WandbLog
+    labels: console.Labels
+    source_metrics: Callable[[], Metrics]
+    advance_progress: Callable[[], None]
+
+    def record_start(self, step: int, evaluation: Evaluation | None) -> None:
+        self._record_with(step, {"step": step}, evaluation, [])
+
+    def record_turns(self, record: StepRecord, sampler_restarts: int) -> Metrics:
+        """Writes the step's trajectory file, gives its warnings, and returns its metrics."""
+        step, started = record.step, time.perf_counter()
+        advantages = {sample.key: statistics.fmean(sample.advantages) for sample in record.samples}
+        notes = TrainingNotes({group.id for group in record.kept}, advantages, record.update.kl)
+        self._write_turns("traj", step, record.batch.groups, notes)
+        metrics = record.metrics(self.config) | {"sampler/restarts": sampler_restarts}
+        metrics |= self.outside.step_metrics() | self.source_metrics()
+        metrics["time/step"] = sum(record.seconds.values()) + time.perf_counter() - started
+        for note in record.warnings(metrics, LOGPROB_TOLERANCE[self.config.model.dtype]):
+            _log.warning("step %d: %s", step, note)
+        return metrics
+
+    def record_step(
+        self, record: StepRecord, metrics: Metrics, evaluation: Evaluation | None
+    ) -> None:
+        """Ends the step's record. It stops a run that is collapsing, if that was asked for."""
+        step, config = record.step, self.config
+        shows_training = not config.eval_every and config.run.is_due(step, _SHOW_TRAINING_EVERY)
+        shown = episodes_of(record.batch.groups) if shows_training else []
+        self._record_with(step, metrics, evaluation, shown)
+        self._watch_for_collapse(step, metrics)
+        self.outside.record_evaluations()
+        self.advance_progress()
+
+    def record_metrics(self, metrics: Metrics, episodes: list[Episode]) -> None:
+        self.folder.append_metrics(metrics)
+        self.wandb.log(metrics, episodes)
+        console.say_step(metrics, self.config.run.steps, self.config.tasks, self.labels)
+
+    def _record_with(
+        self, step: int, metrics: Metrics, evaluation: Evaluation | None, shown: list[Episode]
+    ) -> None:
+        if evaluation:
+            self._write_turns("eval", step, evaluation.groups, TrainingNotes())
+            metrics, shown = metrics | evaluation.metrics, episodes_of(evaluation.groups)
+        self.record_metrics(metrics, shown)
+
+    @cached_property
+    def _history(self) -> deque[Metrics]:
+        """From the file, so that a resumed run sees what an unbroken one would."""
+        return deque(self.folder.read_metrics()[:-1], HISTORY_STEPS)
+
+    def _watch_for_collapse(self, step: int, metrics: Metrics) -> None:
+        self._history.append(metrics)
+        signs = " and ".join(collapse_signs(list(self._history)))
+        if signs and self.config.run.stop_on_collapse:  # Before a save can push a good one out.
+            raise UserError(
+                f"stopping at step {step}, which is not saved, because {signs}. Fork a checkpoint "
+                "under other settings with run.fork_from, or go on with run.stop_on_collapse=false"
+            )
+        if signs:
+            _log.warning("step %d: training may be collapsing: %s", step, signs)
+
+    def _write_turns(self, kind: str, step: int, groups: list[Group], notes: TrainingNotes) -> None:
+        self.folder.write_turns(
+            kind, step, trajectory_lines(step, groups, notes, self.config.log.token_ids)
+        )

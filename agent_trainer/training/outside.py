@@ -1,0 +1,66 @@
+"""What the gateway adds to a run's files: its counts, and the evaluations that clients ran."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from agent_trainer import console
+from agent_trainer.config.schema import Config
+from agent_trainer.evaluation.evaluator import measure
+from agent_trainer.evaluation.metrics import by_task
+from agent_trainer.gateway.server import farewell
+from agent_trainer.gateway.state import Gateway
+from agent_trainer.learner.stats import Metrics
+from agent_trainer.store.run_folder import RunFolder
+from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
+from agent_trainer.store.wandb_log import WandbLog
+from agent_trainer.trajectory import Group, episodes_of
+
+
+@dataclass(frozen=True)
+class OutsideRecord:
+    config: Config
+    folder: RunFolder
+    gateway: Gateway | None
+    wandb: WandbLog
+
+    def step_metrics(self) -> Metrics:
+        """The counts since the step before."""
+        return self.gateway.take_metrics() if self.gateway else {}
+
+    @asynccontextmanager
+    async def to_the_end(self) -> AsyncIterator[None]:
+        """Around the steps. However they end, no evaluation is left unrecorded."""
+        try:
+            yield
+            if self.gateway:
+                await farewell(self.gateway)
+        finally:
+            self.record_evaluations()
+
+    def record_evaluations(self) -> None:
+        """Call after a step's own row is written, as they may be of that step's weights."""
+        if self.gateway:
+            for step, groups in self.gateway.swarm.take_evaluations().items():
+                self._record(step, groups)
+
+    def _record(self, step: int, groups: list[Group]) -> None:
+        """Beside the local tasks' results, which keep the pooled names to themselves."""
+        config, tasks = self.config, dict.fromkeys(group.task for group in groups)
+        lines = trajectory_lines(step, groups, TrainingNotes(), config.log.token_ids)
+        others = [
+            n for n in self.folder.read_turns("eval", step) if json.loads(n)["task"] not in tasks
+        ]
+        self.folder.write_turns("eval", step, [*others, *lines])
+        repeats = max(len(group.episodes) for group in groups)
+        metrics = by_task(
+            "eval", tasks if config.tasks else (), partial(measure, groups, {}, repeats)
+        )
+        if config.local:
+            metrics = {name: value for name, value in metrics.items() if name.count("/") > 1}
+        metrics["step"] = step
+        self.folder.amend_metrics(metrics)
+        self.wandb.log(metrics, episodes_of(groups))
+        console.say_step(metrics, config.run.steps, config.tasks, console.Labels())

@@ -1,0 +1,138 @@
+"""Writing checkpoints, and dropping those that are no longer wanted."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from agent_trainer import pause
+from agent_trainer.cluster.handles import WorkerHandle
+from agent_trainer.cluster.worker import Worker
+from agent_trainer.config.identity import training_settings
+from agent_trainer.config.schema import Config
+from agent_trainer.data.buffer import Buffer
+from agent_trainer.data.state import BUFFER_FILE, BufferState
+from agent_trainer.evaluation.evaluator import Evaluation
+from agent_trainer.model.loading import Tokenizer
+from agent_trainer.store.atomic import link_folder
+from agent_trainer.store.checkpoints import State, best_checkpoint, list_checkpoints, surplus
+from agent_trainer.store.checksums import write_checksums
+from agent_trainer.store.run_folder import RunFolder
+
+
+class Saver:
+    def __init__(
+        self,
+        config: Config,
+        folder: RunFolder,
+        worker: WorkerHandle,
+        tokenizer: Tokenizer,
+        problems: dict[str, dict[str, int]],
+    ) -> None:
+        self._config, self._folder, self._worker = config, folder, worker
+        self._tokenizer, self._problems = tokenizer, problems
+
+    async def after_start(
+        self, step: int, buffer: BufferState, evaluation: Evaluation | None, worth_saving: bool
+    ) -> None:
+        due = worth_saving and self._config.run.save_every > 0
+        await self._save_if_needed(step, lambda _: buffer, _success(evaluation), due)
+
+    async def after_step(self, step: int, buffer: Buffer, evaluation: Evaluation | None) -> None:
+        """Saves if that is due. Raises `Paused` afterwards, if a pause was asked for."""
+        run, success = self._config.run, _success(evaluation)
+        due = run.is_due(step, run.save_every) or (run.save_every > 0 and self._is_best(success))
+        await self._save_if_needed(step, buffer.snapshot, success, due)
+
+    @asynccontextmanager
+    async def saving_on_stop(self, done: int, buffer: Buffer) -> AsyncIterator[None]:
+        """Around the wait for a batch. A pause or Ctrl-C then keeps the steps that are `done`."""
+        before = buffer.state  # As a checkpoint of that step would have it.
+        try:
+            yield
+        except pause.Paused:
+            await self._save_again(done, buffer.snapshot(final=True))
+            raise
+        except asyncio.CancelledError:
+            if done and pause.was_interrupted():
+                state = buffer.snapshot(final=True) if self._config.outside else before
+                buffer.close()
+                await self._save_again(done, state)
+            raise
+
+    async def save(
+        self,
+        step: int,
+        buffer: BufferState,
+        eval_success: float | None = None,
+        warm_start_step: int | None = None,
+    ) -> None:
+        every = self._config.run.keep_every
+        state = State(
+            step,
+            warm_start_step,
+            self._problems,
+            eval_success,
+            training_settings(self._config),
+            permanent=warm_start_step is None and (step == 0 or (every > 0 and step % every == 0)),
+        )
+        async with self._folder.staging.folder(
+            self._folder.path / "checkpoints" / state.name
+        ) as draft:
+            await self._save_model(draft / "model")
+            await self._worker.call(Worker.save_learner, draft)
+            state.write(draft)
+            await asyncio.to_thread(write_checksums, draft)
+            if warm_start_step is None:  # So that a checkpoint can be moved and forked alone.
+                link_folder(self._folder.reference, draft / "reference")  # With its own checksums.
+            await asyncio.to_thread(buffer.write, draft)  # Unlisted, as `_save_again` replaces it.
+        self._folder.write_bank(buffer.bank_lines())
+        prune(self._folder)
+
+    async def _save_again(self, step: int, buffer: BufferState) -> None:
+        """For groups that came after that step, which may have a checkpoint already."""
+        folder = self._folder.path / "checkpoints" / f"step_{step}"
+        if folder.exists():
+            self._folder.staging.write(folder / BUFFER_FILE, [buffer.as_json()])
+        else:
+            await self.save(step, buffer)
+
+    async def set_reference(self, inherited: Path | None) -> None:
+        """Keep the model that RL starts from: the present weights, or a checkpoint's reference."""
+        self._folder.staging.remove(self._folder.reference)
+        async with self._folder.staging.folder(self._folder.reference) as draft:
+            if inherited:
+                link_folder(inherited, draft)
+            else:
+                await self._save_model(draft)
+                await asyncio.to_thread(write_checksums, draft)
+
+    def _is_best(self, eval_success: float | None) -> bool:
+        if eval_success is None:
+            return False
+        best = best_checkpoint(list_checkpoints(self._folder.path))
+        return not best or eval_success > (best.state.eval_success or 0)
+
+    async def _save_if_needed(
+        self, step: int, buffer: Callable[[bool], BufferState], success: float | None, due: bool
+    ) -> None:
+        last, pausing = step >= self._config.run.steps, pause.requested.is_set()
+        if due or last or pausing:
+            await self.save(step, buffer(last or pausing), success)
+        if pausing and not last:
+            raise pause.Paused
+
+    async def _save_model(self, folder: Path) -> None:
+        await self._worker.call(Worker.save_model, folder)
+        self._tokenizer.save_pretrained(folder)
+
+
+def _success(evaluation: Evaluation | None) -> float | None:
+    return evaluation.metrics["eval/success"] if evaluation else None
+
+
+def prune(folder: RunFolder) -> None:
+    """By the config that the folder was last trained under."""
+    keep_last = (folder.read_config() or {})["run"]["keep_last"]
+    for checkpoint in surplus(list_checkpoints(folder.path), keep_last):
+        folder.staging.remove(checkpoint.folder)

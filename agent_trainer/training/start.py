@@ -1,0 +1,189 @@
+"""Where a run's first weights come from: a checkpoint, a named model, or the tiny one."""
+
+import itertools
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agent_trainer.chat.template import Chat
+from agent_trainer.config.identity import differences, other_differences, training_settings
+from agent_trainer.config.schema import Config
+from agent_trainer.config.schema.algo import LOSSES
+from agent_trainer.data.conversations import conversation_texts
+from agent_trainer.data.state import BufferState
+from agent_trainer.data.task import Task, splits, with_variants
+from agent_trainer.errors import UserError
+from agent_trainer.model.loading import Tokenizer, load_end_ids, load_model_config, load_tokenizer
+from agent_trainer.model.tiny import build_tiny
+from agent_trainer.store.atomic import explaining
+from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint, list_checkpoints
+from agent_trainer.store.run_folder import RunFolder
+from envs.files import MAX_SETTINGS_MIB, read_text
+
+_KINDS = {"eval": "an evaluation", "collect": "a collection"}
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where training picks up: at this run's own checkpoint, at another run's, or at nothing."""
+
+    checkpoint: Checkpoint | None
+    own: bool
+
+    @property
+    def rl_checkpoint(self) -> Checkpoint | None:
+        """None while the warm start is still to finish."""
+        warming = self.checkpoint and self.checkpoint.state.warm_start_step is not None
+        return None if warming else self.checkpoint
+
+    @property
+    def step(self) -> int:
+        return self.checkpoint.state.step if self.checkpoint else 0
+
+    @property
+    def on_record(self) -> bool:
+        """Whether the run folder already has this step's metrics."""
+        return self.own and self.rl_checkpoint is not None
+
+    def buffer(self, tasks: set[str]) -> BufferState:
+        if self.rl_checkpoint is None:
+            return BufferState()
+        state = BufferState.read(self.rl_checkpoint.folder)
+        return state if self.own else state.for_fork(tasks)
+
+
+def find_start(config: Config, folder: RunFolder, tasks: list[Task]) -> Start:
+    own = _checkpoint_to_resume(config, folder, tasks)
+    return Start(own or _checkpoint_to_fork(config, tasks), own is not None)
+
+
+def _checkpoint_to_resume(
+    config: Config, folder: RunFolder, tasks: list[Task]
+) -> Checkpoint | None:
+    stored, checkpoints = folder.read_config(), list_checkpoints(folder.path)
+    if stored and stored["mode"] != "train":
+        raise UserError(f"{folder.path} holds {_KINDS[stored['mode']]}: choose another run.dir")
+    if not stored or not (checkpoints or folder.read_metrics()):
+        return None
+    old = checkpoints[-1].state.settings if checkpoints else training_settings(stored)
+    if changes := other_differences(old, training_settings(config)):
+        raise UserError(
+            f"{folder.path} holds a run with other settings ({changes}). "
+            "Choose a new run.dir, with run.fork_from if you want to go on from this one"
+        )
+    if checkpoints and checkpoints[-1].state.problems != splits(tasks):
+        raise UserError(
+            f"{folder.path} was trained on another list of problems: restore the problem file, "
+            "eval.episodes and run.eval_every, or choose a new run.dir"
+        )
+    if not checkpoints:
+        _check_nothing_was_saved(folder, stored["run"])
+    return checkpoints[-1] if checkpoints else None
+
+
+def _check_nothing_was_saved(folder: RunFolder, run: dict[str, Any]) -> None:
+    """Starting again replaces the records, which is right only before the first save."""
+    steps = [row["step"] for row in folder.read_metrics()]
+    finished = steps[-1] >= run["steps"] and folder.report.exists()
+    if finished or 0 < run["save_every"] < steps[-1] - steps[0]:
+        raise UserError(
+            f"{folder.path} has records up to step {steps[-1]}, but its checkpoints are gone: "
+            "put them back, or remove the folder to start again"
+        )
+    if steps[-1] > steps[0]:
+        _log.warning("none of the steps up to %d was saved, so the run starts again", steps[-1])
+
+
+def _checkpoint_to_fork(config: Config, tasks: list[Task]) -> Checkpoint | None:
+    if config.run.fork_from is None:
+        return None
+    checkpoint = find_checkpoint(Path(config.run.fork_from).expanduser().resolve())
+    if checkpoint is None or checkpoint.state.warm_start_step is not None:
+        raise UserError(
+            f"run.fork_from={config.run.fork_from} has no RL checkpoint: "
+            "give a run folder or one of its checkpoints/step_<n>"
+        )
+    state = checkpoint.state
+    if changes := differences(
+        state.settings,
+        training_settings(config),
+        ("model.path", "model.tiny", "model.lora", "optim.name"),
+    ):
+        raise UserError(f"a fork keeps its model and optimizer, but {changes}: set that back")
+    if config.run.steps <= state.step:
+        raise UserError(f"a fork goes on from step {state.step}: raise run.steps above that")
+    if config.run.eval_every:
+        warn_if_not_held_out(config, tasks, checkpoint)
+    return checkpoint
+
+
+def warn_if_not_held_out(config: Config, tasks: list[Task], checkpoint: Checkpoint) -> None:
+    for task, split in itertools.product(tasks, checkpoint.state.problems.values()):
+        if task.problems._overlaps_training(config.eval.episodes, **split):
+            _log.warning(
+                "this model was trained on some of these problems: "
+                "only the first %d of %s were held out",
+                *(split["held_out"], task.name),
+            )
+
+
+def named_model(path: str) -> str:
+    """A hub name as it is. A checkpoint or a run folder stands for the model in it."""
+    local = Path(path).expanduser()
+    if not local.exists():
+        return str(local.resolve()) if len(local.parts) > 2 else path  # No hub name is that deep.
+    checkpoint = find_checkpoint(local.resolve())
+    return str(checkpoint.model if checkpoint else local.resolve())
+
+
+async def initial_model(
+    config: Config, tasks: list[Task], scratch: Path, checkpoint: Checkpoint | None = None
+) -> str:
+    if checkpoint:
+        checkpoint.verify()
+        users = not config.algo.has_built_in_advantage or config.algo.surrogate not in LOSSES
+        reads_reference = (
+            users or config.algo.kl_coef or config.model.lora.rank or config.samplers_apart
+        )
+        if reads_reference and checkpoint.state.warm_start_step is None:
+            checkpoint.verify_reference()
+    if checkpoint and not config.model.lora.rank:
+        return str(checkpoint.model)
+    if checkpoint and checkpoint.state.warm_start_step is None:
+        return str(checkpoint.reference)  # The weights beneath the adapter.
+    if config.model.path:
+        path = Path(name := named_model(config.model.path))
+        if path.name == "model" and (owner := find_checkpoint(path)):
+            owner.verify("model/")
+        return name
+    assert config.model.tiny is not None
+    max_tokens = config.rollout.max_context_tokens
+    texts = [text for task in with_variants(tasks) for text in await task._texts()]
+    texts += conversation_texts(config.warm_start.data)
+    with explaining(scratch):
+        build_tiny(scratch, texts, config.model.tiny, max_tokens, config.run.seed)
+    return str(scratch)
+
+
+def open_chat(config: Config, path: str) -> tuple[Tokenizer, Chat]:
+    limit = getattr(load_model_config(path), "max_position_embeddings", None)
+    if limit and config.rollout.max_context_tokens > limit:
+        raise UserError(
+            f"the model has {limit} positions: lower rollout.max_context_tokens to that"
+        )
+    tokenizer = load_tokenizer(path)
+    if config.model.chat_template:
+        template = Path(config.model.chat_template).expanduser()
+        try:
+            tokenizer.chat_template = read_text(template, MAX_SETTINGS_MIB)
+        except ValueError as error:
+            raise UserError(f"model.chat_template must be a Jinja file: {error}") from error
+    for name in config.model.template_args:
+        if name not in str(tokenizer.chat_template):
+            _log.warning(
+                "model.template_args.%s has no effect: the chat template does not use it", name
+            )
+    return tokenizer, Chat(tokenizer, config.model.template_args, load_end_ids(path))

@@ -1,0 +1,26 @@
+# @package _global_
+# Your own rows, each with a prompt as text or as messages. Replies are free-form.
+# A function is named as file.py:name or module:name. docs/hooks.md shows each kind.
+env:
+  name: dataset
+  id: dataset
+  data: null  # a JSONL, JSON, CSV or Parquet file, or a hub dataset's name
+  subset: null  # of a hub dataset that has several
+  split: train  # of a hub dataset
+  eval_share: 0.1  # of the prompts, chosen by their hash, is held out for evaluation
+  eval_data: null  # a test set to evaluate on; then all of env.data is trained on
+  eval_split: null  # the split of a hub dataset to evaluate on, such as test
+  rewards: []  # functions that score a group's completions, in the shape that TRL uses
+  reward_weights: null  # one for each of those; null gives each the weight 1
+  success_reward: null  # the name of the reward that decides success; null is the first
+  success_at: 1.0  # an episode succeeds if that reward reaches this; null reports no success
+  tools: []  # typed functions with docstrings, which the model may call
+  environment_factory: null  # makes an object for each episode, whose public methods are tools
+  rollout: null  # an async function that plays one row, in place of the built-in tool loop
+rollout:
+  max_turns: 16
+  history_turns: null
+  reply_format: raw
+  require_think: false
+  format_penalty: 0.0
+  short_think_penalty: 0.0

@@ -1,0 +1,11 @@
+# @package _global_
+# Neutral settings for your own task: a pretrained model, no warm start and no lockstep.
+# The learning rate comes with the model's preset, so choose the model through model= or model.path.
+defaults:
+  - override /model: smollm2_135m
+run:
+  name: base
+rollout:
+  history_turns: null
+  max_reply_tokens: 512
+  require_think: false

@@ -1,0 +1,116 @@
+"""Reading a dataset, and holding some of it out."""
+
+import csv
+import json
+import random
+
+import datasets
+import pandas
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent_trainer.data.held_out import hold_out
+from agent_trainer.data.rows import read_dataset
+from agent_trainer.errors import UserError
+from agent_trainer.user_code.fingerprint import given as from_python
+from tests.helpers import ROWS, write_rows
+from tests.scripted import play_rows
+from tests.users_hooks import constant
+
+
+def read(data):
+    data = from_python(data) if not isinstance(data, str) else data
+    return read_dataset(data, "env.data", None, "train", needs_prompt=True)
+
+
+def test_every_kind_of_dataset_gives_the_same_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    (tmp_path / "a.json").write_text(json.dumps(ROWS, indent=1))
+    pandas.DataFrame(ROWS).to_parquet(tmp_path / "a.parquet")
+    with (tmp_path / "a.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=";").writerows(
+            [["My rows"], ["Prompt", "answer"], *(row.values() for row in ROWS)]
+        )
+    (repository := tmp_path / "repository").mkdir()  # As the hub's client finds it after download.
+    write_rows(repository / "train.jsonl")
+    files = [write_rows(tmp_path / "a.jsonl"), *tmp_path.glob("a.*"), repository]
+    for data in [*map(str, files), ROWS, datasets.Dataset.from_list(ROWS), pandas.DataFrame(ROWS)]:
+        assert read(data) == ROWS
+
+
+def test_a_gap_is_none_in_every_row():
+    rows = [{"prompt": "a", "hint": "x"}, {"prompt": "b"}]
+    assert read(rows)[1] == read(pandas.DataFrame(rows))[1] == {"prompt": "b", "hint": None}
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ([], "holds no rows"),
+        (["Hello"], "row 1 is a str"),
+        ([{"question": "a"}], "row 1 has no prompt.*columns are question"),
+        ([{"prompt": "a"}, {"prompt": " "}], "row 2 has no prompt"),
+        ([{"prompt": 3}], "give text, or a list of messages"),
+        ([{"prompt": [{"role": "robot", "content": "a"}]}], "message 1, role"),
+        ([{"prompt": "a", "completions": "b"}], "column completions.*rename"),
+        ({"train": ROWS, "test": ROWS}, "give one split"),
+        ("absent.jsonl", "no file"),
+    ],
+)
+def test_rows_that_cannot_be_used_say_why(data, message):
+    with pytest.raises(UserError, match=message):
+        read(data)
+
+
+@given(st.integers(2, 60), st.floats(0.01, 0.99), st.randoms())
+def test_the_split_has_two_sides_that_share_no_prompt_whatever_the_order(count, share, rng):
+    rows = [{"prompt": f"p{n % count}", "n": n} for n in range(count + count // 2)]
+    training, held_out = hold_out(rows, share)
+    assert training and held_out and len(training) + len(held_out) == len(rows)
+    assert {row["prompt"] for row in training}.isdisjoint(row["prompt"] for row in held_out)
+    assert hold_out(rng.sample(rows, len(rows)), share)[1] == held_out
+
+
+def test_a_sorted_file_is_held_out_evenly_and_more_rows_move_none():
+    rows = [{"prompt": f"p{n}", "level": n // 2000} for n in range(4000)]
+    held_out = hold_out(rows, 0.1)[1]
+    assert 340 < len(held_out) < 460 and 35 < sum(row["level"] for row in held_out[:100]) < 65
+    assert [row for row in held_out if not row["level"]] == hold_out(rows[:2000], 0.1)[1]
+
+
+def test_rows_that_share_one_prompt_are_split_by_their_other_columns():
+    rows = [{"prompt": "Play.", "seed": random.Random(n).random()} for n in range(100)]
+    assert 5 < len(hold_out(rows, 0.2)[1]) < 40
+
+
+async def problems(source):
+    training, count = source.task.problems, source.task.problems._evaluated(256)
+    return [
+        {pick(n).options["problem"]["prompt"] for n in range(number)}
+        for pick, number in ((training.training, 80), (training.evaluation, count))
+    ]
+
+
+def test_a_test_set_replaces_the_share_and_an_overlap_is_named(caplog):
+    test_set = [{"prompt": "New."}, ROWS[0]]
+    trained, tested = play_rows([], rewards=constant, eval_dataset=test_set, then=problems)
+    assert (len(trained), tested) == (40, {"New.", "Say 0."})
+    assert "1 of the 2 rows" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("env.eval_share=0", "no row is held out"),
+        ("env.eval_share=1", "none is left to train on"),
+        ("env.eval_split=test", "is for hub datasets"),
+        ("env.reward_weights=[1,2]", "one for each"),
+        ("env.success_reward=other", "one of constant"),
+        ("env.rewardz=1", r"Did you mean env\.rewards"),
+        ("warm_start.steps=1", r"warm_start\.data"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(override, message):
+    with pytest.raises(UserError, match=message):
+        play_rows([], override, rewards=constant)
