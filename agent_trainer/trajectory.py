@@ -67,6 +67,7 @@ class Episode:
     reset_options: Mapping[str, Any] | None = None  # With the seed, they start the problem again.
     role_returns: Mapping[str, float] = field(default_factory=dict)  # If each role has its own.
     metrics: Mapping[str, float] = field(default_factory=dict)  # Each is averaged over a step.
+    unjudged: bool = False  # The reward that decides success gave none, so that rate leaves it out.
 
     @property
     def score(self) -> float:

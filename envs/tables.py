@@ -84,7 +84,7 @@ def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
     if not header:
         raise ValueError(
             f"none of the first {_MAX_TITLE_LINES} lines of {path} is a header with the columns "
-            "needed: docs/environments.md lists their names"
+            "needed: docs/environments.md lists their names, and env=dataset needs one named prompt"
         )
     names = list(map(column_name, header))
     if repeated := [name for name in names if name and names.count(name) > 1]:
@@ -98,6 +98,10 @@ def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
             if any(cells[len(header) :]):
                 raise ValueError(
                     f"{place} has more cells than the header: quote those with {delimiter!r}"
+                )
+            if len(cells) == 1 < len(header) and cells[0].strip():  # Such as a footnote.
+                raise ValueError(
+                    f"{place} has one cell, and the header {len(header)}: complete or remove it"
                 )
             if delimiter != "," and any(_has_decimal_comma(cell, delimiter) for cell in cells):
                 raise ValueError(f"{place} may have a decimal comma: write 0.5, or a pair as 0, 5")

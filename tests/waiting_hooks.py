@@ -99,6 +99,19 @@ class Costly(Meeting):
         self.reusable, Costly.built = reusable, Costly.built + 1
 
 
+TARGET, SEEN = 0, []
+
+
+def configured_judge(completions):
+    time.sleep(0.3)
+    return [TARGET] * len(completions)
+
+
+def quick_judge(completions):
+    SEEN.append(os.getpid())
+    return [1] * len(completions)
+
+
 def slow_judge(completions, folder):
     arrive(folder[0])
     while not all_arrived(folder[0], 4):

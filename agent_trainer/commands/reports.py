@@ -58,7 +58,9 @@ def _success_table(
         temperature = row.get("eval/temperature")
         decoding = {None: "", 0: ", greedy"}.get(temperature, f", temperature {temperature}")
         episodes, count = row[f"{section}/episodes"], row[f"{section}/problems"]
-        return f"{episodes} episodes on {count} {problems}{decoding}"
+        unjudged = row.get(f"{section}/unjudged_episodes")
+        left_out = f", of which {unjudged} episodes are unjudged and left out" if unjudged else ""
+        return f"{episodes} episodes on {count} {problems}{decoding}{left_out}"
 
     last = list(results.values())[-1]
     say(f"\nSuccess in {method(last)} [95% interval]")

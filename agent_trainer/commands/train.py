@@ -15,6 +15,7 @@ from agent_trainer.evaluation.evaluator import Evaluator
 from agent_trainer.gateway.server import open_gateway, serving
 from agent_trainer.model.loading import load_model_config
 from agent_trainer.session import Session, load_weights
+from agent_trainer.store.trained_rows import add_trained_rows
 from agent_trainer.store.wandb_log import open_wandb
 from agent_trainer.training.logbook import Logbook
 from agent_trainer.training.outside import OutsideRecord
@@ -55,6 +56,9 @@ async def _train_from(session: Session, found: Found, start: Start, stack: Async
     wandb = stack.enter_context(open_wandb(config.log, folder.path, config.model_dump(mode="json")))
     await load_weights(config, worker, path)
     found.record(session.inputs)
+    add_trained_rows(
+        folder, {key for task in session.tasks for key in task.problems._training_keys()}
+    )
     prune(folder)  # A lower run.keep_last must free space before the next save needs it.
     saver = Saver(config, folder, worker, tokenizer, splits(session.tasks))
     if not (resumed := start.rl_checkpoint):

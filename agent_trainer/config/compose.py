@@ -84,7 +84,7 @@ def _load(arguments: Sequence[str], files: _Presets, objects: Mapping[str, Any])
     with _composing(), _hydra_in(files.folder):
         tree = _compose(overrides, files, groups["env"])
     for key, value in objects.items():
-        _place(tree, key, value)
+        _place(tree, key, value, objects.get("env.data"))
     with _validating():
         config = Config.model_validate(tree)
     for name, task in config.mix.items():
@@ -206,8 +206,11 @@ def _task(
     return task | {"env_args": OmegaConf.to_container(arguments), "rollout": limits}
 
 
-def _place(tree: dict[str, Any], key: str, value: Any) -> None:
-    """In a mix, an `env.*` object goes to each task that has that key and leaves it empty."""
+def _place(tree: dict[str, Any], key: str, value: Any, rows: Any) -> None:
+    """In a mix, an `env.*` object goes to each task that has that key and leaves it empty.
+
+    A test set goes only with the `rows` that were passed beside it.
+    """
     section, name = key.split(".")
     if section != "env" or tree["env"] is not None:
         tree[section][name] = value
@@ -216,6 +219,8 @@ def _place(tree: dict[str, Any], key: str, value: Any) -> None:
         return
     kind = "custom" if name == "id" else "dataset"
     tasks = [t for t in tree["tasks"].values() if t["env"] == kind and not t["env_args"].get(name)]
+    if name == "eval_data" and rows:
+        tasks = [task for task in tasks if task["env_args"]["data"] is rows]
     if not tasks:
         raise UserError(
             f"no task of this mix takes the {key} that was passed: "

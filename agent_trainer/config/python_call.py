@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from agent_trainer.config.command import Command
@@ -38,15 +38,24 @@ def command_of(mode: str, overrides: Sequence[str], arguments: Mapping[str, Any]
             f"{type(override).__name__}: pass rows as dataset=rows"
         )
     present = {name: value for name, value in arguments.items() if value is not None}
+    if not isinstance(present.get("model", ""), str | os.PathLike):
+        raise UserError(
+            f"model= takes a hub name, a folder or a Run, and not a "
+            f"{type(present['model']).__name__}: save a loaded model and its tokenizer "
+            "with save_pretrained, and give that folder"
+        )
+    keys = {override.lstrip("+").partition("=")[0] for override in overrides}
+    for name, key in (_KEYS | {"model": "model.path"}).items():
+        if name in present and key in keys:
+            raise UserError(f"{name}= and the override {key} set the same thing: leave one out")
     objects = {key: _value(name, present[name]) for name, key in _KEYS.items() if name in present}
     model = [f"model.path={quoted(os.fspath(present['model']))}"] if "model" in present else []
     config_dir = os.fspath(present["config_dir"]) if "config_dir" in present else None
-    every = (*_defaults(mode, overrides, present), *overrides, *model)
+    every = (*_defaults(mode, keys, present), *overrides, *model)
     return Command(every, config_dir, objects, bool(present.get("resume")))
 
 
-def _defaults(mode: str, overrides: Sequence[str], present: Mapping[str, Any]) -> Iterator[str]:
-    keys = {override.lstrip("+").partition("=")[0] for override in overrides}
+def _defaults(mode: str, keys: set[str], present: Mapping[str, Any]) -> Iterator[str]:
     if "experiment" not in keys:
         yield "experiment=base"
     if "mode" not in keys:
@@ -67,8 +76,14 @@ def _value(name: str, value: Any) -> Any:
         return _hook(value)
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    is_table = hasattr(value, "__len__") or not hasattr(value, "__iter__")
-    return given(value if is_table else list(value), "rows")  # A generator can be read only once.
+    return given(as_rows(value), "rows")
+
+
+def as_rows(table: Any) -> Any:
+    """The rows themselves, so that the digest is of what is trained on. The reader checks them."""
+    if hasattr(table, "iloc"):  # A pandas.DataFrame.
+        return table.astype(object).where(table.notna(), None).to_dict("records")
+    return list(table) if isinstance(table, Iterable) and not isinstance(table, Mapping) else table
 
 
 def _hook(hook: Any) -> str:

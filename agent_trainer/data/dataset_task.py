@@ -10,7 +10,13 @@ from agent_trainer import console
 from agent_trainer.chat.messages import read_messages, without_tool_roles
 from agent_trainer.concurrency import together
 from agent_trainer.config.schema import DatasetConfig
-from agent_trainer.data.held_out import RowProblems, hold_out, in_hash_order, problem_key
+from agent_trainer.data.held_out import (
+    RowProblems,
+    count_among,
+    hold_out,
+    in_hash_order,
+    problem_keys,
+)
 from agent_trainer.data.rows import Row, read_dataset
 from agent_trainer.data.task import Seat, Task
 from agent_trainer.errors import UserError
@@ -94,7 +100,8 @@ class DatasetTask(Task):
             )
             training, held_out = rows, in_hash_order(test)
         else:
-            training, held_out = hold_out(rows, dataset.eval_share)
+            takes_all = self.config.mode == "collect" and not self.config.run.eval_every
+            training, held_out = hold_out(rows, 0 if takes_all else dataset.eval_share)
         config = self.config
         if not held_out and (config.mode == "eval" or (config.trains and config.run.eval_every)):
             raise UserError(
@@ -109,9 +116,7 @@ class DatasetTask(Task):
             raise UserError(
                 "every row is held out, so none is left to train on: lower env.eval_share"
             )
-        key = problem_key([*training, *held_out])
-        trained = set(map(key, training))
-        if shared := sum(key(row) in trained for row in held_out):
+        if shared := count_among(held_out, problem_keys(training)):
             _log.warning(
                 "%d of the %d rows that %s is evaluated on are also among its training rows",
                 *(shared, len(held_out), self.name),
@@ -119,11 +124,9 @@ class DatasetTask(Task):
         return training, held_out
 
     def _introduce(self, training: int, held_out: int) -> None:
-        of, threshold = f" of {self.name}" if self.prefix else "", self._dataset.success_at
+        of = f" of {self.name}" if self.prefix else ""
         line = f"Rows{of}: {training:,} for training, {held_out:,} held out."
-        if self._judge.decisive and threshold is not None:
-            line += f" Success means that {self._judge.decisive} gives {threshold:g} or more."
-        console.say(line)
+        console.say(" ".join(filter(None, [line, self._judge.success_rule])))
 
     async def _play(
         self, problem: Problem, seats: list[Seat], runner: Runner, edit: Edit | None

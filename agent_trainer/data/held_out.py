@@ -1,13 +1,14 @@
 """Which rows of a dataset are held out. A row's own hash decides, and not its place in the file."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
 from agent_trainer.data.problems import Problems
 from agent_trainer.data.rows import Row
 from agent_trainer.plain import plain
 from agent_trainer.seeds import derive_seed
+from agent_trainer.user_code.fingerprint import fingerprint
 
 _HASHES = 2**63
 
@@ -30,6 +31,12 @@ class RowProblems(Problems):
     def _overlaps_training(self, episodes: int, digest: int, held_out: int) -> bool:
         return False
 
+    def _training_keys(self) -> Set[int]:
+        return set(problem_keys(self._training))
+
+    def _evaluated_among(self, episodes: int, keys: Set[int]) -> int:
+        return count_among((self._listed or [])[:episodes], keys)
+
     def _name(self, item: Row) -> str:
         return str(item["id"]) if self._has_ids else f"{row_hash(item):016x}"
 
@@ -38,15 +45,21 @@ def row_hash(value: Any) -> int:
     """The same whatever the order of the columns, and whether a gap is left out or null."""
     if isinstance(value, dict):
         value = {name: cell for name, cell in value.items() if cell is not None}
-    return derive_seed(json.dumps(plain(value), sort_keys=True))
+    return derive_seed(json.dumps(plain(value, fingerprint), sort_keys=True))
 
 
-def problem_key(rows: Sequence[Row]) -> Callable[[Row], int]:
-    """Rows with one prompt are one problem, unless most share theirs and differ elsewhere."""
-    prompts = {row_hash(row["prompt"]) for row in rows if row.get("prompt") is not None}
-    if 2 * len(prompts) >= len({row_hash(row) for row in rows}) and len(prompts) > 1:
-        return lambda row: row_hash(row.get("prompt") or row)
-    return row_hash
+def problem_keys(rows: Sequence[Row]) -> list[int]:
+    """Rows with one prompt are one problem, unless that is the only prompt that there is."""
+    keys = [row_hash(row.get("prompt") or row) for row in rows]
+    return keys if len(set(keys)) > 1 else list(map(row_hash, rows))
+
+
+def count_among(rows: Sequence[Row], keys: Iterable[int]) -> int:
+    """How many of the rows are problems that have one of these keys."""
+    known = set(keys)
+    return sum(
+        row_hash(row.get("prompt") or row) in known or row_hash(row) in known for row in rows
+    )
 
 
 def hold_out(rows: list[Row], share: float) -> tuple[list[Row], list[Row]]:
@@ -54,7 +67,7 @@ def hold_out(rows: list[Row], share: float) -> tuple[list[Row], list[Row]]:
 
     Adding rows to a file moves none of the others, except to keep that promise in a tiny one.
     """
-    keys = list(map(problem_key(rows), rows))
+    keys = problem_keys(rows)
     distinct, limit = sorted(set(keys)), int(share * _HASHES)
     if 0 < share < 1:
         if len(distinct) == 1:

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from agent_trainer.errors import UserError
@@ -71,6 +71,14 @@ class Problems:
         """Whether evaluation reaches problems that a run with the given split trained on."""
         same_list = self._listed is not None and digest == self._split["digest"]
         return same_list and min(episodes, len(self._listed or [])) > held_out
+
+    def _training_keys(self) -> Set[int]:
+        """What a run stores of its training problems. An environment's list needs none."""
+        return set()
+
+    def _evaluated_among(self, episodes: int, keys: Set[int]) -> int:
+        """How many of the problems that evaluation plays have one of these keys."""
+        return 0
 
     def _name(self, item: Any) -> str:
         identity = _identity(item)

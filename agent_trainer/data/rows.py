@@ -1,6 +1,6 @@
 """A dataset's rows, from a file, the hub or Python, checked and with their prompts in one form."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from agent_trainer.chat.messages import read_messages
@@ -19,8 +19,10 @@ def read_dataset(
 ) -> list[Row]:
     """`key` names the setting, for messages. Every row gets every column, with None for a gap."""
 
-    def is_header(names: Iterable[str]) -> bool:
-        return "prompt" in names or not needs_prompt
+    def is_header(names: Collection[str]) -> bool:
+        """With no column to go by, it is the first line, cut at the delimiter that it holds."""
+        is_cut = len(names) > 1 or not set("".join(names)) & set(";\t|")
+        return "prompt" in names or (is_cut and not needs_prompt)
 
     try:
         if is_given(data):
@@ -41,8 +43,6 @@ def read_dataset(
 
 
 def _from_python(table: Any) -> Rows:
-    if hasattr(table, "to_dict") and hasattr(table, "iloc"):  # A pandas.DataFrame.
-        table = table.astype(object).where(table.notna(), None).to_dict("records")
     if isinstance(table, Mapping):
         names = ", ".join(map(str, list(table)[:8]))
         raise ValueError(f"it maps {names} to values: give one split of it, or a list of dicts")

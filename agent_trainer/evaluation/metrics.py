@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from agent_trainer.learner.stats import Metrics
@@ -28,12 +29,17 @@ def _within(task: str, name: str) -> bool:
 
 
 def scored(groups: Sequence[Group]) -> list[Group]:
-    """Those of the tasks that report success.
+    """Those of the tasks that report success, without the episodes that a reward passed over.
 
     Some report it only at their end, so once any episode of a task does, silence is failure.
     """
     tasks = {g.task for g in groups if any(e.success is not None for e in g.completed)}
-    return [group for group in groups if group.task in tasks]
+    judged = (
+        replace(group, episodes=tuple(one for one in group.episodes if not one.unjudged))
+        for group in groups
+        if group.task in tasks
+    )
+    return [group for group in judged if group.episodes]
 
 
 def episode_metrics(groups: Sequence[Group]) -> Metrics:
@@ -48,6 +54,7 @@ def episode_metrics(groups: Sequence[Group]) -> Metrics:
         "cut_off_share": mean(t.finish_reason == "length" for t in turns if t.finish_reason),
         "episodes": len(completed),
         "failed_episodes": len(episodes_of(groups)) - len(completed),
+        "unjudged_episodes": sum(episode.unjudged for episode in completed),
         "context_full_episodes": sum(e.end_reason == "context_full" for e in completed),
         **{
             name: mean(episode.metrics[name] for episode in completed if name in episode.metrics)

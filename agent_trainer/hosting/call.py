@@ -36,7 +36,7 @@ class Call:
             return result
         try:
             async with asyncio.timeout(self.seconds):
-                with self._blaming_the_hook():
+                with self._blaming_the_hook(), own_cancellation_as_error():
                     return await result
         except TimeoutError:
             raise self.timeout() from None
@@ -52,6 +52,19 @@ class Call:
             raise
         except (Exception, SystemExit) as error:
             raise HookError(raised(self.what, error)) from error
+
+
+@contextmanager
+def own_cancellation_as_error() -> Iterator[None]:
+    """A hook that awaits something cancelled has a fault, unless its own task is being stopped."""
+    try:
+        yield
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError("it awaited something that was cancelled").with_traceback(
+            error.__traceback__
+        ) from None
 
 
 def then(result: Any, check: Callable[[Any], T]) -> T | Awaitable[T]:

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import multiprocessing
 import os
-import pickle
 import signal
 import threading
 from dataclasses import dataclass
@@ -12,17 +11,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
-from agent_trainer.errors import UserError, one_line
+from agent_trainer.errors import UserError
+from agent_trainer.hosting import module_state
 from agent_trainer.hosting.call import Call
+from agent_trainer.hosting.pickling import CannotSend, pickled, unpickled
 from agent_trainer.user_code.faults import HookError
 from agent_trainer.user_code.loading import open_folder
-
-
-class CannotSend(Exception):
-    """An object cannot be copied into another process."""
 
 
 @dataclass(frozen=True)
@@ -34,15 +30,12 @@ class Order:
     adapter: bytes | None = None  # Pickled, if it moves in. Otherwise the first call makes one.
 
 
-def pickled(value: Any) -> bytes:
-    try:
-        return cloudpickle.dumps(value)
-    except Exception as error:  # Each class refuses in its own way.
-        raise CannotSend(one_line(error)) from error
-
-
 def serve(pipe: Connection, variables: dict[str, str], folders: list[Path]) -> None:
-    """The first message is the function that makes an adapter, and the others are orders."""
+    """Answers messages until the pipe closes.
+
+    The first is the function that makes an adapter, which is answered with the user's modules
+    that it imported. The second is the state of those modules, and the others are orders.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C and ends us.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     os.environ.clear()
@@ -59,12 +52,14 @@ def serve(pipe: Connection, variables: dict[str, str], folders: list[Path]) -> N
         answer: Any = None
         try:
             if make is None:
-                make = _unpickled(message)
-            elif (order := _unpickled(message)).call is None:
+                make, answer = unpickled(message), module_state.users_modules()
+            elif isinstance(order := unpickled(message), dict):
+                module_state.adopt(order)
+            elif order.call is None:
                 adapters.pop(order.number, None)
             else:
                 if order.number not in adapters:
-                    adapters[order.number] = _unpickled(order.adapter) if order.adapter else make()
+                    adapters[order.number] = unpickled(order.adapter) if order.adapter else make()
                 answer = order.call.make(adapters[order.number])
                 if inspect.isawaitable(answer):
                     answer = runner.run(order.call.finish(answer))
@@ -74,13 +69,6 @@ def serve(pipe: Connection, variables: dict[str, str], folders: list[Path]) -> N
             pipe.send_bytes(pickled(answer))
         except CannotSend as error:
             pipe.send(HookError(f"a result cannot be sent back from its process ({error})"))
-
-
-def _unpickled(data: bytes) -> Any:
-    try:
-        return pickle.loads(data)
-    except Exception as error:  # It imports the user's modules, which may raise anything.
-        raise CannotSend(one_line(error)) from error
 
 
 def _exit_with_parent() -> None:

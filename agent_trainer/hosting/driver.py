@@ -57,7 +57,7 @@ class Driver:
 
     def run(self, main: Coroutine[Any, Any, T]) -> T:
         """Also inside a running loop, as in a notebook's cell. That loop waits meanwhile."""
-        with _outside_any_loop(), asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        with outside_any_loop(), asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             self._loop = runner.get_loop()
             self._task = self._loop.create_task(main)
             self._task.add_done_callback(lambda _: self._loop.stop())
@@ -158,7 +158,7 @@ class Driver:
 
 
 @contextmanager
-def _outside_any_loop() -> Iterator[None]:
+def outside_any_loop() -> Iterator[None]:
     """asyncio refuses to run a loop on a thread that is in the middle of running another."""
     loop = asyncio._get_running_loop()
     # From Python 3.14, the current task belongs to the thread and no longer to the loop.

@@ -16,21 +16,22 @@ from typing import Any, Literal
 from agent_trainer import console
 from agent_trainer.hosting.alarm import on_main_thread
 from agent_trainer.hosting.call import Call
-from agent_trainer.hosting.child import CannotSend, pickled
-from agent_trainer.hosting.driver import Driver, Job, ThreadHeld
+from agent_trainer.hosting.driver import Driver, Job, ThreadHeld, outside_any_loop
+from agent_trainer.hosting.pickling import MAX_COPY_BYTES, CannotSend, pickled
 from agent_trainer.hosting.processes import CORES, Pool, Seat, fork_server
 from agent_trainer.user_code.faults import HookError, HookTimeoutError
 
 Placement = Literal[
     "auto",  # Inline until it is seen to wait, and from then on in processes.
     "loop",  # Directly on the event loop: it is async, or it is ours and never waits.
+    "inline",  # As `auto`, with nowhere to go.
     "process",  # Each instance in a process of its own.
     "thread",  # It waits for other programs, under time limits of its own.
 ]
 
 _SHORT_WAIT_SECONDS = 0.005
 _SHORT_WAITS_IN_A_ROW = 4  # Fewer could be the scheduler's doing.
-_MAX_COPY_BYTES = 2**26  # A hook that holds a model must not be copied into every process.
+_HELD_UP_SECONDS = 3.0  # That a quick hook waits for the thread, before it moves as well.
 _COSTLY_BUILD_SECONDS, _BUILDS_TIMED = 0.05, 8
 
 _threads = ThreadPoolExecutor(CORES)
@@ -66,9 +67,10 @@ class Host:
         self.label, self.make, self.limits, self._reusable = label, make, limits, reusable
         self.placement: Placement = placement
         if placement == "auto" and not limits.max_processes:
-            self.placement = "loop"
+            self.placement = "inline"
         # Off the main thread, a call could neither use signals nor be interrupted.
         self.waits = placement == "process" or (self.placement == "auto" and not on_main_thread())
+        self._has_time_limit = on_main_thread()
         self._pool: Pool | None = None
         self._cannot_leave = False
         self._idle: list[Hosted] = []
@@ -106,7 +108,7 @@ class Host:
         """None if the hook cannot be copied into other processes."""
         if self._pool is None and not self._cannot_leave:
             try:
-                if len(make := pickled(self.make)) > _MAX_COPY_BYTES:
+                if len(make := pickled(self.make)) > MAX_COPY_BYTES:
                     raise CannotSend(f"it holds {len(make) / 1e6:.0f} MB")
                 limit = math.inf if self.placement == "process" else self.limits.max_processes
                 self._pool = Pool(make, limit, shares=self.make().has_state)
@@ -118,17 +120,27 @@ class Host:
         if not self._cannot_leave:
             _log.warning(
                 "%s cannot be copied into another process (%s), so its calls run one at a time "
-                "in this one. To overlap them, make it async, or build what it holds inside it",
-                *(self.label, cause),
+                "in this one%s. To overlap them, make it async, or build what it holds inside it",
+                *(self.label, cause, "" if self._has_time_limit else ", with no time limit"),
             )
         self._cannot_leave = True
 
-    def note_waiting(self) -> None:
-        if not self.waits:
+    def note_waiting(self, cause: str = "wait") -> None:
+        if not self.waits and self.placement == "auto":
             self.waits = True
             if self.pool:
-                most = self.limits.max_processes
-                console.say(f"Calls to {self.label} wait, so up to {most} processes now make them.")
+                console.say(
+                    f"Calls to {self.label} {cause}, so up to {self.limits.max_processes} "
+                    "processes now make them, each with its own copy of global variables."
+                )
+
+    async def wait_for_the_thread(self, driver: Driver) -> None:
+        """While another hook's call holds it. That is rare and mostly brief, so this hook stays."""
+        deadline = time.monotonic() + _HELD_UP_SECONDS
+        while driver.is_held and not self.waits:
+            await asyncio.sleep(0.01)
+            if driver.is_held and time.monotonic() > deadline:
+                self.note_waiting("are held up by another hook")
 
     def note_call(self, what: str, seconds: float, busy_seconds: float) -> None:
         waited = seconds > _SHORT_WAIT_SECONDS and busy_seconds < seconds / 5
@@ -168,9 +180,12 @@ class Hosted:
             return await call.finish(await self._in_thread(call))
         if host.placement == "loop":
             return await call.finish(call.make(self._adapter))
+        if host.placement == "inline":
+            return await call.finish(await self._inline(call, None))
         while True:
-            driver = Driver.of_running_loop()
-            if (host.waits or (driver and driver.is_held)) and not self._is_stuck_here:
+            if driver := Driver.of_running_loop():
+                await host.wait_for_the_thread(driver)
+            if host.waits and not self._is_stuck_here:
                 with suppress(CannotSend):
                     return await self._after_moving(call)
                 self._is_stuck_here = True
@@ -205,7 +220,8 @@ class Hosted:
 
         try:
             if driver is None:
-                return work()
+                with outside_any_loop():  # The hook may run one of its own.
+                    return work()
             can_leave = not self._is_stuck_here
             return await driver.submit(Job(work, call.seconds / 4, host.note_waiting, can_leave))
         except HookTimeoutError:

@@ -16,7 +16,9 @@ from typing import Any
 
 from agent_trainer.hosting import child
 from agent_trainer.hosting.call import Call
-from agent_trainer.hosting.child import CannotSend, Order, pickled
+from agent_trainer.hosting.child import Order
+from agent_trainer.hosting.module_state import state_of
+from agent_trainer.hosting.pickling import CannotSend, pickled
 from agent_trainer.user_code.faults import HookError
 from agent_trainer.user_code.loading import user_folders
 
@@ -124,6 +126,7 @@ class Pool:
         self._numbers, self._waiting = itertools.count(), 0
         self._changed = asyncio.Event()
         self._fault: Exception | None = None
+        self._module_state = b""  # Taken once, so that all processes start alike.
 
     async def take(self) -> Seat:
         """Raises CannotSend if no process can load the hook."""
@@ -163,7 +166,9 @@ class Pool:
 
     async def _start(self, process: Process) -> None:
         try:
-            await process.ask(self._make)
+            modules = await process.ask(self._make)
+            self._module_state = self._module_state or pickled(state_of(modules))
+            await process.ask(self._module_state)
             self._ready.append(process)
         except (CannotSend, HookError) as error:
             self._fault = error

@@ -2,6 +2,9 @@
 
 import copy
 import inspect
+import logging
+import math
+import statistics
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -18,9 +21,11 @@ from agent_trainer.rollout.outcome import paid
 from agent_trainer.rollout.runner import failure
 from agent_trainer.rollout.tool_rollout import parsed_arguments
 from agent_trainer.trajectory import Episode
-from agent_trainer.user_code.faults import HookError, code_of, describe, name_of
+from agent_trainer.user_code.faults import HookError, describe, name_of
 
 OFFERED = ("prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra")
+
+_log = logging.getLogger(__name__)
 
 
 class Reward(Protocol):
@@ -71,7 +76,17 @@ class Judge:
         names = [*(function.name for function in functions), *filter(None, [environment])]
         if config.success_reward and config.success_reward not in names and not config.rollout:
             raise UserError(f"env.success_reward must be one of {', '.join(names)}")
-        self.decisive = config.success_reward or next(iter(names), None)
+        self._chosen, self._first = config.success_reward, next(iter(names), None)
+        self._has_rollout, self._has_warned = bool(config.rollout), False
+
+    @property
+    def success_rule(self) -> str | None:
+        """In words, or None if no threshold decides."""
+        if self._success_at is None:
+            return None
+        reward = self._chosen or ("the first reward" if self._has_rollout else self._first)
+        rule = f"Success means that {reward} gives {self._success_at:g} or more"
+        return f"{rule}, unless the rollout says otherwise." if self._has_rollout else f"{rule}."
 
     @classmethod
     @asynccontextmanager
@@ -100,9 +115,8 @@ class Judge:
 
     @property
     def wants_environments(self) -> bool:
-        """Whether a function names TRL's `environments`, as an argument or as a key of one."""
-        codes = filter(None, (code_of(one.function) for one in self._functions))
-        return any("environments" in (*code.co_varnames, *code.co_consts) for code in codes)
+        """Whether a function can be given TRL's `environments`."""
+        return any(taken_by(one.function, {"environments": None}) for one in self._functions)
 
     def check_arguments(self, columns: Collection[str], lacks_tokens: bool) -> None:
         """Refuses a function that asks for something that it would not get."""
@@ -151,7 +165,10 @@ class Judge:
                     function.weight * value,
                     value,
                 )
-            metrics |= {f"logged/{name}": value for name, value in scores.metrics.items()}
+            metrics |= {
+                f"logged/{name}": statistics.fmean(logged)
+                for name, logged in scores.metrics.items()
+            }
             notes |= {name: one[index] for name, one in scores.columns.items() if index < len(one)}
         if self._environment and (value := episode.last_info.get("environment_reward")) is not None:
             parts[self._environment] = metrics[f"reward/{self._environment}"] = value
@@ -159,11 +176,31 @@ class Judge:
         last = replace(paid(last, parts), info={**last.info, **notes})
         if not any(turn.reward_breakdown for turn in (*turns, last)):
             return _failed(episode, self._why_unscored(episode))
-        episode = replace(episode, turns=(*turns, last), metrics=metrics)
-        if episode.success is not None or self._success_at is None or episode.role_returns:
+        shared = math.fsum(parts.values())
+        returns = {role: value + shared for role, value in episode.role_returns.items()}
+        scored = replace(episode, turns=(*turns, last), metrics=metrics, role_returns=returns)
+        return self._with_success(scored, self._chosen or _rollouts_first(episode) or self._first)
+
+    def _with_success(self, episode: Episode, reward: str | None) -> Episode:
+        """With no named reward, the score decides. That of a game between roles says nothing."""
+        if episode.success is not None or self._success_at is None:
             return episode
-        value = metrics.get(f"reward/{self.decisive}") if self.decisive else episode.score
-        return replace(episode, success=None if value is None else value >= self._success_at)
+        if reward is None:
+            return (
+                episode
+                if episode.role_returns
+                else replace(episode, success=episode.score >= self._success_at)
+            )
+        if (value := episode.metrics.get(f"reward/{reward}")) is not None:
+            return replace(episode, success=value >= self._success_at)
+        if not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                "an episode got no value from the reward %s, which decides success. The success "
+                "rate leaves such episodes out, and env.success_reward can name another reward",
+                reward,
+            )
+        return replace(episode, unjudged=True)
 
     def _why_unscored(self, episode: Episode) -> str:
         if limit := episode.last_info.get("limit"):
@@ -173,6 +210,12 @@ class Judge:
                 f"{describe('reward', self._functions[0].function)} and every other returned None"
             )
         return "the episode got no reward: return a number from the rollout or from get_reward()"
+
+
+def _rollouts_first(episode: Episode) -> str | None:
+    """The name of the first reward that a rollout gave, apart from those of its roles."""
+    names = (name.removeprefix("reward/") for name in episode.metrics if name.startswith("reward/"))
+    return next((name for name in names if name not in episode.role_returns), None)
 
 
 def _failed(episode: Episode, error: str) -> Episode:

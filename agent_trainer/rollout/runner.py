@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agent_trainer.errors import UserError
+from agent_trainer.hosting.call import own_cancellation_as_error
 from agent_trainer.rollout.outcome import Ending, Outcome, Rollout, concluded
 from agent_trainer.rollout.pacing import Pacer
 from agent_trainer.rollout.policy import LimitReached, Messages, Policy
@@ -63,7 +64,8 @@ class Runner:
         unpaced, policy._sampling = policy._sampling, turn
         try:
             async with deadline:
-                result = await rollout(problem, policy)
+                with own_cancellation_as_error():
+                    result = await rollout(problem, policy)
         except LimitReached as limit:
             error = None if policy.turns else str(limit)
             return Ending(reason=limit.reason, error=error, last_info={"limit": str(limit)})

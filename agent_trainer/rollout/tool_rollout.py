@@ -75,7 +75,7 @@ class ToolRollout:
     ) -> None:
         self._functions, self.schemas, self.environment = functions, schemas, environment
         self._faults_shown: set[str] = set()
-        self.hands_over_environment = False  # Whether a reward function asks for the object.
+        self.hands_over_environment = False  # Whether a reward function takes the object.
 
     @classmethod
     @asynccontextmanager
@@ -105,7 +105,7 @@ class ToolRollout:
             if env and self.environment and self.environment.has_reward:
                 record["environment_reward"] = await env.call(ToolEnvironment.get_reward)
             if env and self.hands_over_environment:
-                record["environment"] = await env.call(ToolEnvironment.instance)
+                record["environment"] = await env.call(ToolEnvironment.for_rewards)
         errors = sum(result.fault is not None for result in results)
         counts = {"tool_calls": len(results), "tool_errors": errors} if self.schemas else {}
         return Ending(reason=reason, last_info=record, counts=counts)

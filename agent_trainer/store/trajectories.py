@@ -57,6 +57,7 @@ def _rows(
             "reward_breakdown": turn.reward_breakdown,
             "score": score,
             "success": episode.success,
+            "unjudged": episode.unjudged,
             "kept": None if notes.kept is None else group.id in notes.kept and not episode.failed,
             "finish_reason": turn.finish_reason,
             "end_reason": episode.end_reason,

@@ -19,6 +19,7 @@ from agent_trainer.model.tiny import build_tiny
 from agent_trainer.store.atomic import explaining
 from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint, list_checkpoints
 from agent_trainer.store.run_folder import RunFolder
+from agent_trainer.store.trained_rows import read_trained_rows
 from envs.files import MAX_SETTINGS_MIB, read_text
 
 _KINDS = {"eval": "an evaluation", "collect": "a collection"}
@@ -121,6 +122,14 @@ def _checkpoint_to_fork(config: Config, tasks: list[Task]) -> Checkpoint | None:
 
 
 def warn_if_not_held_out(config: Config, tasks: list[Task], checkpoint: Checkpoint) -> None:
+    trained = read_trained_rows(checkpoint.folder.parents[1])
+    for task in tasks:
+        if count := task.problems._evaluated_among(config.eval.episodes, trained):
+            _log.warning(
+                "%d of the rows of %s that are evaluated were this model's training rows",
+                count,
+                task.name,
+            )
     for task, split in itertools.product(tasks, checkpoint.state.problems.values()):
         if task.problems._overlaps_training(config.eval.episodes, **split):
             _log.warning(

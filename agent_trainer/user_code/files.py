@@ -22,16 +22,20 @@ def file_digests(values: Iterable[Any]) -> dict[str, str]:
 def _files_named(text: str) -> Iterable[Path]:
     source = "" if is_given(text) else text.rpartition(":")[0]
     if source.endswith(".py"):
-        return _with_neighbours(Path(source).expanduser(), set())
+        return with_neighbours(Path(source).expanduser())
     if file := getattr(sys.modules.get(source), "__file__", None):
-        return [] if is_installed(file) else _with_neighbours(Path(file), set())
+        return [] if is_installed(file) else with_neighbours(Path(file))
     # Unlike pathlib's, these take any text, such as a prompt that is too long for a file name.
     path = os.path.expanduser(text)  # noqa: PTH111
     return [Path(path)] if os.path.isfile(path) else []  # noqa: PTH113
 
 
-def _with_neighbours(file: Path, found: set[Path]) -> set[Path]:
+def with_neighbours(file: Path) -> set[Path]:
     """A Python file, and those in its folder that it imports, directly or not."""
+    return _with_neighbours(file, set())
+
+
+def _with_neighbours(file: Path, found: set[Path]) -> set[Path]:
     if file.is_file() and file not in found:
         found.add(file)
         for name in _imported(file) if file.suffix == ".py" else ():

@@ -135,12 +135,16 @@ def _of_instance(value: Any) -> list[Any]:
     kind = type(value)
     if wrapped := inspect.getattr_static(value, "__wrapped__", None):
         return [value.__wrapped__ if inspect.isdatadescriptor(wrapped) else wrapped]
+    if isinstance(value, re.Pattern):  # Its repr is cut short.
+        return [value.pattern, value.flags]
+    if hasattr(kind, "iloc"):  # A table or a column of pandas, with its labels.
+        return [value.to_dict()]
     if hasattr(kind, "__array__"):
         with suppress(TypeError, RuntimeError):  # As from a tensor on a GPU.
             array = np.asarray(value)
             return [array.tolist() if array.dtype == object else array]
     if hasattr(kind, "to_list"):  # A datasets.Dataset.
-        return [value.to_list()]
+        return [list(value)]
     if hasattr(value, "__dict__") and (_is_the_users(kind.__module__) or _is_plain_hook(value)):
         return [kind, vars(value)]
     if isinstance(value, Mapping) and kind.__module__ != "os":

@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import sys
-from functools import cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -12,10 +11,12 @@ from typing import Any
 import envs
 from agent_trainer.errors import UserError, nearest, one_line
 from agent_trainer.seeds import derive_seed
-from agent_trainer.user_code.faults import place_of_error
+from agent_trainer.user_code.faults import is_installed, place_of_error
+from agent_trainer.user_code.files import with_neighbours
 from agent_trainer.user_code.given import Given, is_given
 
 _folders: dict[Path, str] = {}  # The package that stands for each folder of the user's files.
+_texts: dict[Path, bytes] = {}  # Of each file, as it was last loaded.
 
 
 def load(reference: str, key: str) -> Any:
@@ -48,11 +49,15 @@ def load_function(reference: str, key: str) -> Any:
 
 
 def load_module(source: str) -> ModuleType:
-    """A module by its name, or a file by its path. A file runs again only if it has changed."""
+    """A module by its name, or a file by its path. It runs again only after an edit."""
     if not source.endswith(".py"):
-        return importlib.import_module(source)
-    path = Path(source).expanduser().resolve()
-    return _run_file(path, path.read_bytes())
+        _forget_if_edited(getattr(sys.modules.get(source), "__file__", None))
+        module = importlib.import_module(source)
+        _forget_if_edited(getattr(module, "__file__", None))  # To know its files from now on.
+        return module
+    _forget_if_edited(path := Path(source).expanduser().resolve())
+    name = f"{open_folder(path.parent)}.{path.stem.replace('.', '_')}"
+    return sys.modules.get(name) or _run_file(path, name)
 
 
 def import_hint(source: str, name: str, key: str, error: Exception) -> str | None:
@@ -84,11 +89,38 @@ def open_folder(folder: Path) -> str:
     return _folders[folder]
 
 
-@cache
-def _run_file(path: Path, text: bytes) -> ModuleType:
-    name = f"{open_folder(path.parent)}.{path.stem.replace('.', '_')}"
+def _run_file(path: Path, name: str) -> ModuleType:
     spec: Any = importlib.util.spec_from_file_location(name, path)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # Python's bytecode cache would miss an edit made within the same second.
-    exec(compile(text, str(path), "exec", dont_inherit=True), vars(module))
+    try:
+        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
     return module
+
+
+def _forget_if_edited(file: str | Path | None) -> None:
+    """Has Python import a file and its neighbours anew, if one has changed since it was loaded."""
+    if file is None or (isinstance(file, str) and is_installed(file)):
+        return
+    texts = {path: path.read_bytes() for path in with_neighbours(Path(file).resolve())}
+    edited = [path for path, text in texts.items() if _texts.get(path, text) != text]
+    _texts.update(texts)
+    if not edited:
+        return
+    for path in edited:  # Python's bytecode cache would miss an edit made within the same second.
+        Path(importlib.util.cache_from_source(str(path))).unlink(missing_ok=True)
+    names, files = {path.name for path in texts}, {str(path) for path in texts}
+    for name, module in list(sys.modules.items()):
+        origin = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        if (
+            origin
+            and Path(origin).name in names
+            and str(Path(origin).resolve()) in files
+            and name != "__main__"
+        ):
+            del sys.modules[name]
+            package, _, last = name.rpartition(".")
+            if package in sys.modules:
+                vars(sys.modules[package]).pop(last, None)

@@ -93,7 +93,7 @@ def _read(path: Path) -> Result:
     tally, outcomes = Tally(), {}
     for turn in readings(file):
         tally.add(turn)
-        if (row := turn.row).get("error") is None:
+        if (row := turn.row).get("error") is None and not row.get("unjudged"):
             board = str(row.get("task")), str(row.get("problem_id"))
             outcomes[row["episode_id"]] = board, row.get("success")
     # Some tasks report success only at their end, so once an episode does, silence is failure.

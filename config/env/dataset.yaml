@@ -12,7 +12,7 @@ env:
   eval_split: null  # the split of a hub dataset to evaluate on, such as test
   rewards: []  # functions that score a group's completions, in the shape that TRL uses
   reward_weights: null  # one for each of those; null gives each the weight 1
-  success_reward: null  # the name of the reward that decides success; null is the first
+  success_reward: null  # the name of the reward that decides success; null is the first one
   success_at: 1.0  # an episode succeeds if that reward reaches this; null reports no success
   tools: []  # typed functions with docstrings, which the model may call
   environment_factory: null  # makes an object for each episode, whose public methods are tools

@@ -1,19 +1,25 @@
 """`train`, `evaluate` and `open_run`, from a script, a thread and an event loop."""
 
 import asyncio
+import functools
 import inspect
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import datasets
+import pandas
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import agent_trainer as at
-from tests.helpers import ROOT, ROWS, SMALL_BASE, jsonl, took_steps, weights
+from agent_trainer.user_code.fingerprint import fingerprint
+from tests.helpers import ROOT, ROWS, SMALL_BASE, jsonl, took_steps, weights, write_rows
 from tests.users_hooks import Stopping, constant, lottery
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -107,6 +113,47 @@ def test_evaluate_plays_a_trained_run_on_a_test_set_and_again_when_the_reward_ch
     assert other.metrics[0]["eval/score"] == 1 != result.metrics[0]["eval/score"]
     same = at.evaluate(*SMALL_BASE, dataset=ROWS, rewards=[lottery])
     assert same.metrics[0]["eval/score"] == run.metrics[-1]["eval/score"]
+
+
+def test_evaluating_on_training_rows_gets_a_warning(capsys):
+    run = train()
+    at.evaluate(*SMALL_BASE, model=run, dataset=ROWS, rewards=lottery)
+    assert "training rows" not in capsys.readouterr().err
+    at.evaluate(*SMALL_BASE, model=run, eval_dataset=ROWS, rewards=lottery)
+    assert f"{40 - run.metrics[0]['eval/problems']} of the rows" in capsys.readouterr().err
+
+
+def test_a_collection_with_no_evaluation_takes_every_row():
+    run = train("mode=collect", "run.eval_every=0", "run.steps=99", dataset=ROWS[:7])
+    assert sum(row["train/episodes"] for row in run.metrics) == 7 * 3
+
+
+def test_in_a_mix_a_test_set_goes_with_the_rows_that_were_passed():
+    mix = [
+        "tasks.a.env=dataset",
+        f"tasks.a.env_args.data={write_rows(Path('a.jsonl'))}",
+        "tasks.b.env=dataset",
+    ]
+    run = train(*mix, "run.steps=0", eval_dataset=[{"prompt": "Only this."}])
+    assert run.metrics[0]["eval/a/problems"] > run.metrics[0]["eval/b/problems"] == 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: re.compile("a" * 300 + str(n)),
+        lambda n: pandas.DataFrame({f"column {n}": [1]}),
+        lambda n: datasets.Dataset.from_list(ROWS).with_transform(
+            lambda rows: {"n": [n] * len(rows["prompt"])}
+        ),
+        lambda n: functools.partial(lottery, n=n),
+    ],
+)
+def test_a_digest_follows_what_a_function_reads(make):
+    def digest(value):
+        return fingerprint(lambda: value)
+
+    assert digest(make(1)) == digest(make(1)) != digest(make(2))
 
 
 @pytest.mark.parametrize("folder", [[], ["run.dir=mine"]])
@@ -232,6 +279,8 @@ def test_a_script_saves_on_sigusr1_requeues_its_job_and_goes_on(tmp_path):
         (lambda: at.train(ROWS), TypeError, "dataset=rows"),
         (lambda: at.train(rewards=lottery), at.UserError, r"env\.data is not set"),
         (lambda: at.train(dataset=ROWS, env=dict), at.UserError, "give one"),
+        (lambda: train(model=object()), at.UserError, "save_pretrained"),
+        (lambda: train("env.data=a.jsonl"), at.UserError, "leave one out"),
         (lambda: train(rewards=[3]), at.UserError, "give a function"),
         (lambda: at.train("env=bandit", dataset=ROWS), at.UserError, r"unknown key env\.data"),
     ],

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.helpers import ROOT, SMALL, jsonl, train, weights
+from tests.helpers import ROOT, SMALL, SMALL_BASE, jsonl, train, weights
 
 pytestmark = pytest.mark.skipif("PRIVATE_SLURM" not in os.environ, reason="see make test-slurm")
 
@@ -35,6 +35,13 @@ def until(condition):
         time.sleep(0.1)
 
 
+def restart(job):
+    """Once it has requeued. By itself, SLURM would wait two minutes."""
+    until(lambda: (field(job, "JobState"), field(job, "Restarts")) == ("PENDING", "1"))
+    time.sleep(2)  # SLURM refuses a start within the second in which it ended the last one.
+    call("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+
 def ending(job):
     until(lambda: field(job, "JobState") in ("COMPLETED", "FAILED"))
     return field(job, "JobState"), int(field(job, "Restarts"))
@@ -59,8 +66,7 @@ def test_a_warned_job_requeues_and_neither_loses_nor_repeats_a_step(
     until(lambda: (folder / "traj" / "2.jsonl").exists() or field(job, "JobState") == "FAILED")
     assert field(job, "JobState") == "RUNNING", log.read_text()
     call("scancel", "--batch", "--signal=USR1", job)
-    until(lambda: (field(job, "JobState"), field(job, "Restarts")) == ("PENDING", "1"))
-    call("scontrol", "update", f"JobId={job}", "StartTime=now")  # SLURM would wait two minutes.
+    restart(job)
     assert ending(job) == ("COMPLETED", 1)
 
     assert re.findall(r"^step +(\d+)/30", log.read_text(), re.M) == [str(n) for n in range(1, 31)]
@@ -84,3 +90,37 @@ def test_the_evaluation_script_passes_its_overrides_on(tmp_path):
     )
     assert ending(job) == ("COMPLETED", 0)
     assert jsonl(tmp_path / "out" / "metrics.jsonl")[0]["eval/success"] == 1
+
+
+SCRIPT = """
+import sys, time
+import agent_trainer as at
+from tests.helpers import ROWS
+from tests.users_hooks import lottery
+
+async def reward(completions):
+    time.sleep(0.2)
+    return lottery(completions)
+
+at.train(*sys.argv[1:], dataset=ROWS, rewards=[reward])
+"""
+
+
+@pytest.mark.parametrize("own_job_script", [False, True])
+def test_a_python_script_saves_and_is_requeued_once(tmp_path, monkeypatch, own_job_script):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    folder, log, script = tmp_path / "run", tmp_path / "log", tmp_path / "mine.py"
+    script.write_text(SCRIPT)
+    (own := tmp_path / "job.sh").write_text('#!/bin/sh\n#SBATCH --requeue\nexec "$PYTHON" "$@"\n')
+    arguments = [script, *SMALL_BASE, "run.steps=20", "run.save_every=0", f"run.dir={folder}"]
+    options = ["--parsable", f"--output={log}", "--open-mode=append"]
+    job = call(
+        "sbatch", *options, own if own_job_script else "slurm/train.sbatch", *arguments
+    ).strip()
+    until(lambda: (folder / "traj" / "2.jsonl").exists() or field(job, "JobState") == "FAILED")
+    call("scancel", "--batch", "--signal=USR1", job)
+    restart(job)
+    assert ending(job) == ("COMPLETED", 1)
+    assert re.findall(r"^step +(\d+)/20  succ", log.read_text(), re.M) == [
+        str(n) for n in range(1, 21)
+    ]

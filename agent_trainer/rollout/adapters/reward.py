@@ -17,11 +17,11 @@ class Scores:
     """What one function made of one group."""
 
     values: list[float | None] = field(default_factory=list)
-    metrics: dict[str, float] = field(default_factory=dict)
+    metrics: dict[str, list[float]] = field(default_factory=dict)
     columns: dict[str, list[Any]] = field(default_factory=dict)  # A value for each completion.
 
     def log_metric(self, name: str, value: float) -> None:
-        self.metrics[str(name)] = finite(value)
+        self.metrics.setdefault(str(name), []).append(finite(value))
 
     def log_extra(self, column: str, values: Iterable[Any]) -> None:
         self.columns.setdefault(str(column), []).extend(plain(list(values)))
@@ -35,6 +35,8 @@ class RewardAdapter(Adapter):
         """`Scores`, or an awaitable of them."""
         scores, count = Scores(), len(arguments["completions"])
         offered = arguments | {"log_metric": scores.log_metric, "log_extra": scores.log_extra}
+        if held := offered.get("environments"):
+            offered["environments"] = [one.value for one in held]
 
         def checked(result: Any) -> Scores:
             try:

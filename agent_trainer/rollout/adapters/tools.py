@@ -1,13 +1,16 @@
 """Tools: plain functions, and the methods of an object that lasts for one episode."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 from agent_trainer.errors import one_line
 from agent_trainer.hosting.call import then
 from agent_trainer.hosting.host import Adapter
+from agent_trainer.hosting.pickling import Portable
 from agent_trainer.rollout.adapters.reward import taken_by
 from agent_trainer.user_code.faults import HookError, finite, place_of, place_of_error
 
@@ -46,6 +49,11 @@ class ToolEnvironment(Adapter):
     def instance(self) -> Any:
         return self._instance
 
+    def for_rewards(self) -> Portable:
+        """One that is reused is copied, as its next episode may begin before the rewards do."""
+        held = Portable(self._instance)
+        return copy.copy(held) if getattr(self._instance, "reusable", False) else held
+
     def reset(self, row: dict[str, Any]) -> Any:
         """The text to append to the prompt, which may be empty."""
         if (reset := getattr(self._instance, "reset", None)) is None:
@@ -75,7 +83,8 @@ class ToolEnvironment(Adapter):
 
 def tools_of(instance: Any) -> dict[str, Callable[..., Any]]:
     """The public methods of a tool environment, by name."""
-    functions = inspect.getmembers_static(type(instance), inspect.isfunction)
+    kinds = FunctionType, staticmethod, classmethod
+    functions = inspect.getmembers_static(type(instance), lambda member: isinstance(member, kinds))
     names = (name for name, _ in functions if not name.startswith("_") and name not in _NOT_TOOLS)
     return {name: getattr(instance, name) for name in names}
 

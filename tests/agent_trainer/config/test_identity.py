@@ -143,8 +143,10 @@ def test_a_run_is_found_by_its_settings_whatever_its_folder_is_called(files):
 
 @pytest.mark.parametrize("name", ["mine.py", "helper.py", "rows.jsonl"])
 def test_an_edited_file_is_noticed_on_resume_and_an_evaluation_is_played_again(files, capsys, name):
-    Path("helper.py").write_text("")
-    Path("mine.py").write_text(f"if False: import helper\n{REWARD}")
+    Path("helper.py").write_text("BONUS = 100")
+    Path("mine.py").write_text(
+        code := f"from . import helper\n{REWARD.replace('% 7', '% 7 + helper.BONUS - 100')}"
+    )
     assert main(DATASET) == 0
     evaluation = [
         *DATASET,
@@ -157,9 +159,9 @@ def test_an_edited_file_is_noticed_on_resume_and_an_evaluation_is_played_again(f
     if name == "rows.jsonl":
         write_rows(Path(name), [*ROWS, {"prompt": "One more."}])
     else:
-        Path(name).write_text(REWARD.replace("% 7", "% 7 + 100"))
+        Path(name).write_text("BONUS = 200" if name == "helper.py" else code.replace("- 100", ""))
     assert main([*DATASET, "run.steps=4"]) == main(evaluation) == 0
     warnings = capsys.readouterr().err
     assert f"{name} changed after" in warnings and f"{name} changed, so the evaluation" in warnings
     scores = [at.open_run(folder).metrics[-1]["eval/score"] for folder in runs()]
-    assert len(scores) == 2 and all((score >= 100) == (name == "mine.py") for score in scores)
+    assert len(scores) == 2 and all((score >= 100) == name.endswith(".py") for score in scores)

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent_trainer.config.python_call import as_rows
 from agent_trainer.data.held_out import hold_out
 from agent_trainer.data.rows import read_dataset
 from agent_trainer.errors import UserError
@@ -20,7 +21,7 @@ from tests.users_hooks import constant
 
 
 def read(data):
-    data = from_python(data) if not isinstance(data, str) else data
+    data = from_python(as_rows(data)) if not isinstance(data, str) else data
     return read_dataset(data, "env.data", None, "train", needs_prompt=True)
 
 
@@ -37,6 +38,14 @@ def test_every_kind_of_dataset_gives_the_same_rows(tmp_path, monkeypatch):
     files = [write_rows(tmp_path / "a.jsonl"), *tmp_path.glob("a.*"), repository]
     for data in [*map(str, files), ROWS, datasets.Dataset.from_list(ROWS), pandas.DataFrame(ROWS)]:
         assert read(data) == ROWS
+
+
+def test_a_footnote_is_no_row_and_a_table_with_no_prompt_finds_its_delimiter(tmp_path):
+    (file := tmp_path / "a.csv").write_text("prompt,answer\na,1\nExported on Monday\n")
+    with pytest.raises(UserError, match="line 3, has one cell"):
+        read(str(file))
+    file.write_text("word;other\nsun;dog\n")
+    assert read_dataset(str(file), "", None, "train", False) == [{"word": "sun", "other": "dog"}]
 
 
 def test_a_gap_is_none_in_every_row():
@@ -65,7 +74,7 @@ def test_rows_that_cannot_be_used_say_why(data, message):
 
 @given(st.integers(2, 60), st.floats(0.01, 0.99), st.randoms())
 def test_the_split_has_two_sides_that_share_no_prompt_whatever_the_order(count, share, rng):
-    rows = [{"prompt": f"p{n % count}", "n": n} for n in range(count + count // 2)]
+    rows = [{"prompt": f"p{n % count}", "n": n} for n in range(5 * count)]
     training, held_out = hold_out(rows, share)
     assert training and held_out and len(training) + len(held_out) == len(rows)
     assert {row["prompt"] for row in training}.isdisjoint(row["prompt"] for row in held_out)
@@ -77,6 +86,16 @@ def test_a_sorted_file_is_held_out_evenly_and_more_rows_move_none():
     held_out = hold_out(rows, 0.1)[1]
     assert 340 < len(held_out) < 460 and 35 < sum(row["level"] for row in held_out[:100]) < 65
     assert [row for row in held_out if not row["level"]] == hold_out(rows[:2000], 0.1)[1]
+
+
+def test_an_object_in_a_cell_is_hashed_by_its_contents():
+    class Cell:
+        pass
+
+    first, second = ([{"n": n, "cell": Cell()} for n in range(50)] for _ in range(2))
+    assert [row["n"] for row in hold_out(first, 0.2)[1]] == [
+        row["n"] for row in hold_out(second, 0.2)[1]
+    ]
 
 
 def test_rows_that_share_one_prompt_are_split_by_their_other_columns():

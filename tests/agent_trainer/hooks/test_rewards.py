@@ -1,5 +1,6 @@
 """Reward functions in TRL's shape."""
 
+import asyncio
 import math
 import re
 
@@ -9,6 +10,7 @@ from trl import rewards as trl
 
 import agent_trainer as at
 from agent_trainer.chat.template import Chat
+from analysis import cli as analysis
 from tests.helpers import ROWS, SMALL_BASE
 from tests.scripted import byte_tokenizer, play_rows
 from tests.users_hooks import constant, lottery
@@ -66,7 +68,7 @@ def test_a_reward_gets_one_group_with_its_columns_and_cannot_change_them():
 
 def test_weights_none_and_what_a_reward_logs():
     def sometimes(completions, log_metric, log_extra):
-        log_metric("seen", len(completions))
+        log_metric("seen", 2), log_metric("seen", 4)
         log_extra("upper", [text.upper() for text in completions])
         return [None, np.float32(2), True]
 
@@ -79,6 +81,39 @@ def test_weights_none_and_what_a_reward_logs():
         "abc", "env.success_reward=sometimes", "env.success_at=2", rewards=[constant, sometimes]
     )
     assert [episode.success for episode in decided.episodes] == [None, True, False]
+
+
+async def cancelling(completions):
+    (task := asyncio.create_task(asyncio.sleep(9))).cancel()
+    await task
+
+
+def test_a_reward_that_meets_a_cancellation_of_its_own_fails_only_its_group():
+    assert "was cancelled" in play_rows("a", rewards=cancelling).episodes[0].error
+
+
+@pytest.mark.parametrize("processes", [0, 64])
+def test_a_plain_reward_may_run_an_event_loop_of_its_own(processes):
+    def reward(completions):
+        return asyncio.run(asyncio.sleep(0, [1] * 3))
+
+    assert len(play_rows("a", f"rollout.max_processes={processes}", rewards=reward).completed) == 3
+
+
+@pytest.mark.usefixtures("in_tmp_path")
+def test_success_leaves_out_what_the_deciding_reward_passed_over(capsys):
+    def even(answer):
+        return [None if int(text) % 2 else 1 for text in answer]
+
+    result = at.evaluate(*SMALL_BASE, eval_dataset=ROWS, rewards=[even, constant])
+    [row], printed = result.metrics, capsys.readouterr()
+    assert (row["eval/success"], row["eval/unjudged_episodes"], row["eval/score"]) == (1, 20, 1.5)
+    assert (
+        "no value from the reward even" in printed.err and "20 episodes are unjudged" in printed.out
+    )
+    assert (
+        analysis.main(["compare", str(result.path)]) == 0 and " 100.0 " in capsys.readouterr().out
+    )
 
 
 def raising(completions):

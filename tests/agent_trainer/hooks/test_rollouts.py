@@ -57,6 +57,24 @@ def test_each_role_is_compared_only_with_itself():
     assert [sample.advantages[0] for sample in samples] == [1, -1, 1, 1, -1, 1, -2, 2, -2]
 
 
+def test_reward_functions_count_for_every_role():
+    async def play(problem, policy):
+        await policy.chat("Move.", role="first"), await policy.chat("Move.", role="second")
+        return at.Outcome(role_rewards={"first": 0, "second": 5})
+
+    group = play_rows("a", rollout=play, rewards=lambda completions: [0, 1, 2])
+    returns = {role: [e.score for e in own.episodes] for role, own in group.by_role().items()}
+    assert returns == {"first": [0, 1, 2], "second": [5, 6, 7]}
+
+
+def test_the_rollouts_first_reward_decides_success():
+    async def play(problem, policy):
+        await policy.chat("Go.")
+        return at.Outcome({"correct": 1, "length": -0.2})
+
+    assert play_rows("a", rollout=play, rewards=lambda completions: [-1] * 3).episodes[0].success
+
+
 def test_a_rollout_can_leave_the_score_to_the_rewards():
     async def play(problem, policy):
         await policy.chat(problem["prompt"])

@@ -1,6 +1,7 @@
 """The loop in which the model calls and tools answer."""
 
 import json
+import threading
 
 import pytest
 
@@ -97,13 +98,18 @@ class Counter:
         self.count += amount
         return self.count
 
+    @staticmethod
+    def manual() -> str:
+        """Explains the counter."""
+        return "It adds."
+
     def get_reward(self):
         return self.count
 
 
 def test_each_episode_has_an_environment_of_its_own_which_rewards_can_read():
-    def final(environments):
-        return [-environment.count for environment in environments]
+    def final(**arguments):
+        return [-environment.count for environment in arguments["environments"]]
 
     replies = [call("add", amount=10), call("add", amount=20), "Done.", "Done."]
     group = play_rows(
@@ -121,6 +127,28 @@ def test_each_episode_has_an_environment_of_its_own_which_rewards_can_read():
         start + 20,
     ]
     assert [episode.score for episode in group.episodes] == [0, 0]
+    assert "Explains the counter" in group.episodes[0].turns[0].prompt
+
+
+class Reused(Counter):
+    reusable = True
+
+    def __init__(self):
+        self.lock = threading.Lock()
+
+
+def test_rewards_get_a_copy_of_a_reused_environment_without_what_cannot_be_copied():
+    def play(reward):
+        replies = [call("add", amount=10), "Done.", call("add", amount=20), "Done."]
+        settings = [*ONE, "rollout.episodes_per_group=2", "rollout.max_concurrent_episodes=1"]
+        return play_rows(
+            replies, *settings, dataset=CHATS, environment_factory=Reused, rewards=reward
+        )
+
+    group = play(lambda environments: [-one.count for one in environments])
+    assert [episode.score for episode in group.episodes] == [0, 0]
+    group = play(lambda environments: [one.lock.locked() for one in environments])
+    assert "Reused.lock cannot be copied" in group.episodes[0].error
 
 
 def test_a_tool_with_no_docstring_or_a_taken_name_is_refused():

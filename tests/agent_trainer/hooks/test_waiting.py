@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from agent_trainer.concurrency import together
+from agent_trainer.hosting import host
 from tests import waiting_hooks as hooks
 from tests.scripted import play_rows
 
@@ -70,6 +71,18 @@ def test_slow_judges_overlap(tmp_path):
         then=lambda source: together(map(source.group, range(4))),
     )
     assert [len(group.completed) for group in groups] == [3] * 4
+
+
+def test_a_moved_hook_keeps_its_modules_variables_and_a_quick_one_stays(monkeypatch, capsys):
+    monkeypatch.setattr(hooks, "TARGET", 7)
+    monkeypatch.setattr(hooks, "SEEN", [])
+    monkeypatch.setattr(host, "_HELD_UP_SECONDS", 60)
+    rewards = [hooks.configured_judge, hooks.quick_judge]
+    groups = play_rows(
+        "a", rewards=rewards, then=lambda source: together(map(source.group, range(4)))
+    )
+    assert [episode.score for group in groups for episode in group.episodes] == [8] * 12
+    assert [os.getpid()] * 4 == hooks.SEEN and "configured_judge wait" in capsys.readouterr().out
 
 
 def test_the_barrier_is_passed_from_another_thread_too(tmp_path):
