@@ -4,8 +4,6 @@ python -m benchmarks.calculator control|tuning [key=value ...]
 """
 
 import argparse
-import json
-from pathlib import Path
 
 import agent_trainer as at
 from examples import calculator
@@ -27,15 +25,10 @@ _TUNING_STORIES = [
 
 
 def control(overrides: list[str]) -> None:
-    """No tool. The warm start has the same questions and answers, without the calls between."""
-    calculator.write_first_calls(path := Path("runs/first_answers.jsonl"))
-    conversations = (json.loads(line)["messages"] for line in path.read_text().splitlines())
-    path.write_text("\n".join(json.dumps({"messages": [one[0], one[-1]]}) for one in conversations))
+    """With no tool there is no call to teach, so there is no warm start either."""
+    rows, settings = calculator.word_problems(calculator.STORIES), calculator.SETTINGS
     at.train(
-        *calculator.SETTINGS,
-        *("run.name=no_calculator", f"warm_start.data={path}", "warm_start.steps=8", *overrides),
-        dataset=calculator.word_problems(calculator.STORIES),
-        rewards=[calculator.correct],
+        *settings, "run.name=no_calculator", *overrides, dataset=rows, rewards=[calculator.correct]
     )
 
 

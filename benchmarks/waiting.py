@@ -55,7 +55,7 @@ def seconds(environment: str, episodes: int, turns: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, nargs="+", default=[1, 4])
-    parser.add_argument("--trials", type=int, default=3)
+    parser.add_argument("--trials", type=int, default=5)
     options = parser.parse_args()
     print("| Each step waits by | Turns | One episode | Sixteen | Ratio |\n|---|---|---|---|---|")
     for label, environment in (("`time.sleep`", "Sleeping"), ("`await`", "Awaiting")):

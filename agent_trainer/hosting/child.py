@@ -1,10 +1,12 @@
 """What a hosting process does: it keeps adapters by number, and makes the calls that it is sent."""
 
 import asyncio
+import gc
 import inspect
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -36,6 +38,7 @@ def serve(pipe: Connection, variables: dict[str, str], folders: list[Path]) -> N
     The first is the function that makes an adapter, which is answered with the user's modules
     that it imported. The second is the state of those modules, and the others are orders.
     """
+    gc.freeze()  # A collection would copy every page that it shares with the fork server.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C and ends us.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     os.environ.clear()
@@ -52,7 +55,9 @@ def serve(pipe: Connection, variables: dict[str, str], folders: list[Path]) -> N
         answer: Any = None
         try:
             if make is None:
-                make, answer = unpickled(message), module_state.users_modules()
+                before = set(sys.modules)
+                make = unpickled(message)
+                answer = module_state.users_modules(sys.modules.keys() - before)
             elif isinstance(order := unpickled(message), dict):
                 module_state.adopt(order)
             elif order.call is None:

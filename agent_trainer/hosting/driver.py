@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_LOOK_SECONDS = 0.02
-_WAITING_SECONDS = 0.1  # A call that has used next to no processor time for this long is waiting.
-_IDLE_SHARE = 0.05
+_LOOK_SECONDS = 0.01
+_WAITING_SECONDS = 0.06  # A call that has used next to no processor time for this long is waiting.
+_IDLE_SHARE = 0.1
 
 _drivers: dict[asyncio.AbstractEventLoop, "Driver"] = {}
 
@@ -118,7 +118,8 @@ class Driver:
 
     @contextmanager
     def _watched(self, job: Job) -> Iterator[None]:
-        self._started, self._current = (time.monotonic(), time.process_time()), job
+        self._started, self._idle_since = time.monotonic(), (time.monotonic(), time.process_time())
+        self._current = job
         try:
             yield
         finally:
@@ -145,10 +146,11 @@ class Driver:
                 self._loop_is_free.release()
 
     def _holds_the_thread(self, job: Job) -> bool:
-        seconds, busy = time.monotonic() - self._started[0], time.process_time() - self._started[1]
-        return seconds > job.patience or (
-            seconds > _WAITING_SECONDS and busy < _IDLE_SHARE * seconds
-        )
+        """A call may compute before it waits, and torch's threads spin for a while after work."""
+        now, used = time.monotonic(), time.process_time()
+        if used - self._idle_since[1] > _IDLE_SHARE * _WAITING_SECONDS:
+            self._idle_since = now, used
+        return now - self._started > job.patience or now - self._idle_since[0] > _WAITING_SECONDS
 
     def _turn_away(self) -> None:
         for job in [job for job in self._jobs if job.can_leave]:

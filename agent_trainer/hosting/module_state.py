@@ -17,18 +17,9 @@ ModuleState = dict[str, dict[str, bytes]]  # Pickled values, by module and by na
 _NEVER_COPIED = (ModuleType, random.Random, np.random.Generator, np.random.RandomState)
 
 
-def users_modules() -> list[str]:
-    files = {
-        name: vars(one).get("__file__")
-        for name, one in list(sys.modules.items())
-        if isinstance(one, ModuleType)
-    }
-    candidates = {
-        name: file for name, file in files.items() if file and "site-packages" not in file
-    }
-    return [
-        name for name, file in candidates.items() if name != "__main__" and not is_installed(file)
-    ]
+def users_modules(among: Iterable[str]) -> list[str]:
+    files = {name: getattr(sys.modules[name], "__file__", None) for name in among}
+    return [name for name, file in files.items() if file and not is_installed(file)]
 
 
 def state_of(modules: Iterable[str]) -> ModuleState:

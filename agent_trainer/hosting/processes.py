@@ -32,7 +32,8 @@ _GRACE_SECONDS = 3.0  # For a process to interrupt its own call, or to end one t
 def fork_server() -> ForkServerContext:
     """Starts it without waiting. A process forked from it starts in milliseconds."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([child.__name__, "agent_trainer.rollout.adapters"])
+    standard = sorted(sys.stdlib_module_names & sys.modules.keys())  # That a hook may import too.
+    context.set_forkserver_preload([*standard, child.__name__, "agent_trainer.rollout.adapters"])
     with chdir(Path(__file__).parents[2]):  # It imports from its working folder first.
         forkserver.ensure_running()
     return context

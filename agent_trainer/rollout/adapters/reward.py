@@ -35,7 +35,7 @@ class RewardAdapter(Adapter):
         """`Scores`, or an awaitable of them."""
         scores, count = Scores(), len(arguments["completions"])
         offered = arguments | {"log_metric": scores.log_metric, "log_extra": scores.log_extra}
-        if held := offered.get("environments"):
+        if held := arguments.get("environments"):
             offered["environments"] = [one.value for one in held]
 
         def checked(result: Any) -> Scores:
