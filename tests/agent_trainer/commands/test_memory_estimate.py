@@ -58,7 +58,7 @@ def test_a_fetched_model_loads_offline(tmp_path, request):
 
 
 def test_check_warns_when_the_run_will_not_fit(capsys):
-    run(small_config("mode=check"))
+    run(small_config("mode=check", "check.episodes=0"))
     assert not capsys.readouterr().err
     run(small_config("mode=check", "check.device_gb=1"))
     assert "has only 1 GB" in capsys.readouterr().err
