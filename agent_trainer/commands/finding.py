@@ -34,8 +34,9 @@ class Found:
     def record(self, inputs: dict[str, str]) -> None:
         """Stores the config, the command and the digests of its files. Call it under the lock."""
         origin = Origin.read(self.folder)
-        is_new = self.signature is not None and self.signature not in origin.commands
-        commands = [*origin.commands, *([self.signature] if is_new and self.signature else [])]
+        commands = list(origin.commands)
+        if self.signature and self.signature not in commands:
+            commands.append(self.signature)
         replace(origin, commands=commands, inputs=inputs).write(self.folder)
         self.folder.write_config(self.config.model_dump(mode="json"))
 
@@ -59,10 +60,11 @@ def find_training(config: Config, command: Command | None) -> Found:
     """The training run of these settings, whatever `config.mode` is."""
     named = identity.new_folder(config)
     others = [] if config.run.dir else named.parent.glob("*")
-    found = Search(config, command, "train").among(named, others)
+    search = Search(config, command, "train")
+    found = search.among(named, others)
     if found is not None:
         return found
-    signature = command.signature("train") if command else None
+    signature = search.signature
     stored = RunFolder(named).read_config()
     if stored is None or stored["mode"] != "train":
         return Found(config, RunFolder(named), signature)
