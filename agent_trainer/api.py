@@ -95,7 +95,8 @@ def open_run(path: Location) -> Run:
 async def train_async(*overrides: str, **arguments: Unpack[Arguments]) -> Run:
     """`train` on the caller's event loop, where async hooks can share the caller's clients.
 
-    Cancelling it saves the finished steps. It does not listen for signals.
+    Cancelling it while it samples saves the finished steps. During an update, the last
+    checkpoint stays. It does not listen for signals.
     """
     return await _call_async("train", overrides, arguments)
 
