@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 TRL_RELEASES := 1.20.0 1.10.0 1.0.0
 
-.PHONY: setup setup-gpu run test test-slurm test-vllm lint bench bench-scaling bench-async bench-waiting bench-kills bench-soak
+.PHONY: setup setup-gpu run test test-slurm test-vllm lint gpu-check bench bench-memory bench-scaling bench-async bench-waiting bench-kills bench-soak
 
 setup: .venv/installed
 
@@ -27,6 +27,10 @@ test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/python -c 'import vllm'
 	.venv-vllm/bin/python -m pytest tests/with_vllm $(ARGS)
 
+# With a GPU it takes up to ten minutes. Without one it runs at a tiny size.
+gpu-check: setup
+	$(BIN)/python -m agent_trainer.gpu_check $(ARGS)
+
 # Run nothing beside these. ARGS="--out FOLDER" goes on from what that folder has.
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.speed --trl $(TRL_RELEASES:%=.venv-bench/trl/%) $(ARGS)
@@ -39,6 +43,9 @@ bench-async: setup
 
 bench-waiting: setup
 	$(BIN)/python -m benchmarks.waiting $(ARGS)
+
+bench-memory: setup
+	$(BIN)/python -m benchmarks.memory $(ARGS)
 
 bench-kills: setup
 	$(BIN)/python -m benchmarks.kills $(ARGS)

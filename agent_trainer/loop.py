@@ -90,7 +90,7 @@ class Training:
                 record = await self.trainer.learn(
                     step, batch, buffer, time.perf_counter() - started
                 )
-                metrics = self.logbook.record_turns(record, self.trainer.samplers.restarts)
+                metrics = self.logbook.record_turns(record, self.trainer.samplers.step_metrics())
                 try:
                     evaluation = await self._evaluate(step) if config.evaluates(step) else None
                 except AllFailedError as error:

@@ -27,7 +27,8 @@ from agent_trainer.errors import UserError
 from agent_trainer.gateway.server import serving
 from agent_trainer.gateway.state import Gateway
 from agent_trainer.learner.stats import Metrics
-from agent_trainer.model.loading import empty_model, load_model_config
+from agent_trainer.model.architecture import empty_model
+from agent_trainer.model.loading import load_model_config
 from agent_trainer.rollout.model import Model
 from agent_trainer.sampler.api import ApiSampler
 from agent_trainer.store.atomic import Staging

@@ -29,13 +29,14 @@ run:
   stop_on_collapse: false  # stop, and not only warn, when the metrics show signs of collapse
 
 model:
-  path: null  # a hub name, a model folder, a checkpoint or a run folder; replaces the preset's model
+  path: null  # a hub name, a model or adapter folder, a checkpoint or a run folder; replaces the preset's model
   tiny: null  # the shape of a model to build when there is no path; see model/tiny.yaml
   device: auto  # cpu, cuda, or auto for CUDA when torch sees a GPU
-  dtype: float32  # or bfloat16, for the products only: weights and optimizer stay float32
+  dtype: float32  # or bfloat16, for products and frozen weights: trained weights and optimizer stay float32
   lora:
-    rank: 0  # of an adapter on every linear layer but the head; 0 is full fine-tuning
+    rank: 0  # of an adapter on every expert and every linear layer but the head; 0 is full fine-tuning
     alpha: 16  # the adapter's output is scaled by alpha / rank
+    adapter_only: false  # checkpoints hold the adapter and no whole model; agent-trainer merge makes one
   chat_template: null  # a Jinja file that replaces the tokenizer's own template
   template_args: {}  # given to the chat template, as in model.template_args.enable_thinking=false
 

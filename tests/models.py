@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from agent_trainer.learner.learner import Learner, LearnerSettings
-from agent_trainer.model.loading import enable_trees
+from agent_trainer.model.trial import enable_trees
 from agent_trainer.trajectory import Sample
 from tests.helpers import small_config
 
@@ -60,6 +60,15 @@ def stock_distributions(model, prompt, reply, temperature=1.0):
 
 def stock_logprobs(model, prompt, reply, temperature=1.0):
     return stock_distributions(model, prompt, reply, temperature)[range(len(reply)), list(reply)]
+
+
+def count_tokens(model):
+    """A list that gets the number of tokens in each of the model's passes."""
+    counts = []
+    model.get_input_embeddings().register_forward_hook(
+        lambda _, ids, __: counts.append(ids[0].numel())
+    )
+    return counts
 
 
 def flat_gradient(network):

@@ -3,8 +3,9 @@
 import torch
 
 from agent_trainer.learner.optimizer import Optimizer
-from agent_trainer.model.lora import plain_weights
+from agent_trainer.model.loading import load_model
 from agent_trainer.model.sharding import whole
+from agent_trainer.model.weights import plain_weights
 
 
 def recorded(worker, method, *args):
@@ -30,6 +31,12 @@ def learner_weights(worker):
 def shard_sizes(worker):
     """How many of the policy's weights each learner holds."""
     return worker._ranks.gather(sum(p.to_local().numel() for p in worker._model.parameters()))
+
+
+def loaded_shares(worker, path):
+    """How many weights each learner has read, before FSDP2 has seen the model."""
+    model = load_model(path, torch.device("cpu"), ranks=worker._ranks)
+    return worker._ranks.gather(sum(p.to_local().numel() for p in model.parameters()))
 
 
 def average_gradients(worker):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from agent_trainer.cluster.worker import Worker
+from agent_trainer.model.weights import Checksums
 from agent_trainer.sampler.interface import Completion, Request
 
 P = ParamSpec("P")
@@ -16,8 +17,8 @@ class SamplerHandle(Protocol):
 
     restarts: int
 
-    async def receive(self, version: int, model: Path, weights: Path) -> None:
-        """`model` is a folder with the architecture, and `weights` one from `Worker.export`."""
+    async def receive(self, version: int, model: str, weights: Path, sums: Checksums) -> None:
+        """`model` is what it starts from. `weights` and `sums` are from `Worker.export`."""
 
     async def advance(
         self, requests: dict[int, Request], cancelled: list[int]

@@ -13,6 +13,7 @@ from agent_trainer.cluster.reservation import reserve
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.config.schema import Config
 from agent_trainer.config.worker_settings import WorkerSettings
+from agent_trainer.model.weights import Checksums
 from agent_trainer.sampler.interface import Completion, Request
 
 P = ParamSpec("P")
@@ -74,9 +75,9 @@ class _Sampler:
         self._unsent: set[int] = set()
         self._deaths = self.restarts = 0
 
-    async def receive(self, version: int, model: Path, weights: Path) -> None:
-        self._latest = version, model, weights
-        await self._surviving(lambda: (Worker.receive, version, weights))
+    async def receive(self, version: int, model: str, weights: Path, sums: Checksums) -> None:
+        self._latest = version, model, weights, sums
+        await self._surviving(lambda: (Worker.receive, version, weights, sums))
 
     async def advance(
         self, requests: dict[int, Request], cancelled: list[int]
@@ -126,17 +127,17 @@ class _Sampler:
             self.restarts += 1
 
     async def _load(self) -> None:
-        version, model, weights = self._latest
+        version, model, weights, sums = self._latest
         try:
             async with asyncio.timeout(_START_SECONDS):
-                await first_result([self._actor.enter.remote(model.parent)])
+                await first_result([self._actor.enter.remote(weights.parent)])
         except TimeoutError as error:
             raise WorkerDiedError(
                 f"it did not start in {_START_SECONDS} s, so its node may be gone. "
                 "The same command resumes"
             ) from error
-        await _call(self._actor, Worker.load, self._config, str(model), True)
-        await _call(self._actor, Worker.receive, version, weights)
+        await _call(self._actor, Worker.load, self._config, model, True)
+        await _call(self._actor, Worker.receive, version, weights, sums)
         self._loaded = True
 
 

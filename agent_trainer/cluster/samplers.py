@@ -11,9 +11,11 @@ from agent_trainer.cluster.handles import SamplerHandle, WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.concurrency import together
 from agent_trainer.config.schema import Config
+from agent_trainer.model.weights import Checksums
 from agent_trainer.sampler.pool import SamplerPool
 from agent_trainer.sampler.queue import Advance, QueuedSampler
 from agent_trainer.store.atomic import explaining
+from agent_trainer.trajectory import Ids
 
 
 def sampler_pool(config: Config, worker: WorkerHandle) -> SamplerPool:
@@ -25,20 +27,28 @@ def sampler_pool(config: Config, worker: WorkerHandle) -> SamplerPool:
 
 
 class Samplers:
-    def __init__(self, config: Config, worker: WorkerHandle, model: Path, scratch: Path) -> None:
-        """For samplers with devices of their own: a model folder, and a new path for weights."""
+    def __init__(self, config: Config, worker: WorkerHandle, model: str, scratch: Path) -> None:
+        """A sampler with its own copy starts from `model`. `scratch` is a new path for weights."""
         self._config, self._worker, self._model, self._scratch = config, worker, model, scratch
         self.pool = sampler_pool(config, worker)
         self._drain = not config.rollout.continue_replies
+        self._sums: Checksums = {}
 
-    @property
-    def restarts(self) -> int:
-        return sum(sampler.restarts for sampler in self._worker.samplers)
+    def step_metrics(self) -> dict[str, float | None]:
+        """Restarts count from the start of this process, and preemptions from the last call."""
+        preemptions = sum(engine.preemptions for engine in self.pool.engines)
+        for engine in self.pool.engines:
+            engine.preemptions = 0
+        return {
+            "sampler/restarts": sum(sampler.restarts for sampler in self._worker.samplers),
+            "sampler/preemptions": preemptions if self._config.sampler.backend == "vllm" else None,
+        }
 
-    async def start(self, version: int) -> None:
+    async def start(self, version: int, probe: Ids, stop_ids: Ids) -> None:
+        """`probe` is the prompt on which a sampler's own copy has to agree with the learner."""
         await self.publish(version)
         if self._config.sampler_has_copy:
-            await check_agreement(self._config, self.pool.engines, self._worker)
+            await check_agreement(self._config, self.pool.engines, self._worker, probe, stop_ids)
             await self.publish(version)
 
     @asynccontextmanager
@@ -53,11 +63,11 @@ class Samplers:
         """The same version again only empties the caches."""
         previous = self.pool.version
         if not self._worker.samplers:
-            await self._worker.call(Worker.publish, version)
+            await self._worker.call(Worker.publish, version, self._model)
         else:
             if version != previous:
                 with explaining(folder := self._scratch / str(version)):
-                    await self._worker.call(Worker.export, folder)
+                    self._sums = await self._worker.call(Worker.export, folder)
             pairs = zip(self.pool.engines, self._worker.samplers, strict=True)
             await together(self._send(engine, sampler, version) for engine, sampler in pairs)
             if previous not in (-1, version):  # The latest stay, for an actor that is replaced.
@@ -66,4 +76,4 @@ class Samplers:
 
     async def _send(self, engine: QueuedSampler, sampler: SamplerHandle, version: int) -> None:
         async with engine.paused(self._drain):
-            await sampler.receive(version, self._model, self._scratch / str(version))
+            await sampler.receive(version, self._model, self._scratch / str(version), self._sums)

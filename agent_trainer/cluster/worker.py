@@ -9,20 +9,24 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from agent_trainer.cluster.engines import outgoing_weights, start_native, start_vllm
 from agent_trainer.config.worker_settings import WorkerSettings
 from agent_trainer.errors import UserError, os_errors
 from agent_trainer.learner.learner import Learner, LearnerSettings
 from agent_trainer.learner.networks import recompute_activations
 from agent_trainer.learner.stats import Metrics, UpdateResult
+from agent_trainer.model import adapter_files
 from agent_trainer.model.allocator import reuse_freed_memory
-from agent_trainer.model.loading import CausalLM, enable_trees, load_model, save_model
-from agent_trainer.model.lora import add_adapter, plain_weights
-from agent_trainer.model.precision import round_weights
-from agent_trainer.model.sharding import ALONE
+from agent_trainer.model.experts import follow_autocast
+from agent_trainer.model.loading import CausalLM, load_model
+from agent_trainer.model.lora import add_adapter
+from agent_trainer.model.sharding import ALONE, Ranks
+from agent_trainer.model.trial import enable_trees
+from agent_trainer.model.weights import Checksums, frozen_weights, plain_weights, save_model, summed
 from agent_trainer.sampler.interface import Completion, Engine, Request
 from agent_trainer.sampler.local import LocalEngine
-from agent_trainer.sampler.transfer import read_weights, write_weights
-from agent_trainer.sampler.vllm_engine import VllmEngine
+from agent_trainer.sampler.transfer import check_arrival, read_weights, write_weights
+from agent_trainer.store.adapters import is_adapter
 from agent_trainer.trajectory import Sample
 
 T = TypeVar("T")
@@ -31,8 +35,8 @@ T = TypeVar("T")
 class Worker:
     """With several learners, `advance` goes to one and every other call to all."""
 
-    def __init__(self, device: str) -> None:
-        self._device, self._ranks = torch.device(device), ALONE
+    def __init__(self, device: str, ranks: Ranks = ALONE) -> None:
+        self._device, self._ranks = torch.device(device), ranks
         self._engine: Engine | None = None  # None where sampling is another worker's job.
         self._version: int | None = None
         self._no_trees: str | None = None
@@ -61,13 +65,14 @@ class Worker:
         elif config.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True)
-        shared = None
-        if config.trains and not samples_only:
-            self._model = self._load_learner(path)
-            shared = None if config.sampler_has_copy else self._model
-        self._free_memory()
-        samples = samples_only or not config.has_samplers_apart
-        self._engine = self._start_engine(path, shared) if samples else None
+        self._engine, self._learns = None, config.trains and not samples_only
+        if not self._learns:
+            self._start_engine(path)
+        else:
+            self._model, self._sampler_path = self._load_learner(path), path
+            if not config.sampler_has_copy:
+                trees = not self._no_trees
+                self._engine = LocalEngine(self._model, config.sampler, config.model.dtype, trees)
         return str(self._device), self._no_trees
 
     def advance(
@@ -78,27 +83,38 @@ class Worker:
             self._engine.cancel(set(cancelled))
         return self._engine.advance(requests)
 
-    def publish(self, version: int) -> None:
-        """Sample from this device's present weights from now on, with an empty cache."""
-        sends = self._config.sampler_has_copy and version != self._version
-        self._version = version
-        weights = plain_weights(self._model, self._config.model.dtype) if sends else None
+    def publish(self, version: int, model: str | None = None) -> None:
+        """Sample from this device's present weights from now on, with an empty cache.
+
+        An engine with a copy of its own starts at the first call, from the `model` folder. By then
+        the warm start has had the whole device, and the learner holds what it needs for RL.
+        """
+        has_copy = self._config.sampler_has_copy
+        if has_copy and self._version is None:
+            self._start_engine(model or self._sampler_path)
+        sends, self._version = has_copy and version != self._version, version
+        sent: Checksums = {}
+        weights = summed(outgoing_weights(self._config, self._model), sent) if sends else None
         if sends:
             self._free_memory()
         if self._engine:
-            self._engine.publish(version, weights)
+            check_arrival(sent, self._engine.publish(version, weights), version)
         elif weights:
             deque(weights, 0)  # Its shards are still needed.
 
-    def export(self, folder: Path) -> None:
+    def export(self, folder: Path) -> Checksums:
         """The present weights, for samplers on other devices to `receive`."""
-        dtype = self._config.model.dtype
-        weights = plain_weights(self._model, dtype)
-        deque(write_weights(weights, dtype, folder) if self._ranks.index == 0 else weights, 0)
+        sums: Checksums = {}
+        weights = summed(outgoing_weights(self._config, self._model), sums)
+        deque(write_weights(weights, folder) if self._ranks.index == 0 else weights, 0)
+        return sums
 
-    def receive(self, version: int, folder: Path) -> None:
+    def receive(self, version: int, folder: Path, sums: Checksums) -> None:
         assert self._engine is not None
-        self._engine.publish(version, read_weights(folder) if version != self._version else None)
+        if version == self._version:
+            self._engine.publish(version, None)
+        else:
+            check_arrival(sums, self._engine.publish(version, read_weights(folder)), version)
         self._version = version
 
     def logprobs(self, samples: Sequence[Sample]) -> dict[tuple[str, int], np.ndarray]:
@@ -113,6 +129,10 @@ class Worker:
         return self._take_turn().imitate(samples, lr)
 
     def begin_rl(self, reference: Path) -> None:
+        """With LoRA, the adapter goes back to what the `reference` folder has, if it has one."""
+        for folder in filter(is_adapter, (reference, reference / "adapter")):
+            if self._config.model.lora.rank:
+                adapter_files.load_adapter(self._model, folder)
         self._take_turn().begin_rl(reference)
 
     def values(self, samples: Sequence[Sample]) -> dict[tuple[str, int], np.ndarray]:
@@ -125,12 +145,28 @@ class Worker:
         return result
 
     def save_model(self, folder: Path) -> None:
-        save_model(self._model, folder, writes=self._ranks.index == 0)
+        """The policy as a stock float32 model, with any adapter merged."""
+        save_model(self._model, plain_weights(self._model), folder, self._ranks.index == 0)
+
+    def save_base(self, folder: Path) -> None:
+        """The weights beneath the adapter, as a stock model."""
+        save_model(self._model, frozen_weights(self._model), folder, self._ranks.index == 0)
+
+    def save_adapter(self, folder: Path, base: str) -> None:
+        """In peft's format, as an adapter on the model that is named `base`."""
+        tensors, settings = (
+            dict(adapter_files.whole_adapter(self._model)),
+            self._model.adapter_settings,
+        )
+        if self._ranks.index == 0:
+            adapter_files.write_adapter(tensors, settings, folder, base, self._base_checksum)
 
     def save_learner(self, folder: Path) -> None:
         self._learner.save(folder)
 
     def restore_learner(self, folder: Path) -> None:
+        if is_adapter(folder / "adapter"):
+            self._load_adapter(self._model, folder / "adapter")
         self._learner.restore(folder)
 
     def close(self) -> None:
@@ -148,10 +184,19 @@ class Worker:
         self._ranks.gather(None)
 
     def _load_learner(self, path: str) -> CausalLM:
-        config, model = self._config, load_model(path, self._ranks.loading_device(self._device))
+        config, lora = self._config, self._config.model.lora
+        if lora.rank:
+            model = load_model(path, self._device, config.model.dtype, self._ranks)
+        else:
+            model = adapter_files.load_merged(path, self._device, self._ranks)
+        if config.model.dtype == "bfloat16":
+            follow_autocast(model)
         self._no_trees = enable_trees(model, config.max_context_tokens)
-        if config.model.lora.rank:
-            add_adapter(model, config.model.lora, config.seed)
+        if lora.rank:
+            self._base_checksum = adapter_files.base_checksum(model)
+            add_adapter(model, lora, config.seed)
+            if is_adapter(path):
+                self._load_adapter(model, path)
         if config.learner.recompute_activations:
             recompute_activations(model)
         settings = LearnerSettings(
@@ -168,16 +213,14 @@ class Worker:
         self._learner = Learner(model, settings, self._ranks)
         return model
 
-    def _start_engine(self, path: str, model: CausalLM | None) -> Engine | None:
-        config, index = self._config, self._ranks.index
-        if config.sampler.backend == "vllm":
-            span = config.sampler.tensor_parallel
-            gpus = self._ranks.gather(os.environ.get("CUDA_VISIBLE_DEVICES", ""))[index:][:span]
-            visible = ",".join(gpus) if span > 1 and self._device.type == "cuda" else None
-            return None if index % span else VllmEngine(config, path, self._device, visible)
-        if model is None:
-            model = load_model(path, torch.device("cpu"))
-            self._no_trees = enable_trees(model, config.max_context_tokens)
-            round_weights(model, config.model.dtype)
-            model.to(self._device)
-        return LocalEngine(model, config.sampler, config.model.dtype, trees=not self._no_trees)
+    def _load_adapter(self, model: CausalLM, folder: str | Path) -> None:
+        adapter_files.load_adapter(model, folder)
+        adapter_files.check_base(folder, self._base_checksum)
+
+    def _start_engine(self, path: str) -> None:
+        self._free_memory()
+        if self._config.sampler.backend == "vllm":
+            reserved = self._learner.bytes_to_come() if self._learns else 0
+            self._engine = start_vllm(self._config, path, self._device, self._ranks, reserved)
+        else:
+            self._engine, self._no_trees = start_native(self._config, path, self._device)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from agent_trainer import console
 from agent_trainer.algo.advantages import state_keys
+from agent_trainer.cluster.memory import device_bytes, estimate_bytes, evaluation_bytes
 from agent_trainer.cluster.placement import check_installed
 from agent_trainer.commands import reports
 from agent_trainer.commands.finding import Found
-from agent_trainer.commands.memory import device_bytes, estimate_bytes, evaluation_bytes
 from agent_trainer.commands.trial import try_tasks
 from agent_trainer.config.schema import Config
 from agent_trainer.data.conversations import ConversationSource
@@ -55,8 +55,13 @@ async def _describe(session: Session, folder: Path, path: str) -> None:
     if data := config.warm_start.data:
         source = ConversationSource(data, chat, config.rollout.max_context_tokens, config.run.seed)
         [episodes["warm_start.data"]] = (await source.group(0)).episodes
-    memory = estimate_bytes(config, architecture, session.algorithm.loads_reference)
-    reports.check_summary(config, folder, episodes, memory, evaluation_bytes(config, architecture))
+    on_gpu = bool(config.check.device_gb) or choose_device("auto").type == "cuda"
+    prompt = max(
+        (len(one.turns[0].prompt_ids) for one in episodes.values() if one.turns), default=None
+    )
+    memory = estimate_bytes(config, architecture, session.algorithm.loads_reference, on_gpu, prompt)
+    for_eval = evaluation_bytes(config, architecture, on_gpu=on_gpu)
+    reports.check_summary(config, folder, episodes, memory, for_eval)
     _warn_if_too_large(config, sum(memory.values()))
 
 

@@ -3,6 +3,9 @@
 from contextlib import AsyncExitStack, closing
 
 from agent_trainer import console, loop
+from agent_trainer.chat.messages import Message
+from agent_trainer.chat.transcript import Transcript
+from agent_trainer.cluster.agreement import QUESTION
 from agent_trainer.cluster.placement import place_workers
 from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.cluster.worker import Worker
@@ -19,6 +22,7 @@ from agent_trainer.store.trained_rows import add_trained_rows
 from agent_trainer.store.wandb_log import open_wandb
 from agent_trainer.training.logbook import Logbook
 from agent_trainer.training.outside import OutsideRecord
+from agent_trainer.training.policy_files import PolicyFiles
 from agent_trainer.training.saver import Saver, prune
 from agent_trainer.training.start import Start, find_start, initial_model, open_chat
 from agent_trainer.training.warm_start import warm_start
@@ -60,17 +64,20 @@ async def _train_from(session: Session, found: Found, start: Start, stack: Async
         folder, {key for task in session.tasks for key in task.problems._training_keys()}
     )
     prune(folder)  # A lower run.keep_last must free space before the next save needs it.
-    saver = Saver(config, folder, worker, tokenizer, splits(session.tasks))
+    policy = PolicyFiles(config, folder, worker, tokenizer)
+    await policy.set_base(path)
+    saver = Saver(config, folder, worker, policy, splits(session.tasks))
     if not (resumed := start.rl_checkpoint):
         await warm_start(config, session.sources, chat, worker, saver, start.checkpoint)
-    await saver.set_reference(resumed.reference if resumed else None)
+    await policy.set_reference(resumed.reference if resumed else None)
     await worker.call(Worker.begin_rl, folder.reference)
     if resumed:
         await worker.call(Worker.restore_learner, resumed.folder)
 
-    samplers = Samplers(config, worker, folder.reference, new_path())
+    samplers = Samplers(config, worker, policy.for_samplers, new_path())
     session.model.pool = stack.enter_context(closing(samplers.pool))
-    await samplers.start(start.step)
+    probe = Transcript(chat).chat_prompt([Message("user", QUESTION)], []).piece.ids
+    await samplers.start(start.step, probe, chat.stop_ids)
     folder.rewind(start.step if start.on_record else -1)
     await enter(session.frozen_models(folder.staging))
     outside = OutsideRecord(config, folder, gateway, wandb)

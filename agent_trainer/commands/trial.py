@@ -4,7 +4,7 @@ import logging
 import math
 
 from agent_trainer import console
-from agent_trainer.commands.memory import device_bytes, evaluation_bytes
+from agent_trainer.cluster.memory import device_bytes, evaluation_bytes
 from agent_trainer.concurrency import together
 from agent_trainer.config.schema import Config
 from agent_trainer.data.buffer import describe_failures

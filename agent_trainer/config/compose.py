@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from agent_trainer.config.consistency import check_consistency
 from agent_trainer.config.overrides import CONFIG_DIR, explain, literal, normalise, quoted
+from agent_trainer.config.sampler_choice import settle_sampler
 from agent_trainer.config.schema import Config, EpisodeConfig, flatten
 from agent_trainer.errors import UserError, nearest, one_line
 
@@ -85,6 +86,7 @@ def _load(arguments: Sequence[str], files: _Presets, objects: Mapping[str, Any])
         tree = _compose(overrides, files, groups["env"])
     for key, value in objects.items():
         _place(tree, key, value, objects.get("env.data"))
+    settle_sampler(tree, overrides)
     with _validating():
         config = Config.model_validate(tree)
     for name, task in config.mix.items():

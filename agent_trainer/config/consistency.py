@@ -48,7 +48,10 @@ def warn_of_idle_overrides(config: Config, overrides: Sequence[str]) -> None:
         ("algo.sapo_tau",): (algo.surrogate == "sapo" or users, "algo.surrogate=sapo"),
         ("optim.critic_lr",): (algo.critic is not None, "algo=ppo"),
         ("optim.decay_steps", "optim.final_lr_share"): (optim.schedule != "constant", "a schedule"),
-        ("model.lora.alpha",): (config.model.lora.rank > 0, "model.lora.rank"),
+        ("model.lora.alpha", "model.lora.adapter_only"): (
+            config.model.lora.rank > 0,
+            "model.lora.rank",
+        ),
         ("eval.temperature",): (config.mode != "collect", "an evaluation: set rollout.temperature"),
     }
     given = {override.lstrip("+").partition("=")[0] for override in overrides}

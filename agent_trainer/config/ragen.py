@@ -201,7 +201,7 @@ _TABLE: dict[str, _Rule] = {
     _ROLLOUT + "max_model_len": _to("rollout.max_context_tokens"),
     _ROLLOUT + "response_length": _to("rollout.max_reply_tokens"),
     _ROLLOUT + "temperature": _to("rollout.temperature"),
-    _ROLLOUT + "gpu_memory_utilization": _nothing("sampler.cache_mb sizes the cache"),
+    _ROLLOUT + "gpu_memory_utilization": _nothing("sampler.cache_share sizes the cache"),
     _ROLLOUT + "tensor_model_parallel_size": _tensor_parallel,
     _ROLLOUT + "max_num_batched_tokens": _NO_SCHEDULER,
     _ROLLOUT + "enable_chunked_prefill": _NO_SCHEDULER,

@@ -86,6 +86,7 @@ class _Score(torch.autograd.Function):
 def _blocks(targets_U: Tensor, vocabulary: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
     """Each block, which targets lie in it, and their columns there."""
     width = max(256, _LOGITS_PER_BLOCK[targets_U.device.type] // len(targets_U))
+    width -= width % 64  # cuBLAS has its fast kernels only for aligned widths.
     for start in range(0, vocabulary, width):
         end = min(start + width, vocabulary)
         clamped_U = targets_U.clamp(start, end - 1)

@@ -15,14 +15,18 @@ from agent_trainer.algo.loss_hook import needs_of
 from agent_trainer.algo.losses import find_loss
 from agent_trainer.algo.schedules import lr_share
 from agent_trainer.config.schema import AlgoConfig, CorrectionConfig, OptimConfig
-from agent_trainer.learner.networks import Critic, Policy, Scorer, without_adapter
+from agent_trainer.learner.networks import Critic, Policy, Scorer, as_it_is_now
 from agent_trainer.learner.objective import Key, Objective, per_token
 from agent_trainer.learner.optimizer import Optimizer
 from agent_trainer.learner.packing import MicroBatch, pack
 from agent_trainer.learner.stats import Metrics, Tally, UpdateResult
-from agent_trainer.model.loading import CausalLM, check_same_tokens, enable_trees, load_model
-from agent_trainer.model.lora import absorb_adapter, has_adapter
+from agent_trainer.model.adapter_files import load_policy
+from agent_trainer.model.experts import routing_metrics
+from agent_trainer.model.loading import CausalLM, check_same_tokens
+from agent_trainer.model.lora import has_adapter
 from agent_trainer.model.sharding import ALONE, Ranks, skeleton
+from agent_trainer.model.trial import enable_trees
+from agent_trainer.store.adapters import is_adapter
 from agent_trainer.store.checkpoints import damaged
 from agent_trainer.trajectory import Sample
 
@@ -66,9 +70,10 @@ class Learner:
         """Start a new optimizer, and the critic and the KL reference if they are needed."""
         model, settings, ranks = self.policy.model, self._settings, self._ranks
         self._optimizer = Optimizer(self.policy, settings.optim)
-        absorb_adapter(model)  # So that the adapter off is the warm-started model.
         self._reference_folder = reference
         self._frozen.pop("reference", None)
+        if has_adapter(model):
+            self._frozen["reference"] = as_it_is_now(self.policy), True
         if settings.algo.kl_coef or needs_of(self._loss).needs_reference:
             self._reference, _ = self._scorer("reference")
         if settings.algo.critic:
@@ -123,15 +128,18 @@ class Learner:
             with torch.no_grad():
                 objective.losses(next(self._pack(minibatches[0])))
         metrics = _metrics(tally.across(ranks), settings.optim.lr * share)
-        return UpdateResult(
-            metrics | objective.mismatch(samples), ranks.merge(objective.kl_by_sample)
-        )
+        metrics |= objective.mismatch(samples) | routing_metrics(ranks.gather(objective.loads()))
+        metrics["sampler/logprob_gap"] = objective.sampler_gap()
+        return UpdateResult(metrics, ranks.merge(objective.kl_by_sample))
+
+    def bytes_to_come(self) -> int:
+        """The memory that the optimizers will take on this device at their first step."""
+        optimizers = [self._optimizer, *([self._critic_optimizer] if self.critic else [])]
+        return sum(optimizer.bytes_to_come() for optimizer in optimizers) // self._ranks.count
 
     def save(self, folder: Path) -> None:
-        """Everything but the policy's weights, which are saved as a plain model folder."""
+        """Everything but the policy's weights, which are saved in formats that others read."""
         self._optimizer.save(folder / "optimizer")
-        if has_adapter(self.policy):
-            self._optimizer.save_weights(folder / "adapter")
         if self.critic:
             self._critic_optimizer.save_weights(folder / "critic")
             self._critic_optimizer.save(folder / "critic_optimizer")
@@ -139,7 +147,7 @@ class Learner:
     def restore(self, folder: Path) -> None:
         try:
             self._optimizer.load(folder / "optimizer")
-            if has_adapter(self.policy):
+            if has_adapter(self.policy) and not is_adapter(folder / "adapter"):  # Format 1.
                 self._optimizer.load_weights(folder / "adapter")
             # A fork may add a critic, which then starts new.
             if self.critic and (folder / "critic_optimizer").exists():
@@ -153,21 +161,12 @@ class Learner:
         model, settings = self.policy.model, self._settings
         if name == "policy":
             return self.policy, True
-        if name == "reference" and has_adapter(model):
-            return without_adapter(self.policy), True
         if name not in self._frozen:
             path = self._reference_folder if name == "reference" else name
-            frozen = load_model(path, self._ranks.loading_device(model.device)).requires_grad_(
-                False
-            )
-            if name == "reference":
-                frozen.set_attn_implementation(model.config._attn_implementation)
-                as_trees = True
-            else:
+            if name != "reference":
                 check_same_tokens(name, self._reference_folder)
-                as_trees = settings.as_trees and not enable_trees(
-                    frozen, settings.max_context_tokens
-                )
+            frozen = load_policy(path, model.device, settings.dtype, self._ranks)
+            as_trees = not enable_trees(frozen.requires_grad_(False), settings.max_context_tokens)
             scorer = self._ranks.shard(Policy(frozen, settings.dtype), settings.dtype)
             self._frozen[name] = scorer, as_trees
         return self._frozen[name]

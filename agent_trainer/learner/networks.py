@@ -14,7 +14,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from agent_trainer.learner import head
 from agent_trainer.learner.packing import MicroBatch
 from agent_trainer.model.loading import CausalLM
-from agent_trainer.model.lora import adapter_off
+from agent_trainer.model.lora import frozen_copy
 from agent_trainer.model.precision import computing_in
 
 Scorer = Callable[[MicroBatch, float], tuple[Tensor, Tensor]]  # As `Policy.forward`.
@@ -35,11 +35,12 @@ class Policy(nn.Module):
         return logprobs_U.index_select(0, batch.pair_T), entropy_U.index_select(0, batch.pair_T)
 
 
-def without_adapter(policy: Policy) -> Scorer:
-    """A KL reference that takes no memory."""
+def as_it_is_now(policy: Policy) -> Scorer:
+    """A KL reference for a policy with an adapter. It takes only the memory of that adapter."""
+    restored = frozen_copy(policy.model)
 
     def score(batch: MicroBatch, temperature: float) -> tuple[Tensor, Tensor]:
-        with adapter_off(policy.model):
+        with restored():
             return policy(batch, temperature)
 
     return score

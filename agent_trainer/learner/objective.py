@@ -14,6 +14,8 @@ from agent_trainer.config.schema import AlgoConfig, CorrectionConfig
 from agent_trainer.learner.networks import Policy, Scorer
 from agent_trainer.learner.packing import MicroBatch
 from agent_trainer.learner.stats import Metrics, Tally
+from agent_trainer.model.experts import counting_routes
+from agent_trainer.model.precision import logprob_gap
 from agent_trainer.model.sharding import Ranks
 from agent_trainer.trajectory import Sample
 
@@ -47,6 +49,7 @@ class Objective:
         self._old: dict[Key, np.ndarray] = {}
         self._corrections: dict[Key, Correction] = {}
         self._from_reference: dict[Key, np.ndarray] = {}
+        self._loads: dict[str, Tensor] = {}
         self.kl_by_sample: dict[Key, float] = {}
         self.frozen = False  # True once the weights are no longer the old ones.
 
@@ -67,7 +70,8 @@ class Objective:
         algo = self._algo
         # The reference goes first, so that its pass does not add to the policy's peak memory.
         reference = self._reference_logprobs(batch)
-        logprobs, entropy = self._policy(batch, self._temperature)
+        with counting_routes(self._policy, self._loads if batch.samples else {}):
+            logprobs, entropy = self._policy(batch, self._temperature)
         if not self.frozen:
             self._record_old(batch, logprobs)
         losses = self._of_the_loss(batch, logprobs, entropy, reference)
@@ -87,6 +91,17 @@ class Objective:
         self._old = self._ranks.merge(self._old)
         scored = [s for s in samples if s.key in self._old and s.sampler_logprobs]
         return mismatch_metrics(list(map(self._corrected, scored)))
+
+    def sampler_gap(self) -> float | None:
+        """The `logprob_gap` of the fresh tokens that the learners scored."""
+        differences = self._tally.across(self._ranks).values("sampler_diff")
+        if not len(differences) or not differences.isfinite().all():
+            return None
+        return logprob_gap(differences.numpy(), self._temperature)
+
+    def loads(self) -> dict[str, Tensor]:
+        """How many tokens each expert got from this learner, by layer."""
+        return {name: counts.cpu() for name, counts in self._loads.items()}
 
     @torch.no_grad()
     def freeze_old_logprobs(

@@ -1,5 +1,6 @@
 """A guarded optimizer step, and saving its state."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -9,10 +10,11 @@ from torch import nn
 from agent_trainer.config.schema import OptimConfig
 from agent_trainer.learner import shards
 from agent_trainer.learner.muon import Muon
-from agent_trainer.model.loading import layer_matrices
+from agent_trainer.model.architecture import layer_matrices
 from agent_trainer.model.sharding import whole
 
 _COUNT = "tensor_count"
+_EXPERTS_ADAPTER = re.compile(r"\.experts\.(base_layer\.)?lora_")
 
 
 class Optimizer:
@@ -36,12 +38,21 @@ class Optimizer:
             part.zero_grad()
         return float(norm) if finite else None
 
+    def bytes_to_come(self) -> int:
+        """At most two moments for each weight that has none yet, over all learners."""
+        parameters = self._parameters.values()
+        started = {parameter for part in self._parts for parameter in part.state}
+        return sum(8 * parameter.numel() for parameter in parameters if parameter not in started)
+
     def save_weights(self, folder: Path) -> None:
         """Only those that it trains."""
         shards.save({name: p.detach() for name, p in self._parameters.items()}, folder)
 
     def load_weights(self, folder: Path) -> None:
-        shards.load({name: p.detach() for name, p in self._parameters.items()}, folder)
+        """Format 1 gave experts no adapter, so one that is not stored stays as it starts."""
+        stored = shards.shapes(folder)
+        wanted = (n for n in self._parameters if n in stored or not _EXPERTS_ADAPTER.search(n))
+        shards.load({name: self._parameters[name].detach() for name in wanted}, folder)
 
     def save(self, folder: Path) -> None:
         tensors = {

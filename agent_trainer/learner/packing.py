@@ -1,28 +1,49 @@
 """Samples as micro-batches: prefix trees, or padded rows for models that trees cannot serve."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from agent_trainer.model.attention import TreeAttention, hidden_states
+from agent_trainer.model.attention import TreeAttention
+from agent_trainer.model.mixing import hidden_states
 from agent_trainer.model.sharding import ALONE, Ranks
 from agent_trainer.model.tree import Ints, Tree, build_tree, split_into_trees
 from agent_trainer.trajectory import Ids, Sample
 
 
-@dataclass(frozen=True)
 class MicroBatch:
-    """Shapes: T reply tokens, sample after sample; U distinct (context, token) pairs among them."""
+    """Shapes: T reply tokens, sample after sample; U distinct (context, token) pairs among them.
 
-    samples: list[Sample]
-    ids_BN: Tensor
-    tree: tuple[Tensor, TreeAttention] | None  # Position ids and attention; None for rows.
-    sources_U: Tensor  # The flat position whose hidden state predicts the token.
-    targets_U: Tensor
-    pair_T: Tensor
+    It is no dataclass, because FSDP2 would look through every token id of one for tensors.
+    """
+
+    def __init__(
+        self,
+        samples: list[Sample],
+        ids: Ints,
+        paths: list[Ints],
+        tree: Tree | None,
+        device: torch.device,
+    ) -> None:
+        """`paths` are each sample's flat positions in `ids`. `tree` is None for rows."""
+
+        def tensor(array: Ints) -> Tensor:
+            return torch.from_numpy(array).to(device)
+
+        if samples:
+            starts = (len(sample.prompt_ids) - 1 for sample in samples)
+            predicting = np.concatenate([p[n:] for p, n in zip(paths, starts, strict=True)])
+            targets = np.concatenate([sample.reply_ids for sample in samples])
+            base = targets.max() + 1
+            pairs, pair_of = np.unique(predicting * base + targets, return_inverse=True)
+        else:  # One pair that no token uses: every layer runs, and every gradient is zero.
+            base, pairs, pair_of = 1, np.zeros(1, np.int64), np.zeros(0, np.int64)
+        self.samples, self.ids_BN = samples, tensor(ids)
+        self.tree = (tensor(tree.positions)[None], TreeAttention(tree, device)) if tree else None
+        self.sources_U = tensor(pairs // base)  # The flat position that predicts the token.
+        self.targets_U, self.pair_T = tensor(pairs % base), tensor(pair_of)
 
     def hidden_UD(self, backbone: nn.Module) -> Tensor:
         if self.tree:
@@ -63,30 +84,7 @@ def pack(
             ids, paths = tree.ids[None], tree.paths
         else:
             tree, (ids, paths) = None, _pad(sequences)
-        yield _micro_batch([samples[index] for index in indices], ids, paths, tree, device)
-
-
-def _micro_batch(
-    samples: list[Sample], ids: Ints, paths: list[Ints], tree: Tree | None, device: torch.device
-) -> MicroBatch:
-    def tensor(array: Ints) -> Tensor:
-        return torch.from_numpy(array).to(device)
-
-    if samples:
-        predicting = [path[len(s.prompt_ids) - 1 :] for s, path in zip(samples, paths, strict=True)]
-        targets = np.concatenate([sample.reply_ids for sample in samples])
-        base = targets.max() + 1
-        pairs, pair_of = np.unique(np.concatenate(predicting) * base + targets, return_inverse=True)
-    else:  # One pair that no token uses: every layer runs, and every gradient is zero.
-        base, pairs, pair_of = 1, np.zeros(1, np.int64), np.zeros(0, np.int64)
-    return MicroBatch(
-        samples,
-        tensor(ids),
-        (tensor(tree.positions)[None], TreeAttention(tree, device)) if tree else None,
-        tensor(pairs // base),
-        tensor(pairs % base),
-        tensor(pair_of),
-    )
+        yield MicroBatch([samples[index] for index in indices], ids, paths, tree, device)
 
 
 def _split_into_rows(sequences: Sequence[Ids], budget: int) -> list[list[int]]:

@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed import checkpoint
 
+from agent_trainer.store.checksums import summing
+
 _FILE_BYTES = 2**31  # The library builds each file in host memory, twice over.
+_WRAPPED = ".language_model."
 
 
 def save(tensors: dict[str, Tensor], folder: Path) -> None:
@@ -18,28 +22,42 @@ def save(tensors: dict[str, Tensor], folder: Path) -> None:
     files = {name: 1 + start // _FILE_BYTES for name, start in zip(tensors, starts, strict=False)}
     writer = checkpoint.HuggingFaceStorageWriter(str(folder), files, save_distributed=True)
     writer.per_thread_copy_ahead = 0  # Copying ahead pins host memory that is never given back.
+    file_system: Any = writer.fs
+    file_system.create_stream = lambda path, mode: summing(Path(path))
     with _plain_errors():
         checkpoint.save(tensors, storage_writer=writer)
 
 
 def shapes(folder: Path) -> dict[str, torch.Size]:
-    """What the folder holds. The library itself would leave a lost shard's rows unread."""
-    metadata = checkpoint.HuggingFaceStorageReader(str(folder)).read_metadata()
-    found = {}
-    for name, entry in metadata.state_dict_metadata.items():
-        assert isinstance(entry, checkpoint.TensorStorageMetadata)
-        if sum(chunk.sizes.numel() for chunk in entry.chunks) != entry.size.numel():
-            raise ValueError(f"a shard of {name} is missing")
-        found[name] = entry.size
-    return found
+    """What the folder holds for the text model."""
+    return {name: shape for name, (_, shape) in _entries(folder).items()}
 
 
 def load(tensors: dict[str, Tensor], folder: Path) -> None:
     """In place."""
     if shapes(folder) != {name: tensor.shape for name, tensor in tensors.items()}:
         raise ValueError(f"{folder.name} does not hold this model's tensors")
+    by_stored_name = {stored: tensors[name] for name, (stored, _) in _entries(folder).items()}
     with _plain_errors():
-        checkpoint.load(tensors, storage_reader=checkpoint.HuggingFaceStorageReader(str(folder)))
+        reader = checkpoint.HuggingFaceStorageReader(str(folder))
+        checkpoint.load(by_stored_name, storage_reader=reader)
+
+
+def _entries(folder: Path) -> dict[str, tuple[str, torch.Size]]:
+    """Each tensor's stored name and shape. The library would leave a lost shard's rows unread.
+
+    Format 1 trained some text models inside the wrapper that also held their towers.
+    """
+    stored = checkpoint.HuggingFaceStorageReader(str(folder)).read_metadata().state_dict_metadata
+    wrapped = any(_WRAPPED in name for name in stored)
+    found = {}
+    for name, entry in stored.items():
+        assert isinstance(entry, checkpoint.TensorStorageMetadata)
+        if sum(chunk.sizes.numel() for chunk in entry.chunks) != entry.size.numel():
+            raise ValueError(f"a shard of {name} is missing")
+        if _WRAPPED in name or not (wrapped and name.startswith(("model.model.", "backbone."))):
+            found[name.replace(_WRAPPED, ".")] = name, entry.size
+    return found
 
 
 @contextmanager

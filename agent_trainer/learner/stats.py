@@ -33,21 +33,21 @@ class Tally:
     def across(self, ranks: Ranks) -> "Tally":
         """With the other learners' values too."""
         total = Tally()
-        for part in ranks.gather({name: self._all(name) for name in self._values}):
+        for part in ranks.gather({name: self.values(name) for name in self._values}):
             for name, values in part.items():
                 total.add(name, values)
         return total
 
     def mean(self, name: str) -> float | None:
-        values = self._all(name)
+        values = self.values(name)
         return float(values.mean()) if len(values) and values.isfinite().all() else None
 
     def max(self, name: str) -> float | None:
-        values = self._all(name)
+        values = self.values(name)
         return float(values.max()) if len(values) and values.isfinite().all() else None
 
     def count(self, name: str) -> int:
-        return int(self._all(name).sum())
+        return int(self.values(name).sum())
 
-    def _all(self, name: str) -> Tensor:
+    def values(self, name: str) -> Tensor:
         return torch.cat([torch.empty(0), *self._values[name]])

@@ -1,71 +1,31 @@
-"""Attention over a prefix tree, plugged in through transformers' attention interface.
+"""Attention over a prefix tree.
 
 Shapes: B rows, N tokens, H heads, D head width, S segments, Q queries, K keys.
 """
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
+from torch.utils.checkpoint import checkpoint
 
-from agent_trainer.model import flash
+from agent_trainer.model import varlen
+from agent_trainer.model.recurrence import Step, TreeRecurrence
+from agent_trainer.model.scores import Scoring, attend_by_products
 from agent_trainer.model.tree import Ints, Tree
 
-IMPLEMENTATION = "agent_trainer"
-
-# (layer, query_BHND, key_BHND, value_BHND, scale) -> output_BNHD
-Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
-
-
-def hidden_states(
-    backbone: nn.Module, ids_BN: Tensor, positions_BN: Tensor, attend: Attend
-) -> Tensor:
-    """Run a stock backbone with `attend` in place of its attention."""
-    unused_mask = torch.empty(0, 0, 0, 0)  # Given four dimensions, transformers builds no mask.
-    output = backbone(
-        input_ids=ids_BN,
-        position_ids=positions_BN,
-        attention_mask=unused_mask,
-        use_cache=False,
-        attend=attend,
-    )
-    return output.last_hidden_state
-
-
-def _dispatch(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    attend: Attend | None = None,
-    **kwargs: Any,
-) -> tuple[Tensor, None]:
-    if attend is None:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
-    scale = kwargs.get("scaling") or query.shape[-1] ** -0.5
-    # Under autocast, rotary embeddings leave these two wider than the values.
-    return attend(module.layer_idx, query.to(value.dtype), key.to(value.dtype), value, scale), None
-
-
-AttentionInterface.register(IMPLEMENTATION, _dispatch)
-AttentionMaskInterface.register(IMPLEMENTATION, sdpa_mask)
+PAIRS_PER_CALL = 2**22  # Of a query and a key. It bounds the masks and the scores of one call.
+_PAIRS_KEPT = 2**24  # A tree with more than this keeps neither masks nor gathered keys.
 
 
 class TreeAttention:
-    """Each segment of the tree attends to its ancestors' keys and its own, and to no others.
+    """Each node of the tree attends to its ancestors' keys and its own, and to no others.
 
-    A segment is a run of nodes in depth-first order. It may span several short branches, so that
-    a bushy tree needs few kernel calls. Cost grows with nodes x depth, never with nodes squared.
-
-    The sampler computes only some nodes (`queries`) and keeps keys elsewhere (`slots`, by node).
+    Cost grows with nodes x depth, never with nodes squared. The sampler computes only some nodes
+    (`queries`) and keeps keys elsewhere (`slots`, by node).
     """
 
     def __init__(
@@ -77,86 +37,169 @@ class TreeAttention:
     ) -> None:
         self._tree, self._device, self._slots = tree, device, slots
         self._queries = np.arange(len(tree.ids)) if queries is None else queries
+        self._runs: dict[int | None, list[varlen.Runs]] = {}  # These two are by window.
+        self._stacks: dict[int | None, list[_Stack]] = {}
 
-    def __call__(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
+    def attend(
+        self, layer: int, query_BHND: Tensor, key: Tensor, value: Tensor, scoring: Scoring
     ) -> Tensor:
-        return self.over(query, key[0].transpose(0, 1), value[0].transpose(0, 1), scale)
+        return self.over(query_BHND, key[0].transpose(0, 1), value[0].transpose(0, 1), scoring)
 
-    def over(self, query_BHND: Tensor, key_NHD: Tensor, value_NHD: Tensor, scale: float) -> Tensor:
-        query_NHD = query_BHND[0].transpose(0, 1)
-        if (kernel := flash.kernel_for(query_NHD)) and self._runs.compact:
-            return self._runs.attend(kernel, query_NHD, key_NHD, value_NHD, scale)[None]
-        # One gather and one split for all segments: a slice each would cost a full-size gradient.
-        keys, masks = self._segments
-        key_counts = [mask.shape[0] * mask.shape[3] for mask in masks]
-        parts = zip(
-            masks,
-            query_NHD.split([mask.shape[0] * mask.shape[2] for mask in masks]),
-            key_NHD.index_select(0, keys).split(key_counts),
-            value_NHD.index_select(0, keys).split(key_counts),
-            strict=True,
-        )
-        return torch.cat([_attend(mask, flat, scale) for mask, *flat in parts])[None]
+    def recur(self, layer: int, step: Step, hidden_BND: Tensor) -> Tensor:
+        return self._recurrence.run(step, hidden_BND)[0]
+
+    def over(
+        self, query_BHND: Tensor, key_NHD: Tensor, value_NHD: Tensor, scoring: Scoring
+    ) -> Tensor:
+        """Attention with keys and values that are laid out by slot."""
+        query_NHD, window = query_BHND[0].transpose(0, 1), scoring.window
+        layout = self._tree, self._queries, self._slots, window, self._device
+        if scoring.is_plain and (kernel := varlen.kernel_for(query_NHD, value_NHD)):
+            if window not in self._runs:
+                self._runs[window] = varlen.runs_by_call(*layout)
+            calls = [
+                (runs.queries, partial(runs.attend, kernel, scoring.scale))
+                for runs in self._runs[window]
+            ]
+            return _in_turn(calls, query_NHD, key_NHD, value_NHD, keep=len(calls) == 1)
+        if window not in self._stacks:
+            self._stacks[window] = _stacks(*layout)
+        stacks = self._stacks[window]
+        if _is_fused(query_NHD, scoring) and sum(stack.pairs for stack in stacks) <= _PAIRS_KEPT:
+            return _at_once(stacks, query_NHD, key_NHD, value_NHD, scoring)
+        calls = [(stack.queries, partial(stack.gather_and_attend, scoring)) for stack in stacks]
+        return _in_turn(calls, query_NHD, key_NHD, value_NHD, keep=False)
 
     @cached_property
-    def _runs(self) -> flash.Runs:
-        return flash.Runs(self._tree, self._queries, self._slots, self._device)
-
-    @cached_property
-    def _segments(self) -> tuple[Tensor, list[Tensor]]:
-        """Where to gather all segments' keys, and a mask for each stack of segments."""
-        tree, queries = self._tree, self._queries
-        # Longer segments gather ancestors less often; shorter ones mask out less work.
-        length = int(np.clip(tree.positions[queries].mean() // 48 * 16, 48, 1024))
-        segments = [_Segment(tree, queries[i : i + length]) for i in range(0, len(queries), length)]
-        stacks = [_stack(batch) for batch in _similar_runs(segments)]
-        keys = np.concatenate([nodes.ravel() for nodes, _ in stacks])
-        keys = keys if self._slots is None else self._slots[keys]
-        masks = [torch.from_numpy(mask).to(self._device) for _, mask in stacks]
-        return torch.from_numpy(keys).to(self._device), masks
+    def _recurrence(self) -> TreeRecurrence:
+        return TreeRecurrence(self._tree, self._queries)
 
 
-def _attend(mask_S1QK: Tensor, flat: list[Tensor], scale: float) -> Tensor:
-    query, key, value = (part.unflatten(0, (len(mask_S1QK), -1)).transpose(1, 2) for part in flat)
-    if query.is_cuda:  # The CUDA kernel that takes a mask does not take grouped heads.
-        repeats = query.shape[1] // key.shape[1]
-        key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
-    output_SHQD = functional.scaled_dot_product_attention(
-        query, key, value, mask_S1QK, scale=scale, enable_gqa=query.shape[1] != key.shape[1]
+def _in_turn(
+    calls: Sequence[tuple[int, Callable[..., Tensor]]],
+    query_NHD: Tensor,
+    key: Tensor,
+    value: Tensor,
+    keep: bool,
+) -> Tensor:
+    """Each call takes its count of queries. Without `keep`, the backward pass makes it again."""
+    outputs = []
+    for (_, call), query in zip(calls, query_NHD.split([n for n, _ in calls]), strict=True):
+        if torch.is_grad_enabled() and not keep:
+            call = partial(checkpoint, call, use_reentrant=False, preserve_rng_state=False)
+        outputs.append(call(query, key, value))
+    return torch.cat(outputs)[None]
+
+
+def _at_once(
+    stacks: list["_Stack"], query_NHD: Tensor, key: Tensor, value: Tensor, scoring: Scoring
+) -> Tensor:
+    """One gather and one split for all stacks: a gather each would cost a full-size gradient."""
+    slots, counts = torch.cat([s.slots for s in stacks]), [len(s.slots) for s in stacks]
+    parts = zip(
+        stacks,
+        query_NHD.split([stack.queries for stack in stacks]),
+        key.index_select(0, slots).split(counts),
+        value.index_select(0, slots).split(counts),
+        strict=True,
     )
-    return output_SHQD.transpose(1, 2).flatten(0, 1)
+    return torch.cat([s.attend(s.kept_mask_S1QK, flat, scoring) for s, *flat in parts])[None]
 
 
-class _Segment:
-    def __init__(self, tree: Tree, queries: Ints) -> None:
-        nearby = np.flatnonzero(tree.ends[: queries[-1] + 1] > queries[0])
-        visible_QK = (nearby <= queries[:, None]) & (queries[:, None] < tree.ends[nearby])
-        used = visible_QK.any(0)
-        self.keys, self.visible_QK = nearby[used], visible_QK[:, used]
+def _is_fused(query: Tensor, scoring: Scoring) -> bool:
+    """CUDA's masked kernels either repeat the keys of grouped heads, or plan each shape anew."""
+    return scoring.is_plain and query.is_cpu
+
+
+# Queries, and the nodes that any of them sees. The queries are neighbours in depth-first order,
+# and may span several short branches, so that a bushy tree needs few kernel calls.
+_Segment = tuple[Ints, Ints]
+
+
+class _Stack:
+    """Segments of one length, with their keys padded to one length too, for one kernel call."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        segments: list[_Segment],
+        slots: Ints | None,
+        window: int | None,
+        device: torch.device,
+    ) -> None:
+        queries_SQ = np.stack([queries for queries, _ in segments])
+        keys_SK = np.full((len(segments), max(len(k) for _, k in segments)), segments[0][1][0])
+        ends_SK = np.zeros_like(keys_SK)  # So no query sees the padding.
+        for row, (_, keys) in enumerate(segments):
+            keys_SK[row, : len(keys)], ends_SK[row, : len(keys)] = keys, tree.ends[keys]
+        self.queries, self.pairs = queries_SQ.size, queries_SQ.size * keys_SK.shape[1]
+        self.slots = torch.from_numpy(keys_SK if slots is None else slots[keys_SK]).flatten()
+        self.slots, self._window = self.slots.to(device), window
+        of_queries = np.stack([queries_SQ, tree.positions[queries_SQ]])
+        of_keys = np.stack([keys_SK, tree.positions[keys_SK], ends_SK])
+        self._of_queries = torch.from_numpy(of_queries).to(device)[:, :, None, :, None]
+        self._of_keys = torch.from_numpy(of_keys).to(device)[:, :, None, None, :]
+
+    @cached_property
+    def kept_mask_S1QK(self) -> Tensor:
+        """Additive, since the kernel would convert any other kind again in every layer."""
+        return torch.where(self._visible_S1QK(), 0.0, -torch.inf)
+
+    def gather_and_attend(
+        self, scoring: Scoring, query: Tensor, key: Tensor, value: Tensor
+    ) -> Tensor:
+        flat = [query, key.index_select(0, self.slots), value.index_select(0, self.slots)]
+        return self.attend(self._visible_S1QK(), flat, scoring)
+
+    def attend(self, mask_S1QK: Tensor, flat: list[Tensor], scoring: Scoring) -> Tensor:
+        query, key, value = (x.unflatten(0, (len(mask_S1QK), -1)).transpose(1, 2) for x in flat)
+        if _is_fused(query, scoring):
+            grouped = query.shape[1] != key.shape[1]
+            output_SHQD = functional.scaled_dot_product_attention(
+                query, key, value, mask_S1QK, scale=scoring.scale, enable_gqa=grouped
+            )
+        else:
+            output_SHQD = attend_by_products(query, key, value, mask_S1QK, scoring)
+        return output_SHQD.transpose(1, 2).flatten(0, 1)
+
+    def _visible_S1QK(self) -> Tensor:
+        (query, query_position), (key, key_position, key_end) = self._of_queries, self._of_keys
+        visible = (key <= query) & (query < key_end)
+        if self._window:
+            visible &= key_position > query_position - self._window
+        return visible
+
+
+def _stacks(
+    tree: Tree, queries: Ints, slots: Ints | None, window: int | None, device: torch.device
+) -> list[_Stack]:
+    reach = np.minimum(tree.positions[queries], window or len(tree.ids))
+    # Longer segments gather ancestors less often; shorter ones mask out less work.
+    length = int(np.clip(reach.mean() // 48 * 16, 48, 1024))
+    length = min(length, max(16, PAIRS_PER_CALL // int(reach.max() + length)))
+    parts = np.split(queries, range(length, len(queries), length))
+    segments = [(part, _seen_by(tree, part, window)) for part in parts]
+    return [_Stack(tree, alike, slots, window, device) for alike in _similar_runs(segments)]
+
+
+def _seen_by(tree: Tree, queries: Ints, window: int | None) -> Ints:
+    nearby = np.flatnonzero(tree.ends[: queries[-1] + 1] > queries[0])
+    nearby = nearby[queries[np.searchsorted(queries, nearby)] < tree.ends[nearby]]
+    if window:
+        nearby = nearby[tree.positions[nearby] > tree.positions[queries].min() - window]
+    return nearby
 
 
 def _similar_runs(segments: list[_Segment]) -> list[list[_Segment]]:
     """Neighbours go in one kernel call while padding their keys wastes little."""
     runs: list[list[_Segment]] = []
     widest = total = 0
-    for segment in segments:
-        queries, keys = segment.visible_QK.shape
-        widest, total = max(widest, keys), total + keys
-        same_length = runs and len(runs[-1][0].visible_QK) == queries
-        if not same_length or widest * (len(runs[-1]) + 1) > 1.3 * total:
+    for queries, keys in segments:
+        widest, total = max(widest, len(keys)), total + len(keys)
+        same_length = runs and len(runs[-1][0][0]) == len(queries)
+        most = min(1.3 * total, PAIRS_PER_CALL / len(queries))
+        if not same_length or widest * (len(runs[-1]) + 1) > most:
             runs.append([])
-            widest = total = keys
-        runs[-1].append(segment)
+            widest = total = len(keys)
+        runs[-1].append((queries, keys))
     return runs
-
-
-def _stack(segments: list[_Segment]) -> tuple[Ints, np.ndarray]:
-    """Key nodes (S, K) and an additive mask (S, 1, Q, K), which all layers share."""
-    width = max(len(segment.keys) for segment in segments)
-    keys = np.full((len(segments), width), segments[0].keys[0])
-    visible = np.zeros((len(segments), 1, len(segments[0].visible_QK), width), bool)
-    for i, segment in enumerate(segments):
-        keys[i, : len(segment.keys)] = segment.keys
-        visible[i, 0, :, : len(segment.keys)] = segment.visible_QK
-    return keys, np.where(visible, np.float32(0), np.float32("-inf"))

@@ -1,7 +1,7 @@
-"""Load a causal language model, and find out whether prefix trees can serve it."""
+"""Loads a causal language model, its tokenizer and its config."""
 
+import inspect
 import json
-from collections.abc import Iterable
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -10,19 +10,27 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download, try_to_load_from_cache
 from safetensors import SafetensorError
-from torch import Tensor, nn
+from torch import Tensor
+from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
 from agent_trainer.errors import UserError, one_line
-from agent_trainer.model.attention import IMPLEMENTATION, TreeAttention, hidden_states
-from agent_trainer.model.lora import plain_weights
+from agent_trainer.model.architecture import text_architecture
 from agent_trainer.model.products import linear, use_onednn
-from agent_trainer.model.tree import build_tree
+from agent_trainer.model.sharding import ALONE, Ranks
+from agent_trainer.store.adapters import base_of
 
 transformers.logging.disable_progress_bar()
 
 # transformers types its Auto classes too loosely for a stricter name to check anything.
 CausalLM = Any
 Tokenizer = Any
+
+# Where a checkpoint with a vision tower keeps its language model, in the two layouts in use.
+_TEXT_NAMES = {
+    r"^model\.language_model\.": "model.",
+    r"^language_model\.model\.": "model.",
+    r"^language_model\.lm_head\.": "lm_head.",
+}
 
 
 def _from_pretrained(auto_class: Any, path: str | Path, **options: Any) -> Any:
@@ -38,7 +46,9 @@ def _from_pretrained(auto_class: Any, path: str | Path, **options: Any) -> Any:
 
 
 def load_tokenizer(path: str | Path) -> Tokenizer:
-    return _from_pretrained(transformers.AutoTokenizer, path)
+    """An adapter's folder may have a tokenizer of its own."""
+    own = Path(path, "tokenizer_config.json").exists()
+    return _from_pretrained(transformers.AutoTokenizer, path if own else base_of(path))
 
 
 def check_same_tokens(path: str, policy: str | Path) -> None:
@@ -52,7 +62,25 @@ def check_same_tokens(path: str, policy: str | Path) -> None:
 
 
 def load_model_config(path: str | Path) -> Any:
-    return _from_pretrained(transformers.AutoConfig, path).get_text_config()
+    """The config of the text model."""
+    try:
+        return text_architecture(_published_config(path))
+    except ValueError as error:
+        raise UserError(f"cannot load {path} as a text model: {error}") from error
+
+
+def has_towers(path: str | Path) -> bool:
+    """Whether the checkpoint holds more than its text model, such as a vision tower."""
+    config = _published_config(path)
+    return config.get_text_config() is not config
+
+
+def is_quantised(path: str | Path) -> bool:
+    return bool(getattr(_published_config(path), "quantization_config", None))
+
+
+def _published_config(path: str | Path) -> Any:
+    return _from_pretrained(transformers.AutoConfig, base_of(path))
 
 
 def fetch_weights(name: str) -> str:
@@ -72,7 +100,7 @@ def fetch_weights(name: str) -> str:
 
 def weights_are_at_hand(path: str) -> bool:
     """Whether a model loads with no download: it is a folder, or it is in the hub's cache."""
-    if Path(path).is_dir():
+    if Path(path := base_of(path)).is_dir():
         return True
     single, index = (
         try_to_load_from_cache(path, f"model.safetensors{end}") for end in ("", ".index.json")
@@ -83,54 +111,82 @@ def weights_are_at_hand(path: str) -> bool:
     return all(Path(index).with_name(shard).exists() for shard in shards)
 
 
-def empty_model(architecture: Any) -> CausalLM:
-    """Shapes with no storage."""
-    with torch.device("meta"):
-        return transformers.AutoModelForCausalLM.from_config(architecture)
-
-
-def kv_values_per_token(architecture: Any) -> int:
-    heads = architecture.num_attention_heads
-    width = getattr(architecture, "head_dim", None) or architecture.hidden_size // heads
-    key_heads = getattr(architecture, "num_key_value_heads", None) or heads
-    return 2 * architecture.num_hidden_layers * key_heads * width
-
-
 def load_end_ids(path: str | Path) -> list[int]:
     """The tokens that the model's publisher names as ending a reply."""
     try:
-        ends = transformers.GenerationConfig.from_pretrained(path).eos_token_id
+        ends = transformers.GenerationConfig.from_pretrained(base_of(path)).eos_token_id
     except OSError:  # That file is optional.
         ends = getattr(load_model_config(path), "eos_token_id", None)
     return [ends] if isinstance(ends, int) else list(ends or ())
 
 
-def load_model(path: str | Path, device: torch.device) -> CausalLM:
-    """In float32 and in evaluation mode for good: dropout would part learner from sampler."""
-    model = _from_pretrained(transformers.AutoModelForCausalLM, path, dtype=torch.float32)
+def load_model(
+    path: str | Path, device: torch.device, dtype: str = "float32", ranks: Ranks = ALONE
+) -> CausalLM:
+    """The text model, in evaluation mode for good: dropout would part learner from sampler.
+
+    Of an adapter's folder this loads the base. Each of several learners reads only its own share
+    of every weight, and `Ranks.shard` then makes the model usable.
+    """
+    path, config = base_of(path), load_model_config(path)
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise UserError(
+            f"{path} is a {config.model_type}: model.path must be a causal language model"
+        )
+    stock = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    options: dict[str, Any] = {"config": config, "dtype": getattr(torch, dtype)}
+    if device.type == "cuda" and not ranks.mesh:  # So that the host never holds it whole.
+        options["device_map"] = {"": torch.cuda.current_device()}
+    if towers := has_towers(path):
+        options["key_mapping"] = _TEXT_NAMES
+    if is_quantised(path):
+        config.quantization_config = _dequantising(path)
+    verbosity = transformers.logging.get_verbosity()
+    if towers:  # transformers would list every weight of theirs as unexpected.
+        transformers.logging.set_verbosity_error()
+    try:
+        model, report = _from_pretrained(
+            ranks.loading_shares(stock), path, output_loading_info=True, **options
+        )
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(
+            f"{path} has no weights for {', '.join(missing[:3])}, which would be left random: "
+            "model.path must be a whole causal language model"
+        )
+    model.__class__ = stock
+    _forget_the_source(model)
     use_onednn(model.to(device))
     return model.eval()
 
 
-def save_model(model: CausalLM, folder: Path, writes: bool) -> None:
-    """As a stock model. All learners help to gather it, and one `writes`."""
-    tied = dict(model.named_parameters(remove_duplicate=False)).keys() - dict(
-        model.named_parameters()
-    )
-    weights = {name: t.cpu() for name, t in plain_weights(model) if writes and name not in tied}
-    if writes:
-        model.save_pretrained(folder, state_dict=weights)
+def _dequantising(path: str) -> dict[str, Any]:
+    """Training needs plain weights, so a quantised checkpoint is expanded while it loads."""
+    settings = _published_config(path).quantization_config
+    kind = AUTO_QUANTIZATION_CONFIG_MAPPING.get(settings.get("quant_method"), object)
+    if "dequantize" not in inspect.signature(kind).parameters:
+        raise UserError(
+            f"{path} is quantised in a format that transformers cannot expand: set model.path to "
+            "the unquantised model, or evaluate this one with sampler=vllm"
+        )
+    return settings | {"dequantize": True}
+
+
+def _forget_the_source(model: CausalLM) -> None:
+    """From here on it is a plain text model, and is saved under such a model's names."""
+    if hasattr(model.config, "quantization_config"):
+        del model.config.quantization_config
+    if getattr(model, "hf_quantizer", None) or any(
+        "language_model" in str(step.source_patterns) for step in model._weight_conversions
+    ):
+        model._weight_conversions = None  # transformers then goes by the architecture.
 
 
 def choose_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise UserError("model.device=cuda, but torch sees no GPU here: set model.device=auto")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
-
-
-def layer_matrices(parameters: Iterable[tuple[str, nn.Parameter]]) -> list[nn.Parameter]:
-    """The matrices inside the numbered layers; not embeddings, heads, norms or biases."""
-    return [p for name, p in parameters if p.ndim == 2 and any(map(str.isdigit, name.split(".")))]
 
 
 def head_logits(model: CausalLM, hidden: Tensor) -> Tensor:
@@ -146,50 +202,3 @@ def adjust_logits(model: CausalLM, logits: Tensor) -> Tensor:
     if cap := getattr(config, "final_logit_softcapping", None):
         logits = cap * torch.tanh(logits / cap)
     return logits
-
-
-@torch.no_grad()
-def enable_trees(model: CausalLM, max_tokens: int) -> str | None:
-    """Switch the model to our attention. Returns None, or why it must keep to plain rows.
-
-    There is no list of architectures: a small tree has to match the stock forward pass.
-    """
-    sequences = [(3, 1, 4, 1, 5), (3, 1, 2, 7, 6)]
-    rows = torch.tensor(sequences, device=model.device)
-    expected = model.base_model(input_ids=rows, use_cache=False).last_hidden_state
-    if not _close(head_logits(model, expected), model(input_ids=rows, use_cache=False).logits):
-        raise UserError(
-            f"{type(model).__name__} computes its logits in a way that the learner cannot "
-            "reproduce from its output head: choose another model.path"
-        )
-    if reason := _limited_attention(model.config.get_text_config(), max_tokens):
-        return reason
-    stock = model.config._attn_implementation
-    tree = build_tree(sequences)
-    ids, positions = (
-        torch.from_numpy(a)[None].to(model.device) for a in (tree.ids, tree.positions)
-    )
-    try:
-        model.set_attn_implementation(IMPLEMENTATION)
-        hidden = hidden_states(model.base_model, ids, positions, TreeAttention(tree, model.device))
-        if _close(torch.stack([hidden[0, path] for path in tree.paths]), expected):
-            return None
-        reason = "a trial tree gave other results than plain rows"
-    except Exception as error:  # Whatever the architecture raises is the answer.
-        reason = f"a trial tree raised {one_line(error)}"
-    model.set_attn_implementation(stock)
-    return reason
-
-
-def _limited_attention(config: Any, max_tokens: int) -> str | None:
-    """Windows and caps that a short trial would not reach."""
-    kinds = set(getattr(config, "layer_types", None) or ["sliding_attention"]) - {"full_attention"}
-    if (getattr(config, "sliding_window", None) or max_tokens) >= max_tokens:
-        kinds.discard("sliding_attention")
-    if getattr(config, "attn_logit_softcapping", None):
-        kinds.add("capped_attention")
-    return f"it has {' and '.join(sorted(kinds))} layers" if kinds else None
-
-
-def _close(actual: Tensor, expected: Tensor) -> bool:
-    return bool((actual - expected).norm() <= 1e-4 * expected.norm())

@@ -4,29 +4,62 @@ peft is imported inside functions, because full fine-tuning does without it.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from agent_trainer.config.schema import LoraConfig
-from agent_trainer.model.precision import round_without_bias
-from agent_trainer.model.sharding import sharded_like, whole
+from agent_trainer.model.experts import adapter_factors, experts_of, matrix_names, run_experts
+from agent_trainer.model.sharding import own_share, whole
 
 _NAME = "default"
 
 
 def add_adapter(model: Any, config: LoraConfig, seed: int) -> None:
-    """On every linear layer but the output head. All other weights are frozen."""
+    """On every expert, and on every linear layer but the head. All other weights are frozen."""
     import peft
 
-    settings = peft.LoraConfig(r=config.rank, lora_alpha=config.alpha, target_modules="all-linear")
+    head = model.get_output_embeddings()
+    linear = [
+        name
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear | Conv1D) and module is not head
+    ]
+    experts = [f"{name}.{m}" for name, one in experts_of(model).items() for m in matrix_names(one)]
+    settings = peft.LoraConfig(
+        r=config.rank,
+        lora_alpha=config.alpha,
+        target_modules=linear,
+        target_parameters=experts or None,
+        task_type="CAUSAL_LM",
+    )
+    inject(model, settings, seed)
+
+
+def inject(model: Any, settings: Any, seed: int = 0) -> None:
+    """Adds the float32 adapter that a `peft.LoraConfig` describes."""
+    import peft
+
+    model.adapter_settings = settings.to_dict()  # As they are now, since peft rewrites them.
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects that by itself.
         torch.default_generator.manual_seed(seed)
         peft.inject_adapter_in_model(settings, model, _NAME)
+    for parameter in adapter_weights(model).values():
+        parameter.data = parameter.data.float()
+    for layer in _layers(model).values():
+        layer.cast_input_dtype_enabled = False  # It would keep a float32 copy of every input.
+    for name, experts in experts_of(model).items():
+        wrapper = name.partition(".base_layer")[0]  # peft nests one for each matrix.
+        own = [layer for n, layer in _layers(model).items() if f"{n}.".startswith(f"{wrapper}.")]
+        if own:
+            adapters = {layer.parameter_name: layer for layer in own}
+            own[0].forward = partial(run_experts, experts, adapters)
     model.eval()
 
 
@@ -34,44 +67,53 @@ def has_adapter(model: nn.Module) -> bool:
     return bool(_layers(model))
 
 
+def adapter_weights(model: nn.Module) -> dict[str, nn.Parameter]:
+    """By the names that they have in peft's files."""
+    return {
+        "base_model.model." + name.replace(f".{_NAME}.", "."): parameter
+        for name, parameter in model.named_parameters()
+        if ".lora_" in name
+    }
+
+
+def frozen_copy(model: nn.Module) -> Callable[[], Any]:
+    """Returns a context manager, within which the adapter is again what it is now."""
+    return partial(_swapped, model, [tensor.clone() for tensor in _own_shares(model)])
+
+
 @contextmanager
-def adapter_off(model: nn.Module) -> Iterator[None]:
-    layers, trained = _layers(model).values(), [p for p in model.parameters() if p.requires_grad]
-    for layer in layers:
-        layer.enable_adapters(False)
-    for parameter in trained:  # peft froze them, and FSDP2 would remember that.
-        parameter.requires_grad_(True)
+def _swapped(model: nn.Module, stand_ins: list[Tensor]) -> Iterator[None]:
+    live = _own_shares(model)
+    kept = [tensor.clone() for tensor in live]
+    torch._foreach_copy_(live, stand_ins)
     try:
         yield
     finally:
-        for layer in layers:
-            layer.enable_adapters(True)
+        torch._foreach_copy_(live, kept)
 
 
-@torch.no_grad()
-def absorb_adapter(model: nn.Module) -> None:
-    """Move what the adapter has learnt into the frozen weights. The model's outputs stay."""
-    for layer in _layers(model).values():
-        layer.base_layer.weight.add_(sharded_like(_delta(layer), layer.base_layer.weight))
-        layer.lora_B[_NAME].weight.zero_()
+def _own_shares(model: nn.Module) -> list[Tensor]:
+    return [own_share(parameter.detach()) for parameter in adapter_weights(model).values()]
 
 
-@torch.no_grad()
-def plain_weights(model: nn.Module, dtype: str = "float32") -> Iterator[tuple[str, Tensor]]:
-    """The state of a stock model that computes the same: shards gathered, any adapter merged.
-
-    One tensor at a time, so that a second whole model never exists. `dtype` is the receiver's.
-    """
-    adapted = {f"{name}.base_layer.weight": layer for name, layer in _layers(model).items()}
+def base_weights(model: nn.Module) -> Iterator[tuple[str, Tensor, Callable[[], Tensor] | None]]:
+    """A stock model's state, each with a function for what the adapter adds to it, if it does."""
+    deltas = {}
+    for name, layer in _layers(model).items():
+        own = getattr(layer, "parameter_name", "weight")
+        deltas[f"{name.replace('.base_layer', '')}.{own}"] = partial(_delta, layer)
     for name, tensor in model.state_dict().items():
         if ".lora_" not in name:
-            plain = whole(tensor)
-            if name in adapted:
-                plain = round_without_bias(plain + _delta(adapted[name]), dtype)
-            yield name.replace(".base_layer.", "."), plain
+            plain = name.replace(".base_layer", "")
+            yield plain, tensor, deltas.get(plain)
 
 
+@torch.no_grad()
 def _delta(layer: Any) -> Tensor:
+    if getattr(layer, "num_experts", 1) > 1:
+        down_ERI, up_EOR, scale = adapter_factors(layer, whole)
+        delta_EOI = up_EOR @ down_ERI * scale
+        return delta_EOI.mT if layer.get_base_layer().is_transposed else delta_EOI
     delta = whole(layer.lora_B[_NAME].weight) @ whole(layer.lora_A[_NAME].weight)
     return (delta.T if layer.fan_in_fan_out else delta) * layer.scaling[_NAME]
 

@@ -1,20 +1,26 @@
-"""Trained weights are always float32. `model.dtype` is what their products are computed in."""
+"""Trained weights are float32. `model.dtype` is that of products, and of frozen weights."""
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
-# The gap between the sampler's and the learner's log-probs that rounding can explain.
-LOGPROB_TOLERANCE = {"float32": 0.01, "bfloat16": 1.0}
+# The `logprob_gap` that rounding can explain. Healthy runs in bfloat16 give 0.01 to 0.05.
+GAP_TOLERANCE = {"float32": 0.005, "bfloat16": 0.2}
+
+
+def logprob_gap(differences: ArrayLike, temperature: float) -> float:
+    """How far two sets of log-probs of the same tokens are apart, whatever their number.
+
+    It is the mean distance, in which no token counts for more than 1. The largest distance would
+    grow with the batch, and rounding sends a few tokens to another expert. A temperature below 1
+    magnifies every distance, so that is taken out.
+    """
+    return float(np.minimum(np.abs(differences) * min(temperature, 1), 1).mean())
 
 
 def computing_in(dtype: str, device: torch.device) -> torch.autocast:
     """For forward passes only: it keeps rounded copies of the weights until it is left."""
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == "bfloat16")
-
-
-def round_weights(model: torch.nn.Module, dtype: str) -> None:
-    """For a model that only samples. Buffers stay float32: rotary frequencies need that."""
-    for parameter in model.parameters():
-        parameter.data = parameter.data.to(getattr(torch, dtype))
 
 
 def round_without_bias(weight: torch.Tensor, dtype: str) -> torch.Tensor:

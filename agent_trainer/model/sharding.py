@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 T = TypeVar("T")
@@ -32,9 +32,24 @@ class Ranks:
         distributed.init_process_group(backend, store=store, rank=index, world_size=count)
         return cls(index, count, distributed.init_device_mesh(device, (count,)))
 
-    def loading_device(self, device: torch.device) -> torch.device:
-        """Sharding moves a model over a layer at a time, so it need never fit on one device."""
-        return torch.device("cpu") if self.mesh else device
+    def loading_shares(self, model_class: Any) -> Any:
+        """A class whose `from_pretrained` reads only this learner's rows of every weight.
+
+        transformers does that for each parameter that is already laid out over a mesh.
+        """
+        if not self.mesh:
+            return model_class
+
+        def build(model: nn.Module, *args: Any, **kwargs: Any) -> None:
+            model_class.__init__(model, *args, **kwargs)
+            _replace_parameters(model, {p: self._empty_share(p) for p in model.parameters()})
+
+        namespace = {"__init__": build, "__module__": model_class.__module__}
+        return type(model_class.__name__, (model_class,), namespace)
+
+    def _empty_share(self, parameter: nn.Parameter) -> nn.Parameter:
+        share = distribute_tensor(parameter.detach(), self.mesh, [Shard(0)], src_data_rank=None)
+        return nn.Parameter(share, parameter.requires_grad)
 
     def gather(self, value: T) -> list[T]:
         """Every learner's value, in order."""
@@ -50,6 +65,9 @@ class Ranks:
         """In place, a layer at a time. Gradients are summed, since loss weights are global."""
         if not self.mesh:
             return network
+        # FSDP2 wants whole parameters, so those that were loaded as shares stand aside meanwhile.
+        shares = {n: p for n, p in network.named_parameters() if isinstance(p, DTensor)}
+        _replace_parameters(network, {p: _empty_like(p) for p in shares.values()})
         layers = [m for m in network.modules() if isinstance(m, GradientCheckpointingLayer)]
         modules: list[nn.Module] = [*reversed(layers), network]
         # Gathering in `dtype` halves the traffic, and autocast then keeps no whole copy.
@@ -61,6 +79,7 @@ class Ranks:
             )
             unit.set_gradient_divide_factor(1.0)
             unit.set_force_sum_reduction_for_comms(True)
+        _replace_parameters(network, {network.get_parameter(n): p for n, p in shares.items()})
         return network
 
 
@@ -69,6 +88,10 @@ ALONE = Ranks()
 
 def whole(tensor: Tensor) -> Tensor:
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def own_share(tensor: Tensor) -> Tensor:
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
 def sharded_like(tensor: Tensor, model: Tensor) -> Tensor:
@@ -80,8 +103,16 @@ def sharded_like(tensor: Tensor, model: Tensor) -> Tensor:
 
 def skeleton(module: M) -> M:
     """A copy whose weights have no storage. A module cannot be copied once it is sharded."""
-    empty = {
-        id(p): nn.Parameter(torch.empty_like(p, device="meta"), p.requires_grad)
-        for p in module.parameters()
-    }
-    return copy.deepcopy(module, empty)
+    return copy.deepcopy(module, {id(p): _empty_like(p) for p in module.parameters()})
+
+
+def _empty_like(parameter: nn.Parameter) -> nn.Parameter:
+    empty = torch.empty(parameter.shape, dtype=parameter.dtype, device="meta")
+    return nn.Parameter(empty, parameter.requires_grad)
+
+
+def _replace_parameters(network: nn.Module, by_old: dict[nn.Parameter, nn.Parameter]) -> None:
+    """A parameter that two modules share stays shared."""
+    for module in network.modules():
+        for name, old in list(module.named_parameters(recurse=False)):
+            setattr(module, name, by_old.get(old, old))

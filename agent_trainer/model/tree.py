@@ -25,6 +25,13 @@ class Tree:
     ends: Ints
     paths: list[Ints]  # The nodes of each sequence, in the order the sequences were given.
 
+    def parents(self) -> Ints:
+        """Each node's parent, or -1 for a root."""
+        parents = np.full(len(self.ids), -1)
+        for path in self.paths:
+            parents[path[1:]] = path[:-1]
+        return parents
+
 
 def build_tree(sequences: Sequence[Ids]) -> Tree:
     paths = [np.empty(0, np.int64)] * len(sequences)

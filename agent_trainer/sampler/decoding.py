@@ -1,4 +1,4 @@
-"""Attention for one new token in each row.
+"""Attention and recurrence for one new token in each row.
 
 Shapes: B rows, H key heads, G query heads per key head, L tokens, D head width.
 """
@@ -7,11 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agent_trainer.model.recurrence import Step
+from agent_trainer.model.scores import Scoring
 from agent_trainer.sampler.kv_cache import SCRATCH, KVCache
+from agent_trainer.sampler.states import Snapshot
 
 
-class DecodeAttention:
-    """A working copy of the rows' keys and values, laid out so that a step copies nothing.
+class Decoding:
+    """A working copy of the rows' keys, values and states, so that a step copies nothing.
 
     The prefix that all rows share is held once and read once a step. The rest of each row is
     right-aligned in a buffer with `room` columns to spare, so all rows write to one column.
@@ -19,9 +22,15 @@ class DecodeAttention:
     """
 
     def __init__(
-        self, cache: KVCache, paths: list[list[int]], max_rows: int, room: int, device: torch.device
+        self,
+        cache: KVCache,
+        paths: list[list[int]],
+        states: Snapshot,
+        max_rows: int,
+        room: int,
+        device: torch.device,
     ) -> None:
-        self._cache, self._max_rows, self.room = cache, max_rows, room
+        self._cache, self._states, self._max_rows, self.room = cache, states, max_rows, room
         # Paths through a tree never meet again, so the first and the last in order tell it all.
         shared = sum(a == b for a, b in zip(min(paths), max(paths), strict=False))
         self._length = max(map(len, paths)) - shared
@@ -37,15 +46,16 @@ class DecodeAttention:
         self._shared: dict[int, list[Tensor]] = {}
         self._own: dict[int, list[Tensor]] = {}
 
-    def begin_step(self, slots: Tensor) -> None:
+    def begin_step(self, slots: Tensor, positions: Tensor) -> None:
         """`slots` says where in the cache each row's new key and value also go."""
-        self._slots = slots
+        self._slots, self._positions = slots, positions
         self._length += 1
         self.room -= 1
 
-    def __call__(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
+    def attend(
+        self, layer: int, query_BHND: Tensor, key: Tensor, value: Tensor, scoring: Scoring
     ) -> Tensor:
+        query = query_BHND
         rows, heads, length = len(query), key.shape[1], self._length
         self._cache.write(layer, self._slots, key[:, :, 0], value[:, :, 0])
         if layer not in self._own:
@@ -55,18 +65,39 @@ class DecodeAttention:
         shared_keys_HLD, shared_values_HLD = self._shared[layer]
 
         with torch.autocast(query.device.type, enabled=False):
-            query_BHGD = query.float().reshape(rows, heads, -1, query.shape[-1]) * scale
-            own = (query_BHGD @ keys_BHLD.mT).add_(self._mask[:rows, :, :, :length])
-            shared = _times_shared(query_BHGD, shared_keys_HLD.mT)
-            weights = torch.cat([shared, own], -1).softmax(-1)
+            query_BHGD = query.float().reshape(rows, heads, -1, query.shape[-1]) * scoring.scale
+            own = scoring.capped(query_BHGD @ keys_BHLD.mT).add_(self._mask[:rows, :, :, :length])
+            shared = scoring.capped(_times_shared(query_BHGD, shared_keys_HLD.mT))
+            if scoring.window:
+                own[..., : -scoring.window] = -torch.inf
+                places = torch.arange(shared.shape[-1], device=shared.device)
+                too_old = places <= (self._positions - scoring.window)[:, None]
+                shared = shared.masked_fill(too_old[:, None, None], -torch.inf)
+            scores_BHGL = torch.cat([shared, own], -1)
+            weights = scoring.softmax(scores_BHGL.flatten(1, 2)[:, :, None]).view_as(scores_BHGL)
             output = weights[..., -length:] @ values_BHLD
             output += _times_shared(weights[..., :-length], shared_values_HLD)
         return output.reshape(rows, 1, query.shape[1], -1)
 
-    def copy_rows(self, sources: list[int], targets: list[int]) -> None:
-        source, target = (
-            torch.tensor(rows, device=self._mask.device) for rows in (sources, targets)
-        )
+    def recur(self, layer: int, step: Step, hidden_BND: Tensor) -> Tensor:
+        output, self._states[layer] = step(hidden_BND, self._states.get(layer, {}))
+        return output
+
+    def save_state(self, row: int, slot: int) -> None:
+        """Puts a row's present state into the cache, as the state after the token in `slot`."""
+        for layer, state in self._states.items():
+            own = {kind: rows[row : row + 1].clone() for kind, rows in state.items()}
+            self._cache.states.put(slot, layer, own)
+
+    def reorder(self, sources: list[int]) -> None:
+        """Row n goes on from what row `sources[n]` was."""
+        moved = [(source, row) for row, source in enumerate(sources) if source != row]
+        for state in self._states.values():
+            for kind, rows in state.items():
+                state[kind] = rows[sources] if moved else rows[: len(sources)]
+        if not moved:
+            return
+        source, target = torch.tensor(moved, device=self._mask.device).T
         self._mask[target] = self._mask[source]
         for pair in self._own.values():
             for buffer in pair:

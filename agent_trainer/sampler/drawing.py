@@ -16,7 +16,7 @@ class Draft:
     def __init__(self, ticket: int, request: Request) -> None:
         self.ticket, self.request = ticket, request
         self.ids: list[int] = []
-        self.done = False
+        self.done, self.preemptions = False, 0
         self.rng = random.Random(request.seed)
         self._logprobs: list[float] = []
         self._versions: list[int] = []
@@ -30,7 +30,9 @@ class Draft:
     def completion(self) -> Completion:
         stopped = self.ids[-1] in self.request.stop_ids
         ids, logprobs, versions = tuple(self.ids), tuple(self._logprobs), tuple(self._versions)
-        return Completion(ids, logprobs, versions, "stop" if stopped else "length")
+        return Completion(
+            ids, logprobs, versions, "stop" if stopped else "length", self.preemptions
+        )
 
 
 def draw(logits_BV: Tensor, drafts: Sequence[Draft], version: int) -> None:

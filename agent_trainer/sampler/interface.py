@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from agent_trainer.trajectory import FinishReason, Ids
 
-Weights = Iterator[tuple[str, Any]]  # Whole tensors, by their names in a stock model.
+Weights = Iterator[tuple[str, Any]]  # Whole tensors by name: a model's, or only its adapter's.
 
 
 @dataclass(frozen=True, order=True)
@@ -24,6 +24,7 @@ class Completion:
     logprobs: tuple[float, ...]  # At the request's temperature; at 1 when greedy.
     versions: tuple[int, ...]
     finish_reason: FinishReason
+    preemptions: int = 0  # How often the engine dropped its keys for lack of room, and began again.
 
 
 class Sampler(Protocol):
@@ -42,7 +43,10 @@ class Engine(Protocol):
     def sleep(self) -> None:
         """Leave the device's memory to the learner until the next `publish`."""
 
-    def publish(self, version: int, weights: Weights | None) -> None:
-        """Empty the cache, and take new weights if there are any. Replies in progress go on."""
+    def publish(self, version: int, weights: Weights | None) -> dict[str, int]:
+        """Empty the cache, and take new weights if there are any. Replies in progress go on.
+
+        Returns the checksums of the new weights as the engine has them.
+        """
 
     def close(self) -> None: ...

@@ -1,8 +1,10 @@
 """Keys and values of every token computed under the current weights, as a prefix tree."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from torch import Tensor
+
+from agent_trainer.sampler.states import StateCache
 
 SCRATCH = 0  # The root of the tree, and the slot that takes writes nobody will read.
 
@@ -13,6 +15,7 @@ class KVCache:
     def __init__(self, max_bytes: float) -> None:
         self._max_bytes = max_bytes
         self.layers: dict[int, tuple[Tensor, Tensor]] = {}  # Keys and values: (slot, head, width).
+        self.states = StateCache()
         self._slots: dict[tuple[int, int], int] = {}
         self._last_used: dict[int, int] = {}
         self._free: list[int] = []
@@ -46,19 +49,27 @@ class KVCache:
         self._clock += 1
         self._last_used.update(dict.fromkeys(path, self._clock))
 
-    def trim(self, in_use: Iterable[Sequence[int]]) -> None:
+    def trim(self, in_use: Sequence[Sequence[int]]) -> None:
         """If over the limit, drop the least recently used tokens, but none that is in use."""
+        self.trim_states({path[-1] for path in in_use if path})
+        max_bytes = max(0, self._max_bytes - self.states.nbytes)
         token_bytes = sum(pool[0].nbytes for pair in self.layers.values() for pool in pair)
-        if len(self) * token_bytes <= self._max_bytes:
+        if len(self) * token_bytes <= max_bytes:
             return
         before = self._clock
         for path in in_use:
             self.touch(path)
         times = sorted(self._last_used.values(), reverse=True)
-        oldest = min(before, times[int(0.75 * self._max_bytes / token_bytes)])
-        self._free += [slot for slot, time in self._last_used.items() if time <= oldest]
+        oldest = min(before, times[int(0.75 * max_bytes / token_bytes)])
+        freed = [slot for slot, time in self._last_used.items() if time <= oldest]
+        self.states.forget(freed)
+        self._free += freed
         self._last_used = {slot: time for slot, time in self._last_used.items() if time > oldest}
         self._slots = {key: slot for key, slot in self._slots.items() if slot in self._last_used}
+
+    def trim_states(self, in_use: Collection[int]) -> None:
+        """The states of recurrent layers may take half of the limit."""
+        self.states.trim(self._max_bytes / 2, in_use)
 
     def _grow(self) -> int:
         self._size += 1

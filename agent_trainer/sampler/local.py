@@ -6,7 +6,9 @@ import torch
 
 from agent_trainer.config.schema import SamplerConfig
 from agent_trainer.model.loading import CausalLM
+from agent_trainer.model.lora import adapter_weights
 from agent_trainer.model.precision import computing_in
+from agent_trainer.model.weights import Checksums, checksum
 from agent_trainer.sampler.interface import Completion, Request, Weights
 from agent_trainer.sampler.native import NativeEngine
 from agent_trainer.sampler.stock import StockEngine
@@ -28,13 +30,15 @@ class LocalEngine:
         self._engine.reset(self._version)
 
     @torch.no_grad()
-    def publish(self, version: int, weights: Weights | None) -> None:
-        if weights is not None:
-            state = self._model.state_dict()
-            for name, tensor in weights:
-                state[name].copy_(tensor)
+    def publish(self, version: int, weights: Weights | None) -> Checksums:
         self._version = version
         self._engine.reset(version)
+        if weights is None:
+            return {}
+        state = adapter_weights(self._model) or self._model.state_dict(keep_vars=True)
+        for name, tensor in weights:  # In the sender's dtype, which for a norm may be wider.
+            state[name].data = tensor.to(self._model.device, copy=True)
+        return {name: checksum(tensor) for name, tensor in state.items()}
 
     def close(self) -> None:
         """It holds nothing but memory."""

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from agent_trainer.config.schema import SamplerConfig
-from agent_trainer.model.attention import TreeAttention, hidden_states
 from agent_trainer.model.loading import CausalLM, head_logits
-from agent_trainer.model.tree import Ints, Tree, build_tree
-from agent_trainer.sampler.decoding import DecodeAttention
+from agent_trainer.model.mixing import hidden_states, recurrent_layers
+from agent_trainer.sampler.decoding import Decoding
 from agent_trainer.sampler.drawing import Draft, draw
 from agent_trainer.sampler.interface import Completion, Request
 from agent_trainer.sampler.kv_cache import SCRATCH, KVCache
+from agent_trainer.sampler.prefill import prefill
+from agent_trainer.sampler.states import stacked
 from agent_trainer.trajectory import Ids
 
-_PREFILL_TOKENS = 2048
 _STEPS_PER_CALL = 16  # The longest that a new request waits for a place in the batch.
 _SPARE_COLUMNS = 64
 
@@ -35,6 +35,7 @@ class _Row:
 class NativeEngine:
     def __init__(self, model: CausalLM, config: SamplerConfig) -> None:
         self._model, self._config = model, config
+        self._is_recurrent = bool(recurrent_layers(model))
         self._waiting: list[Draft] = []
         self._rows: list[_Row] = []
         self.reset(version=0)
@@ -45,7 +46,7 @@ class NativeEngine:
         self._waiting = [draft for row in self._rows for draft in row.drafts] + self._waiting
         self._rows = []
         self._cache = KVCache(self._config.cache_mb * 2**20)
-        self._attention: DecodeAttention | None = None
+        self._decoding: Decoding | None = None
         self._steps_since_admission = 0
 
     def cancel(self, tickets: Collection[int]) -> None:
@@ -81,59 +82,48 @@ class NativeEngine:
         for draft in self._waiting[:count]:
             by_context[draft.request.prompt_ids + tuple(draft.ids)].append(draft)
         del self._waiting[:count]
-        self._attention, self._steps_since_admission = None, 0
-        self._cache.trim(row.path for row in self._rows)
-        paths = self._prefill([context[:-1] for context in by_context])
+        self._end_layout()
+        self._steps_since_admission = 0
+        self._cache.trim([row.path for row in self._rows])
+        contexts = [context[:-1] for context in by_context]
+        paths = prefill(self._model, self._cache, contexts, self._is_recurrent)
         for path, (context, drafts) in zip(paths, by_context.items(), strict=True):
             self._rows.append(_Row(path, context[-1], drafts))
 
-    def _prefill(self, sequences: list[Ids]) -> list[list[int]]:
-        """Compute the tokens that the cache lacks, as one tree. Returns each sequence's slots."""
-        tree = build_tree(sequences)
-        slots, fresh = np.empty(len(tree.ids), np.int64), np.zeros(len(tree.ids), bool)
-        paths: list[list[int]] = [[] for _ in sequences]
-        for sequence, nodes, path in zip(sequences, tree.paths, paths, strict=True):
-            count = self._cache.claim(path, sequence)
-            slots[nodes], fresh[nodes[len(nodes) - count :]] = path, True
-        queries = np.flatnonzero(fresh)
-        for start in range(0, len(queries), _PREFILL_TOKENS):  # Ancestors always come first.
-            self._compute(tree, queries[start : start + _PREFILL_TOKENS], slots)
-        return paths
+    def _lay_out(self, max_rows: int) -> Decoding:
+        cache, paths = self._cache, [row.path for row in self._rows]
+        states = [cache.states.get(p[-1]) if p and self._is_recurrent else {} for p in paths]
+        return Decoding(cache, paths, stacked(states), max_rows, _SPARE_COLUMNS, self._model.device)
 
-    def _compute(self, tree: Tree, queries: Ints, slots: Ints) -> None:
-        attention = TreeAttention(tree, self._model.device, queries, slots)
-        destinations = self._tensor(slots[queries])
-
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-            self._cache.write(layer, destinations, key[0].transpose(0, 1), value[0].transpose(0, 1))
-            return attention.over(query, *self._cache.layers[layer], scale)
-
-        ids, positions = self._tensor(tree.ids[queries]), self._tensor(tree.positions[queries])
-        hidden_states(self._model.base_model, ids[None], positions[None], attend)
+    def _end_layout(self) -> None:
+        if self._decoding:
+            for index, row in enumerate(self._rows):
+                self._decoding.save_state(index, row.path[-1])
+        self._decoding = None
 
     def _decode(self) -> list[Draft]:
         """One more token for every reply. Returns those that ended."""
         rows, model = self._rows, self._model
         drafts = [draft for row in rows for draft in row.drafts]
-        if self._attention is None or not self._attention.room:
-            paths = [row.path for row in rows]
-            self._attention = DecodeAttention(
-                self._cache, paths, len(drafts), _SPARE_COLUMNS, model.device
-            )
+        if self._decoding is None or not self._decoding.room:
+            self._end_layout()
+            in_use = {row.path[-1] for row in rows if row.path}
+            self._cache.trim_states(in_use)
+            self._decoding = self._lay_out(len(drafts))
         positions = self._tensor([len(row.path) for row in rows])
         ids = self._tensor([row.last_token for row in rows])
         slots = [
             r.path[-1] if self._cache.claim(r.path, (r.last_token,)) else SCRATCH for r in rows
         ]
-        self._attention.begin_step(self._tensor(slots))
-        hidden = hidden_states(model.base_model, ids[:, None], positions[:, None], self._attention)
+        self._decoding.begin_step(self._tensor(slots), positions)
+        hidden = hidden_states(model.base_model, ids[:, None], positions[:, None], self._decoding)
         row_of_draft = self._tensor([i for i, row in enumerate(rows) for _ in row.drafts])
         draw(head_logits(model, hidden[:, 0]).index_select(0, row_of_draft), drafts, self._version)
-        self._regroup(self._attention)
+        self._regroup(self._decoding)
         self._steps_since_admission += 1
         return [draft for draft in drafts if draft.done]
 
-    def _regroup(self, attention: DecodeAttention) -> None:
+    def _regroup(self, decoding: Decoding) -> None:
         """Split rows whose replies parted and drop those that ended, moving as few as possible."""
         heirs: list[tuple[int, _Row]] = []
         for index, row in enumerate(self._rows):
@@ -141,22 +131,23 @@ class NativeEngine:
             for draft in row.drafts:
                 if not draft.done:
                     by_token.setdefault(draft.ids[-1], []).append(draft)
+            if any(draft.done for draft in row.drafts):  # The episode's next prompt may go on here.
+                decoding.save_state(index, row.path[-1])
             if not by_token:
                 self._cache.touch(row.path)
             for n, (token, drafts) in enumerate(by_token.items()):
                 heirs.append((index, _Row(list(row.path) if n else row.path, token, drafts)))
-        placed: dict[int, _Row] = {}
+        placed: dict[int, tuple[int, _Row]] = {}
         moving = []
         for index, row in heirs:
             if index < len(heirs) and index not in placed:
-                placed[index] = row
+                placed[index] = index, row
             else:
                 moving.append((index, row))
-        if moving:
-            vacant = [index for index in range(len(heirs)) if index not in placed]
-            attention.copy_rows([index for index, _ in moving], vacant)
-            placed.update(zip(vacant, (row for _, row in moving), strict=True))
-        self._rows = [placed[index] for index in range(len(heirs))]
+        vacant = [index for index in range(len(heirs)) if index not in placed]
+        placed.update(zip(vacant, moving, strict=True))
+        decoding.reorder([placed[index][0] for index in range(len(heirs))])
+        self._rows = [placed[index][1] for index in range(len(heirs))]
 
-    def _tensor(self, values: Ints | list[int]) -> Tensor:
+    def _tensor(self, values: list[int]) -> Tensor:
         return torch.from_numpy(np.asarray(values, np.int64)).to(self._model.device)

@@ -22,6 +22,7 @@ class QueuedSampler:
         self._cancelled: list[int] = []
         self._pump: asyncio.Task[None] | None = None
         self._paused = self._draining = False
+        self.preemptions = 0
 
     @property
     def load(self) -> int:
@@ -73,6 +74,7 @@ class QueuedSampler:
                     requests, self._unsent = self._unsent, {}
                 cancelled, self._cancelled = self._cancelled, []
                 for ticket, completion in (await self._advance(requests, cancelled)).items():
+                    self.preemptions += completion.preemptions
                     if (future := self._futures.pop(ticket, None)) and not future.done():
                         future.set_result(completion)
                 await asyncio.sleep(0)  # Episodes that got a reply can join the next call.

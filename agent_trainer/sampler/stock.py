@@ -8,9 +8,12 @@ from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList
 
 from agent_trainer.config.schema import SamplerConfig
+from agent_trainer.model.architecture import kv_values_per_token
 from agent_trainer.model.loading import CausalLM
 from agent_trainer.sampler.drawing import Draft, draw
 from agent_trainer.sampler.interface import Completion, Request
+
+_PREFILL_TOKENS = 2**14
 
 
 class StockEngine:
@@ -18,6 +21,8 @@ class StockEngine:
 
     def __init__(self, model: CausalLM, config: SamplerConfig) -> None:
         self._model, self._batch_size, self._version = model, config.max_batch_replies, 0
+        token_bytes = kv_values_per_token(model.config) * model.dtype.itemsize
+        self._cached_tokens = config.cache_mb * 2**20 / max(1, token_bytes)
 
     def reset(self, version: int) -> None:
         self._version = version
@@ -28,9 +33,25 @@ class StockEngine:
     @torch.inference_mode()
     def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:
         drafts = [Draft(t, r) for t, r in sorted(requests.items(), key=lambda item: item[1])]
-        for start in range(0, len(drafts), self._batch_size):
-            self._generate(drafts[start : start + self._batch_size])
+        batch: list[Draft] = []
+        for draft in drafts:
+            if batch and not self._fits([*batch, draft]):
+                self._generate(batch)
+                batch = []
+            batch.append(draft)
+        if batch:
+            self._generate(batch)
         return {draft.ticket: draft.completion() for draft in drafts}
+
+    def _fits(self, drafts: list[Draft]) -> bool:
+        """Whether the padded prompts fit in one pass, and their keys and values in the cache."""
+        width = max(len(draft.request.prompt_ids) for draft in drafts)
+        longest = width + max(draft.request.max_tokens for draft in drafts)
+        return (
+            len(drafts) <= self._batch_size
+            and len(drafts) * width <= _PREFILL_TOKENS
+            and len(drafts) * longest <= self._cached_tokens
+        )
 
     def _generate(self, drafts: list[Draft]) -> None:
         model: Any = self._model

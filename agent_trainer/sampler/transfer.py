@@ -1,21 +1,21 @@
-"""Weights between processes, as safetensors files that are small enough to hold whole."""
+"""Weights between processes as files, and the check that they arrived."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
 from safetensors.torch import load_file, save_file
-from torch import Tensor
 
-from agent_trainer.sampler.interface import Weights
+from agent_trainer.errors import UserError
+from agent_trainer.model.weights import Checksums, Weights, chunks
 
-_CHUNK_BYTES = 2**28
+CHUNK_BYTES = 2**28  # Small enough to hold whole, beside everything else.
 
 
-def write_weights(weights: Weights, dtype: str, folder: Path) -> Iterator[Path]:
+def write_weights(weights: Weights, folder: Path) -> Iterator[Path]:
     """Yields each file once it is written."""
     folder.mkdir(parents=True, exist_ok=True)
-    for index, chunk in enumerate(chunks(weights, getattr(torch, dtype), _CHUNK_BYTES)):
+    on_host = ((name, tensor.cpu()) for name, tensor in weights)
+    for index, chunk in enumerate(chunks(on_host, CHUNK_BYTES)):
         save_file(chunk, file := folder / f"{index:05}.safetensors")
         yield file
 
@@ -25,14 +25,13 @@ def read_weights(folder: Path) -> Weights:
         yield from load_file(file).items()
 
 
-def chunks(weights: Weights, dtype: torch.dtype, max_bytes: int) -> Iterator[dict[str, Tensor]]:
-    """Copies in host memory. A tensor larger than `max_bytes` goes alone."""
-    chunk: dict[str, Tensor] = {}
-    for name, tensor in weights:
-        copy = tensor.to("cpu", dtype if tensor.is_floating_point() else None, copy=True)
-        if chunk and copy.nbytes + sum(other.nbytes for other in chunk.values()) > max_bytes:
-            yield chunk
-            chunk = {}
-        chunk[name] = copy.contiguous()
-    if chunk:
-        yield chunk
+def check_arrival(sent: Checksums, held: Checksums, version: int) -> None:
+    """Stops the run unless the sampler has each of the learner's tensors, bit for bit."""
+    wrong = sorted(name for name in sent.keys() | held.keys() if sent.get(name) != held.get(name))
+    if wrong:
+        raise UserError(
+            f"the weights of version {version} did not reach the sampler: {len(wrong)} tensor(s) "
+            f"are missing or differ from the learner's, such as {wrong[0]}. The same command "
+            "resumes. If this happens again, use sampler=native with cluster.learners=1 and "
+            "cluster.samplers=0, where no weights are sent"
+        )

@@ -1,40 +1,67 @@
 """Our methods inside vLLM's worker processes. Only vLLM imports this."""
 
 import os
+import pickle
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 from safetensors.torch import load_file
 from vllm.config import set_current_vllm_config
+from vllm.lora.lora_model import LoRAModel
+from vllm.lora.request import LoRARequest
 from vllm.model_executor.model_loader import reload
+
+from agent_trainer.model.weights import Checksums, Weights, checksum, summed
 
 
 class Extension:
-    """The steps of vLLM's own `reload_weights`, which would want all weights in one call."""
+    """vLLM fuses and repacks what it loads, so checksums are taken as tensors enter its loader."""
 
     model_runner: Any
     vllm_config: Any
+    weight_transfer_engine: Any
 
     def begin_weights(self) -> None:
+        """This and the next three are vLLM's `reload_weights`, which wants all in one call."""
         model = self.model_runner.get_model()
         self._awaited = {name for name, _ in model.named_parameters()}
+        self._sums: Checksums = {}
         with set_current_vllm_config(self.vllm_config):
             reload.initialize_layerwise_reload(model)
 
-    def take_weights(self, file: str) -> None:
-        with set_current_vllm_config(self.vllm_config):
-            loaded = self.model_runner.get_model().load_weights(load_file(file).items())
-        # Some architectures do not say what they loaded. The log-prob check still covers them.
-        self._awaited = set() if loaded is None else self._awaited - loaded
+    def take_file(self, file: str) -> None:
+        with self._loading() as model:
+            model.load_weights(load_file(file).items())
 
-    def end_weights(self) -> list[str]:
-        """Returns the weights that never came."""
+    def take_shared_memory(self, update: str) -> None:
+        """`update` is for vLLM's IPC engine. The trainer that started us pickled it."""
+        with self._loading():
+            self.weight_transfer_engine.update_weights(pickle.loads(bytes.fromhex(update)))
+
+    def end_weights(self) -> tuple[Checksums, list[str]]:
+        """Returns what came, and the names of the weights that never did."""
         model = self.model_runner.get_model()
         with set_current_vllm_config(self.vllm_config):
             reload.finalize_layerwise_reload(model, self.vllm_config.model_config)
-        return list(self._awaited)
+        return self._sums, list(self._awaited)
+
+    def take_adapter(self, number: int, folder: str) -> Checksums:
+        """Loads an adapter in the place of the one before. Returns what came."""
+        sums: Checksums = {}
+        build = LoRAModel.from_lora_tensors
+
+        def summing(*, tensors: dict[str, Any], **others: Any) -> Any:
+            sums.update({name: checksum(tensor) for name, tensor in tensors.items()})
+            return build(tensors=tensors, **others)
+
+        with patch.object(LoRAModel, "from_lora_tensors", summing):
+            self.model_runner.add_lora(LoRARequest(str(number), number, folder))
+        return sums
 
     def end_with(self, pid: str) -> None:
         """Or this process would keep its GPU after the trainer was killed."""
@@ -48,3 +75,19 @@ class Extension:
                 os._exit(1)
 
         threading.Thread(target=watch, daemon=True).start()
+
+    @contextmanager
+    def _loading(self) -> Iterator[Any]:
+        model = self.model_runner.get_model()
+        load = model.load_weights
+
+        def summing(weights: Weights) -> None:
+            loaded = load(summed(weights, self._sums))
+            # Some architectures do not say what they loaded. The log-prob check covers them.
+            self._awaited = set() if loaded is None else self._awaited - loaded
+
+        with (
+            set_current_vllm_config(self.vllm_config),
+            patch.object(model, "load_weights", summing),
+        ):
+            yield model

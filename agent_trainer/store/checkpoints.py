@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from agent_trainer.errors import UserError, one_line
+from agent_trainer.store.adapters import is_adapter
 from agent_trainer.store.checksums import check_checksums
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # In 1, `adapter` held shards that only we read, on the weights of `reference`.
 _STATE = "state.json"
 
 _log = logging.getLogger(__name__)
@@ -45,7 +46,13 @@ class Checkpoint:
 
     @property
     def model(self) -> Path:
-        return self.folder / "model"
+        """The policy, for `from_pretrained`: the whole model, or the adapter if that is all."""
+        whole = self.folder / "model"
+        return self.adapter if is_adapter(self.adapter) and not whole.exists() else whole
+
+    @property
+    def adapter(self) -> Path:
+        return self.folder / "adapter"
 
     @property
     def reference(self) -> Path:
@@ -106,8 +113,8 @@ def list_checkpoints(run_folder: Path) -> list[Checkpoint]:
 
 
 def find_checkpoint(path: Path) -> Checkpoint | None:
-    """Given a checkpoint, its model folder, or a run folder (which means its newest)."""
-    for folder in (path, path.parent) if path.name == "model" else (path,):
+    """Given a checkpoint, its model or adapter, or a run folder (which means its newest)."""
+    for folder in (path, path.parent) if path.name in ("model", "adapter") else (path,):
         if (folder / _STATE).exists():
             return Checkpoint.read(folder)
     return next(reversed(list_checkpoints(path)), None)

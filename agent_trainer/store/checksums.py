@@ -1,19 +1,49 @@
 """A checkpoint's files by size and CRC-32. safetensors alone would load changed bytes."""
 
+import io
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, BinaryIO
 
 _FILE = "checksums.json"
+_NOTE = ".crc32"
 _BLOCK_BYTES = 2**22
+
+
+@contextmanager
+def summing(path: Path) -> Iterator[BinaryIO]:
+    """Writes a large file, and notes its checksum so that nobody has to read it back for that."""
+    with _SummingFile(io.FileIO(path, "w")) as file:
+        yield file
+    note = {"bytes": path.stat().st_size, "crc32": file.crc}
+    Path(f"{path}{_NOTE}").write_text(json.dumps(note))
+
+
+class _SummingFile(io.BufferedWriter):
+    crc = 0
+
+    def write(self, data: Any, /) -> int:
+        self.crc = zlib.crc32(data, self.crc)
+        return super().write(data)
 
 
 def write_checksums(folder: Path) -> None:
     """Of the files that it holds now."""
+    noted = {}
+    for note in list(folder.rglob(f"*{_NOTE}")):
+        noted[note.with_suffix("").relative_to(folder).as_posix()] = json.loads(note.read_text())
+        note.unlink()
     names = sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
-    (folder / _FILE).write_text(json.dumps(_checksums(folder, names), indent=1) + "\n")
+    sums = _checksums(folder, (name for name in names if name not in noted)) | noted
+    (folder / _FILE).write_text(json.dumps({name: sums[name] for name in names}, indent=1) + "\n")
+
+
+def has_checksums(folder: str | Path) -> bool:
+    return Path(folder, _FILE).is_file()
 
 
 def check_checksums(folder: Path, within: str = "") -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from agent_trainer.errors import UserError
+from agent_trainer.store.adapters import BASE_FOLDER
 from agent_trainer.store.atomic import Staging, explaining
 
 FORMAT_VERSION = 1
@@ -23,6 +24,7 @@ _OURS = (
     "eval",
     "checkpoints",
     "reference",
+    BASE_FOLDER,
     "progress.jsonl",
     "collection.json",
     "bank.jsonl",
@@ -42,6 +44,7 @@ class RunFolder:
         self.path = path
         self.staging = Staging(path / ".staging")
         self.reference = path / "reference"
+        self.base = path / BASE_FOLDER  # The weights beneath an adapter, if the run has a copy.
         self.progress = path / "progress.jsonl"
         self.report = path / "report.html"
         self._metrics = path / "metrics.jsonl"

@@ -14,7 +14,7 @@ from agent_trainer.config.schema import Config
 from agent_trainer.errors import UserError
 from agent_trainer.evaluation.evaluator import Evaluation
 from agent_trainer.learner.stats import Metrics
-from agent_trainer.model.precision import LOGPROB_TOLERANCE
+from agent_trainer.model.precision import GAP_TOLERANCE
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
 from agent_trainer.store.wandb_log import WandbLog
@@ -40,16 +40,16 @@ class Logbook:
     def record_start(self, step: int, evaluation: Evaluation | None) -> None:
         self._record_with(step, {"step": step}, evaluation, [])
 
-    def record_turns(self, record: StepRecord, sampler_restarts: int) -> Metrics:
+    def record_turns(self, record: StepRecord, sampler_metrics: Metrics) -> Metrics:
         """Writes the step's trajectory file, gives its warnings, and returns its metrics."""
         step, started = record.step, time.perf_counter()
         advantages = {sample.key: statistics.fmean(sample.advantages) for sample in record.samples}
         notes = TrainingNotes({group.id for group in record.kept}, advantages, record.update.kl)
         self._write_turns("traj", step, record.batch.groups, notes)
-        metrics = record.metrics(self.config) | {"sampler/restarts": sampler_restarts}
+        metrics = record.metrics(self.config) | sampler_metrics
         metrics |= self.outside.step_metrics() | self.source_metrics()
         metrics["time/step"] = sum(record.seconds.values()) + time.perf_counter() - started
-        for note in record.warnings(metrics, LOGPROB_TOLERANCE[self.config.model.dtype]):
+        for note in record.warnings(metrics, GAP_TOLERANCE[self.config.model.dtype]):
             _log.warning("step %d: %s", step, note)
         return metrics
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from agent_trainer import pause
 from agent_trainer.cluster.handles import WorkerHandle
@@ -13,11 +12,11 @@ from agent_trainer.config.schema import Config
 from agent_trainer.data.buffer import Buffer
 from agent_trainer.data.state import BUFFER_FILE, BufferState
 from agent_trainer.evaluation.evaluator import Evaluation
-from agent_trainer.model.loading import Tokenizer
 from agent_trainer.store.atomic import link_folder
 from agent_trainer.store.checkpoints import State, best_checkpoint, list_checkpoints, surplus
 from agent_trainer.store.checksums import write_checksums
 from agent_trainer.store.run_folder import RunFolder
+from agent_trainer.training.policy_files import PolicyFiles
 
 
 class Saver:
@@ -26,11 +25,11 @@ class Saver:
         config: Config,
         folder: RunFolder,
         worker: WorkerHandle,
-        tokenizer: Tokenizer,
+        policy: PolicyFiles,
         problems: dict[str, dict[str, int]],
     ) -> None:
         self._config, self._folder, self._worker = config, folder, worker
-        self._tokenizer, self._problems = tokenizer, problems
+        self._policy, self._problems = policy, problems
 
     async def after_start(
         self, step: int, buffer: BufferState, evaluation: Evaluation | None, worth_saving: bool
@@ -79,12 +78,13 @@ class Saver:
         async with self._folder.staging.folder(
             self._folder.path / "checkpoints" / state.name
         ) as draft:
-            await self._save_model(draft / "model")
+            await self._policy.save(draft / "model", draft / "adapter")
             await self._worker.call(Worker.save_learner, draft)
             state.write(draft)
             await asyncio.to_thread(write_checksums, draft)
             if warm_start_step is None:  # So that a checkpoint can be moved and forked alone.
                 link_folder(self._folder.reference, draft / "reference")  # With its own checksums.
+            self._policy.link_base(draft)
             await asyncio.to_thread(buffer.write, draft)  # Unlisted, as `_save_again` replaces it.
         self._folder.write_bank(buffer.bank_lines())
         prune(self._folder)
@@ -96,16 +96,6 @@ class Saver:
             self._folder.staging.write(folder / BUFFER_FILE, [buffer.as_json()])
         else:
             await self.save(step, buffer)
-
-    async def set_reference(self, inherited: Path | None) -> None:
-        """Keep the model that RL starts from: the present weights, or a checkpoint's reference."""
-        self._folder.staging.remove(self._folder.reference)
-        async with self._folder.staging.folder(self._folder.reference) as draft:
-            if inherited:
-                link_folder(inherited, draft)
-            else:
-                await self._save_model(draft)
-                await asyncio.to_thread(write_checksums, draft)
 
     def _is_best(self, eval_success: float | None) -> bool:
         if eval_success is None:
@@ -121,10 +111,6 @@ class Saver:
             await self.save(step, buffer(last or pausing), success)
         if pausing and not last:
             raise pause.Paused
-
-    async def _save_model(self, folder: Path) -> None:
-        await self._worker.call(Worker.save_model, folder)
-        self._tokenizer.save_pretrained(folder)
 
 
 def _success(evaluation: Evaluation | None) -> float | None:

@@ -16,6 +16,7 @@ from agent_trainer.data.task import Task, splits, with_variants
 from agent_trainer.errors import UserError
 from agent_trainer.model.loading import Tokenizer, load_end_ids, load_model_config, load_tokenizer
 from agent_trainer.model.tiny import build_tiny
+from agent_trainer.store.adapters import base_of, is_adapter
 from agent_trainer.store.atomic import explaining
 from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint, list_checkpoints
 from agent_trainer.store.run_folder import RunFolder
@@ -161,12 +162,16 @@ async def initial_model(
             checkpoint.verify_reference()
     if checkpoint and not config.model.lora.rank:
         return str(checkpoint.model)
+    if checkpoint and is_adapter(checkpoint.adapter):
+        return base_of(checkpoint.adapter)
     if checkpoint and checkpoint.state.warm_start_step is None:
-        return str(checkpoint.reference)  # The weights beneath the adapter.
+        return str(checkpoint.reference)  # In format 1, these are the weights beneath the adapter.
     if config.model.path:
         path = Path(name := named_model(config.model.path))
-        if path.name == "model" and (owner := find_checkpoint(path)):
-            owner.verify("model/")
+        if path.name in ("model", "adapter") and (owner := find_checkpoint(path)):
+            if is_adapter(owner.adapter) and config.model.dtype == "bfloat16" and not config.trains:
+                name = str(path := owner.adapter)  # Rounding the merged model would undo it.
+            owner.verify(f"{path.name}/")
         return name
     assert config.model.tiny is not None
     max_tokens = config.rollout.max_context_tokens

@@ -51,8 +51,13 @@ class StepRecord:
             notes.append(
                 f"{count} episode(s) met an observation too long for rollout.max_context_tokens"
             )
-        if (difference := metrics["sampler/logprob_max_diff"] or 0) > logprob_tolerance:
-            notes.append(f"sampler and learner log-probs differ by up to {difference:.2g}")
+        if (difference := metrics["sampler/logprob_gap"] or 0) > logprob_tolerance:
+            notes.append(f"sampler and learner log-probs differ by {difference:.2g} a token")
+        if count := metrics["sampler/preemptions"]:
+            notes.append(
+                f"vLLM's cache was full, so it computed a reply again {count} time(s): lower "
+                "sampler.max_batch_replies, or raise sampler.cache_share or sampler.cache_mb"
+            )
         if max(metrics["mismatch/masked_share"] or 0, metrics["mismatch/vetoed_share"] or 0) > 0.5:
             notes.append(
                 "most of the batch was left out: widen correction.bounds or correction.veto"

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from agent_trainer.model.loading import empty_model, layer_matrices, load_model_config
+from agent_trainer.model.architecture import empty_model, layer_matrices
+from agent_trainer.model.loading import load_model_config
 from agent_trainer.model.products import use_onednn
 from agent_trainer.model.tree import build_tree
 from benchmarks.speed.workload import Replies, Workload

@@ -57,7 +57,7 @@ async def _train(workload: Workload, overrides: Sequence[str]) -> list[StepRecor
     records = []
     async with place_workers(config, Path()) as worker:
         await worker.call(Worker.load, WorkerSettings.of(config), workload.model)
-        samplers = Samplers(config, worker, Path(), Path())
+        samplers = Samplers(config, worker, workload.model, Path())
         feeds = {"benchmark": Feed(_Source(workload, samplers.pool.engines[0]))}
         async with open_buffer(feeds, Rules(workload.groups, 2), BufferState(), 0) as buffer:
             trainer = Trainer(config, Algorithm.of(config.algo), worker, samplers)

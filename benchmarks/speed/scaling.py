@@ -9,7 +9,8 @@ import torch
 import transformers
 
 from agent_trainer.learner import head
-from agent_trainer.model.loading import choose_device, empty_model
+from agent_trainer.model.architecture import empty_model
+from agent_trainer.model.loading import choose_device
 from benchmarks.speed.arithmetic import Need
 from benchmarks.speed.trial import (
     Result,

@@ -5,6 +5,7 @@ defaults:
   - /demo
   - override /model: qwen25_3b
   - override /env: code
+  - override /sampler: auto
 run:
   name: challenger_code
   eval_every: 0

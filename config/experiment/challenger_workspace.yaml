@@ -5,6 +5,7 @@ defaults:
   - /demo
   - override /model: qwen25_3b
   - override /env: workspace
+  - override /sampler: auto
 run:
   name: challenger_workspace
   eval_every: 0

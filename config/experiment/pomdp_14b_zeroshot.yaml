@@ -4,6 +4,7 @@ defaults:
   - /demo
   - override /model: qwen25_14b
   - override /env: sokoban
+  - override /sampler: auto
 mode: eval
 run:
   name: pomdp_14b_zeroshot

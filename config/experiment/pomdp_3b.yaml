@@ -4,6 +4,7 @@ defaults:
   - /demo
   - override /model: qwen25_3b
   - override /env: sokoban
+  - override /sampler: auto
 run:
   name: pomdp_3b
   steps: 150

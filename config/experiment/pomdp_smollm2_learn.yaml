@@ -11,6 +11,9 @@ run:
   steps: 3
   save_every: 1
   eval_every: 3
+model:
+  lora:
+    adapter_only: true
 warm_start:
   steps: 320
   episodes_per_step: 2

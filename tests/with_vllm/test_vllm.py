@@ -11,12 +11,14 @@ import torch
 
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.commands import run
+from agent_trainer.config.worker_settings import WorkerSettings
 from agent_trainer.errors import UserError
 from agent_trainer.model.loading import load_model
-from agent_trainer.model.precision import LOGPROB_TOLERANCE
+from agent_trainer.model.precision import GAP_TOLERANCE
 from agent_trainer.sampler import transfer
 from agent_trainer.sampler.interface import Request
 from agent_trainer.sampler.vllm_engine import VllmEngine
+from tests.families import FAMILIES
 from tests.helpers import (
     MAIN,
     SMOLLM2,
@@ -57,38 +59,76 @@ def small(tmp_path_factory):
     return folder
 
 
-def gaps(folder, *overrides):
-    """Trains, and returns each step's largest gap between the sampler and the learner."""
+def gaps(folder, *overrides, kind="max_diff"):
+    """Trains, and returns each step's gap between the sampler and the learner."""
     run(toy_config("Lottery", *VLLM, *SHORT, f"run.dir={folder}", *overrides))
     rows = jsonl(folder / "metrics.jsonl")[1:]
     assert all(row["train/grad_norm"] > 0 for row in rows)
-    return [row["sampler/logprob_max_diff"] for row in rows]
+    return [row[f"sampler/logprob_{kind}"] for row in rows]
 
 
-@pytest.mark.parametrize("synced", [True, False])
+@pytest.mark.parametrize(("dtype", "limit"), [("float32", 1e-4), ("bfloat16", 0.1)])
 @pytest.mark.parametrize("rank", [0, 8])
-def test_smollm2_agrees_after_every_sync_and_not_without(tmp_path, monkeypatch, rank, synced):
-    if not synced:
-        send, first = VllmEngine._send, []
+def test_smollm2_agrees_after_every_sync(tmp_path, monkeypatch, rank, dtype, limit):
+    send, names = VllmEngine._send, set()
 
-        def send_the_first_again(engine, tensors):
-            first[:] = first or [(name, tensor.clone()) for name, tensor in tensors]
-            send(engine, iter(first))
+    def watched(engine, tensors):
+        names.update(held := send(engine, tensors))
+        return held
 
-        monkeypatch.setattr(VllmEngine, "_send", send_the_first_again)
-    settings = [f"model.path={SMOLLM2}", f"model.lora.rank={rank}", "optim.lr=5e-5"]
-    before, *after = gaps(tmp_path, *settings)
-    print(f"{rank=} {synced=}", before, after)
-    assert before < 1e-3 and len(after) == 2
-    assert max(after) < 1e-3 if synced else min(after) > 1e-2
+    monkeypatch.setattr(VllmEngine, "_send", watched)
+    settings = [f"model.path={SMOLLM2}", f"model.lora.rank={rank}", f"model.dtype={dtype}"]
+    rate = f"optim.lr={5e-4 if rank else 5e-5}"
+    found = gaps(tmp_path, *settings, rate, "model.lora.adapter_only=true", kind="gap")
+    print(f"{rank=} {dtype=}", found)
+    assert max(found) < limit < GAP_TOLERANCE[dtype]
+    assert {"lora_" in name for name in names} == {bool(rank)}
 
 
 @pytest.mark.parametrize("rank", [0, 8])
-def test_bfloat16_keeps_to_its_tolerance(tmp_path, rank):
-    settings = [f"model.path={SMOLLM2}", f"model.lora.rank={rank}", "optim.lr=5e-5"]
-    found = gaps(tmp_path, *settings, "model.dtype=bfloat16")
-    print(found)
-    assert 1e-3 < max(found) < LOGPROB_TOLERANCE["bfloat16"]
+def test_stale_weights_and_a_stale_adapter_stop_the_run(tmp_path, small, monkeypatch, rank):
+    send, first = VllmEngine._send, []
+
+    def send_the_first_again(engine, tensors):
+        tensors = [(name, tensor.clone()) for name, tensor in tensors]
+        first[:] = first or tensors
+        return send(engine, iter(first))
+
+    monkeypatch.setattr(VllmEngine, "_send", send_the_first_again)
+    with pytest.raises(UserError, match="version 1 did not reach"):
+        gaps(tmp_path, f"model.path={small}", f"model.lora.rank={rank}", "optim.lr=1e-6")
+
+
+WIDE = {"vocab_size": 264, "hidden_size": 256, "head_dim": 64, "initializer_range": 0.05}
+WIDE |= {"intermediate_size": 128, "moe_intermediate_size": 128}
+WIDE |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+
+
+@pytest.mark.parametrize(
+    ("name", "rank", "dtype"),
+    [
+        ("Mixtral", 0, "float32"),
+        ("Qwen3-MoE", 8, "float32"),
+        ("Qwen3.5", 0, "bfloat16"),
+        ("Qwen3.5", 8, "bfloat16"),
+        ("Gemma 3", 8, "float32"),
+    ],
+)
+def test_experts_recurrent_layers_and_towers_train(tmp_path, name, rank, dtype):
+    for part in (FAMILIES[name].build(**WIDE), byte_tokenizer()):
+        part.save_pretrained(tmp_path / "model")
+    settings = [f"model.path={tmp_path / 'model'}", f"model.lora.rank={rank}", "optim.lr=3e-3"]
+    found = gaps(tmp_path / "run", *settings, f"model.dtype={dtype}", kind="gap")
+    print(name, found)
+    assert max(found) < GAP_TOLERANCE[dtype] / 4
+
+
+def test_a_full_cache_is_a_metric_and_a_warning(tmp_path, small, capsys):
+    lengthy = ["rollout.max_reply_tokens=200", "rollout.max_turns=1", "run.steps=1"]
+    crowd = ["sampler.cache_mb=0.001", "rollout.episodes_per_group=16"]
+    assert max(gaps(tmp_path, f"model.path={small}", *lengthy, *crowd)) < 1e-3
+    assert jsonl(tmp_path / "metrics.jsonl")[1]["sampler/preemptions"] > 0
+    assert "cache was full" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("span", [1, 2])
@@ -98,13 +138,15 @@ def test_two_learners_feed_two_engines_or_one_across_both(tmp_path, small, span)
 
 
 def test_replies_limits_and_the_cache_across_a_sync_in_many_chunks(small, monkeypatch):
-    monkeypatch.setattr(transfer, "_CHUNK_BYTES", 50_000)
+    monkeypatch.setattr(transfer, "CHUNK_BYTES", 50_000)
     prompt = tuple(range(200)) + tuple(range(48))  # Longer than a block of vLLM's cache.
     requests = [
         Request(prompt, 8, t, seed, tuple(range(30))) for t in (0, 1.5) for seed in range(9)
     ]
     with closing(Worker("cpu")) as worker:
-        worker.load(small_config(*VLLM, *SHORT, "sampler.cache_mb=0.001"), str(small))
+        worker.load(
+            WorkerSettings.of(small_config(*VLLM, *SHORT, "sampler.cache_mb=0.001")), str(small)
+        )
         stock = load_model(small, torch.device("cpu"))
         for version in (0, 1):
             worker.publish(version)
@@ -122,22 +164,27 @@ def test_replies_limits_and_the_cache_across_a_sync_in_many_chunks(small, monkey
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"),
-    [("wrong", "differ from the learner's"), ("missing", "no weights for model.norm.weight")],
+    ("name", "factor", "message"),
+    [
+        ("model.norm.weight", 2, "such as model.norm.weight"),
+        ("model.norm.weight", None, "no weights for model.norm.weight"),
+        ("lm_head.weight", None, "lm_head.weight"),
+    ],
 )
-def test_a_bad_first_sync_stops_the_run(tmp_path, small, monkeypatch, fault, message):
+def test_a_bad_first_sync_stops_the_run(tmp_path, monkeypatch, name, factor, message):
     send = VllmEngine._send
+    tied = stock_model("qwen2", tie_word_embeddings=True, **WIDE)
+    for part in (tied, byte_tokenizer()):
+        part.save_pretrained(tmp_path / "model")
 
     def spoil(engine, tensors):
         state = dict(tensors)
-        norm = state.pop("model.norm.weight")
-        if fault == "wrong":
-            state["model.norm.weight"] = 2 * norm
-        send(engine, iter(state.items()))
+        tensor = state.pop(name)
+        return send(engine, iter((state | ({name: factor * tensor} if factor else {})).items()))
 
     monkeypatch.setattr(VllmEngine, "_send", spoil)
     with pytest.raises(UserError, match=re.escape(message)):
-        gaps(tmp_path, f"model.path={small}")
+        gaps(tmp_path / "run", f"model.path={tmp_path / 'model'}")
 
 
 def test_a_reply_goes_on_under_new_weights_and_a_cancelled_one_ends(small):
@@ -145,7 +192,7 @@ def test_a_reply_goes_on_under_new_weights_and_a_cancelled_one_ends(small):
     models = [load_model(small, torch.device("cpu"))]
     models.append(stock_model("qwen2", vocab_size=264, hidden_size=256, head_dim=64))
     with closing(Worker("cpu")) as worker:
-        worker.load(small_config(*VLLM, *SHORT), str(small))
+        worker.load(WorkerSettings.of(small_config(*VLLM, *SHORT)), str(small))
         worker.publish(0)
         done = worker.advance({0: request, 1: request, 2: Request((1,), 5, 1.0, 0, ())})
         while not done:
@@ -163,17 +210,35 @@ def test_a_reply_goes_on_under_new_weights_and_a_cancelled_one_ends(small):
     assert reply.logprobs == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize("placement", ["cluster=inline", "cluster=ray cluster.samplers=1"])
+@pytest.mark.parametrize(
+    "placement",
+    [
+        "cluster=inline",
+        "cluster=ray cluster.samplers=1",
+        "cluster=ray cluster.samplers=1 model.lora.rank=4",
+    ],
+)
 def test_stale_data_trains(tmp_path, small, placement):
     settings = [f"model.path={small}", "rollout.max_staleness=1", *placement.split()]
     assert gaps(tmp_path, *settings)[0] < 1e-3
     assert max(row["staleness/max"] for row in jsonl(tmp_path / "metrics.jsonl")[1:]) == 1
 
 
-def test_evaluation_loads_the_model_itself_and_matches_native(tmp_path, small):
-    outputs = []
+@pytest.mark.parametrize("kind", ["whole", "adapter", "adapter on experts", "tower"])
+def test_evaluation_matches_native(tmp_path, small, kind):
+    path, outputs = small, []
+    if family := {"adapter on experts": "Mixtral", "tower": "Gemma 3"}.get(kind):
+        for part in (FAMILIES[family].build(**WIDE), byte_tokenizer()):
+            part.save_pretrained(path := tmp_path / "model")
+    if "adapter" in kind:
+        lora = ["model.lora.rank=4", "model.lora.adapter_only=true", "optim.lr=2e-2"]
+        path = run(
+            toy_config(
+                "Lottery", *SHORT, *lora, f"model.path={path}", f"run.dir={tmp_path / 'run'}"
+            )
+        )
     for sampler in ("vllm", "native"):
-        settings = ["mode=eval", f"model.path={small}", f"run.dir={tmp_path / sampler}"]
+        settings = ["mode=eval", f"model.path={path}", f"run.dir={tmp_path / sampler}"]
         folder = run(toy_config("Lottery", *VLLM[1:], *SHORT, f"sampler={sampler}", *settings))
         outputs.append([row["output"] for row in jsonl(folder / "eval" / "0.jsonl")])
     assert outputs[0] == outputs[1] and any(outputs[0])

@@ -23,6 +23,7 @@ class TinyConfig(Section):
 class LoraConfig(Section):
     rank: Annotated[Whole, PLAY]
     alpha: Annotated[Count, PLAY]
+    adapter_only: Annotated[bool, NO_RESULT.added(before=False)]
 
 
 class ModelConfig(Section):

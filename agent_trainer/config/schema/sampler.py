@@ -9,6 +9,7 @@ from agent_trainer.config.kinds import (
     URL,
     Count,
     Positive,
+    Share,
     Text,
     Whole,
 )
@@ -23,6 +24,7 @@ class SamplerConfig(Section):
     backend: Annotated[Literal["native", "vllm", "api"], NO_RESULT]
     max_batch_replies: Annotated[Count, NO_RESULT]
     cache_mb: Annotated[Positive, NO_RESULT]
+    cache_share: Annotated[Share, NO_RESULT.added(before=0.0)]
     tensor_parallel: Annotated[Count, NO_RESULT]
     base_url: Annotated[Text | None, Affects(eval=True, collect=True)]
     retries: Annotated[Whole, NO_RESULT]

@@ -19,6 +19,7 @@ from agent_trainer.errors import UserError
 from agent_trainer.training.scoring import Algorithm, score_groups
 from agent_trainer.trajectory import Episode, Group, Turn
 from tests import probes
+from tests.families import FAMILIES
 from tests.helpers import HOOKS, small_config, wait
 from tests.models import conversations, relative_error, stock_model
 
@@ -57,7 +58,9 @@ def two(tmp_path_factory):
         def call(*arguments):
             return runner.run(workers.call(*arguments))
 
-        call.sync = lambda: runner.run(Samplers(small_config(*TWO), workers, None, None).start(0))
+        call.sync = lambda: runner.run(
+            Samplers(small_config(*TWO), workers, None, None).start(0, (3, 1, 4), ())
+        )
         yield call
         runner.run(placed.gen.aclose())  # As after an error: the actors are not asked to close.
 
@@ -213,6 +216,8 @@ def test_a_checkpoint_moves_between_one_learner_and_two(tmp_path, one, two, mode
         writer(Worker.update, SAMPLES, 1, True)
         writer(Worker.save_model, folder / "model")
         writer(Worker.save_learner, folder)
+        if "lora" in case:
+            writer(Worker.save_adapter, folder / "adapter", str(model))
         assert len(list(Path(folder, "optimizer").iterdir())) == (2 if its else 1)
         start(reader, model if "lora" in case else folder / "model", *settings, *theirs)
         reader(Worker.begin_rl, model)
@@ -244,9 +249,28 @@ def test_a_sampler_that_disagrees_stops_the_run_at_the_first_sync(two, model):
     start(two, model, *TWO)
     two.sync()
     start(two, model, *TWO)
+    two(Worker.publish, 0)
     two(probes.spoil_the_second_sampler)
     with pytest.raises(UserError, match="differ from the learner's"):
         two.sync()
+
+
+@pytest.mark.parametrize("name", ["Qwen3.5-MoE", "Mixtral", "gpt-oss", "Gemma 4", "LFM2"])
+@pytest.mark.parametrize("rank", [0, 2])
+def test_each_learner_loads_its_own_share_of_any_family(tmp_path, one, two, name, rank):
+    FAMILIES[name].build(vocab_size=25, vocab_size_per_layer_input=25).save_pretrained(tmp_path)
+    held = two(probes.loaded_shares, tmp_path)
+    assert 0.45 < min(held) / sum(held) <= 0.5
+    settings = [f"model.lora.rank={rank}", "optim.name=adamw", "optim.lr=1e-5", "algo.kl_coef=0.1"]
+    actual, expected = (
+        three_steps(call, tmp_path, SAMPLES, *settings, *own)
+        for call, own in ((two, TWO), (one, []))
+    )
+    for ours, theirs in zip(actual[0], expected[0], strict=True):
+        assert relative_error(ours, theirs) < 1e-2
+    assert relative_error(actual[2], expected[2]) < 1e-3
+    assert ("moe/max_load" in actual[1]) == ("xperts" in FAMILIES[name].layers)
+    two.sync()
 
 
 def test_one_learners_error_is_reported_while_the_other_waits(two):

@@ -6,9 +6,12 @@ import pytest
 import torch
 import transformers
 
+from agent_trainer.cluster.memory import estimate_bytes, evaluation_bytes
 from agent_trainer.commands import run
-from agent_trainer.commands.memory import estimate_bytes, evaluation_bytes
-from agent_trainer.model.loading import load_tokenizer
+from agent_trainer.model.loading import load_model, load_model_config, load_tokenizer
+from agent_trainer.model.lora import adapter_weights, add_adapter
+from agent_trainer.sampler.vllm_settings import WORKSPACE_BYTES
+from tests.families import FAMILIES
 from tests.helpers import MAIN, ROOT, jsonl, load_config, small_config
 
 SHAPE_3B = transformers.Qwen2Config(
@@ -27,10 +30,10 @@ def test_the_estimate_counts_each_copy_of_the_weights():
         parts = estimate_bytes(load_config(["experiment=pomdp_3b", *overrides]), SHAPE_3B)
         return parts["weights"] / 1e9, parts["optimizer"] / 1e9
 
-    assert gigabytes() == pytest.approx((12.34, 0.12), abs=0.01)  # 3.09B weights, 15M trained.
-    assert gigabytes("model.lora.rank=0") == pytest.approx((2 * 12.34, 2 * 12.34), abs=0.02)
+    assert gigabytes() == pytest.approx((6.23, 0.12), abs=0.01)  # 3.09B weights, 15M trained.
+    assert gigabytes("model.lora.rank=0") == pytest.approx((1.5 * 12.34, 2 * 12.34), abs=0.02)
     sharded = gigabytes("model.lora.rank=0", "cluster.learners=8")
-    assert sharded == pytest.approx((2 * 12.34 / 8, 2 * 12.34 / 8), abs=0.01)
+    assert sharded == pytest.approx((1.5 * 12.34 / 8, 2 * 12.34 / 8), abs=0.01)
 
 
 def test_the_estimate_counts_the_samplers_own_copy():
@@ -39,10 +42,44 @@ def test_the_estimate_counts_the_samplers_own_copy():
         return estimate_bytes(load_config([*settings, *overrides]), SHAPE_3B)
 
     assert parts()["sampler's weights"] == pytest.approx(6.17e9, rel=0.01)
-    spread = parts("sampler=vllm", "sampler.tensor_parallel=2")
-    assert spread["sampling"] == pytest.approx(6.17e9 / 2 + 2**33, rel=0.01)
+    spread = parts("sampler=vllm", "sampler.tensor_parallel=2", "sampler.cache_mb=8192")
+    assert spread["sampling"] == pytest.approx(6.17e9 / 2 + 2**33 + WORKSPACE_BYTES, rel=0.01)
     alone = evaluation_bytes(load_config(["experiment=pomdp_3b", "sampler=vllm"]), SHAPE_3B)
-    assert alone == pytest.approx(6.17e9 + 2**33 + 2**30, rel=0.01)
+    assert alone == pytest.approx(6.17e9 + 4096 * 36_864 + WORKSPACE_BYTES + 2**30, rel=0.01)
+
+
+@pytest.mark.parametrize("sampler", ["vllm", "native"])
+@pytest.mark.parametrize(
+    ("preset", "sizes", "weights", "limit"),
+    [
+        ("pomdp_7b", (3584, 18_944, 28, 28, 4), 15.2, 45),
+        ("pomdp_14b", (5120, 13_824, 48, 40, 8), 29.5, 75),
+    ],
+)
+def test_lora_on_one_gpu_fits(preset, sizes, weights, limit, sampler):
+    names = (
+        "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
+    )
+    shape = transformers.Qwen2Config(
+        vocab_size=152_064, **dict(zip(names.split(), sizes, strict=True))
+    )
+    fewer = ["sampler.max_batch_replies=64"] if sampler == "native" else []
+    parts = estimate_bytes(
+        load_config([f"experiment={preset}", f"sampler={sampler}", *fewer]), shape
+    )
+    print(preset, sampler, sum(parts.values()) / 1e9)
+    assert parts["weights"] / 1e9 == pytest.approx(weights, rel=0.01)
+    assert sum(parts.values()) / 1e9 < limit
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_has_an_estimate_that_counts_its_adapter(tmp_path, name):
+    FAMILIES[name].build().save_pretrained(tmp_path)
+    model, config = load_model(tmp_path, torch.device("cpu")), small_config("model.lora.rank=2")
+    add_adapter(model, config.model.lora, 0)
+    parts = estimate_bytes(config, load_model_config(tmp_path))
+    trained = sum(parameter.numel() for parameter in adapter_weights(model).values())
+    assert parts["optimizer"] == pytest.approx(8 * trained, rel=0.06)  # Routers get no adapter.
 
 
 @pytest.mark.usefixtures("smollm2_tokenizer")

@@ -9,11 +9,10 @@ import torch
 import transformers
 
 from agent_trainer.config.schema import LoraConfig
-from agent_trainer.learner.networks import Critic, Policy, recompute_activations, without_adapter
+from agent_trainer.learner.networks import Critic, Policy, as_it_is_now, recompute_activations
 from agent_trainer.learner.packing import pack
-from agent_trainer.model.loading import save_model
-from agent_trainer.model.lora import absorb_adapter, add_adapter, plain_weights
-from agent_trainer.model.precision import LOGPROB_TOLERANCE
+from agent_trainer.model.lora import add_adapter
+from agent_trainer.model.weights import plain_weights, save_model
 from tests.helpers import jsonl, train, weights
 from tests.models import (
     TREE_ARCHITECTURES,
@@ -27,6 +26,7 @@ from tests.models import (
 )
 
 SAMPLES = conversations(random.Random(0), history=1)
+LARGEST_GAP = {"float32": 0.0025, "bfloat16": 0.25}
 
 
 def adapted(architecture, device, **changes):
@@ -47,10 +47,6 @@ def rows(model, batch):
 def test_an_adapter_on_trees_is_stock_peft_on_rows(architecture, device):
     stock, ours = adapted(architecture, device)
     [batch] = pack(SAMPLES, 999, True, device)
-    with torch.no_grad():
-        assert (
-            relative_error(without_adapter(Policy(ours))(batch, 1.0)[0], rows(stock, batch)) < 1e-5
-        )
     wrapped = peft.get_peft_model(
         stock, peft.LoraConfig(r=2, lora_alpha=6, target_modules="all-linear")
     )
@@ -67,7 +63,7 @@ def test_a_merged_adapter_is_a_stock_model_with_the_same_outputs(tmp_path, archi
     stock, ours = adapted(architecture, device, tie_word_embeddings=True)
     [batch] = pack(SAMPLES, 999, True, device)
     expected = Policy(ours)(batch, 1.0)[0]
-    save_model(ours, tmp_path, writes=True)
+    save_model(ours, plain_weights(ours), tmp_path, writes=True)
     merged = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(device)
     assert (
         relative_error(rows(merged, batch), expected)
@@ -75,8 +71,18 @@ def test_a_merged_adapter_is_a_stock_model_with_the_same_outputs(tmp_path, archi
         < 1e-2
         < relative_error(rows(stock, batch), expected)
     )
-    absorb_adapter(ours)
-    assert relative_error(without_adapter(Policy(ours))(batch, 1.0)[0], expected) < 1e-5
+
+
+@torch.no_grad()
+def test_the_reference_is_the_adapter_as_it_was(device):
+    ours = adapted("llama", device)[1]
+    [batch], policy = pack(SAMPLES, 999, True, device), Policy(ours)
+    before, reference = policy(batch, 1.0)[0], as_it_is_now(policy)
+    for parameter in (p for p in ours.parameters() if p.requires_grad):
+        parameter.mul_(2)
+    after = policy(batch, 1.0)[0]
+    assert torch.equal(reference(batch, 1.0)[0], before) and relative_error(after, before) > 1e-2
+    assert torch.equal(policy(batch, 1.0)[0], after)
 
 
 def test_a_small_adapter_survives_the_way_to_a_sampler_in_bfloat16(device):
@@ -167,11 +173,11 @@ def test_a_run_with_all_three_trains_and_its_checkpoint_is_a_plain_model(
         "rollout.temperature=1.0",
     )
     for row in jsonl(tmp_path / "metrics.jsonl")[1:]:
-        assert row["sampler/logprob_max_diff"] < LOGPROB_TOLERANCE[dtype] / 4
+        assert row["sampler/logprob_max_diff"] < LARGEST_GAP[dtype]
     assert len({weights(tmp_path, step) for step in range(3)}) == 3
     model = transformers.AutoModelForCausalLM.from_pretrained(
         tmp_path / "checkpoints" / "step_1" / "model"
     )
     row = jsonl(tmp_path / "traj" / "2.jsonl")[0]
     expected = stock_logprobs(model, row["input_ids"], row["output_ids"]).tolist()
-    assert row["logprobs"] == pytest.approx(expected, abs=LOGPROB_TOLERANCE[dtype] / 4)
+    assert row["logprobs"] == pytest.approx(expected, abs=LARGEST_GAP[dtype])

@@ -3,6 +3,7 @@
 import random
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import example, given, settings
@@ -11,7 +12,8 @@ from hypothesis import strategies as st
 from agent_trainer.learner.networks import Critic, Policy
 from agent_trainer.learner.objective import per_token
 from agent_trainer.learner.packing import pack
-from agent_trainer.model import attention, flash
+from agent_trainer.model import attention, varlen
+from agent_trainer.model.tree import build_tree
 from agent_trainer.sampler.interface import Request
 from agent_trainer.sampler.native import NativeEngine
 from agent_trainer.trajectory import Sample
@@ -80,29 +82,38 @@ def test_padded_rows_agree_too(architecture, device):
     assert max(errors(architecture, device, samples, 150, as_trees=False)) < 1e-4
 
 
-def varlen_by_definition(query, key, value, *, cu_seqlens_q, cu_seqlens_k, softmax_scale, **rest):
-    """What flash-attn documents for `flash_attn_varlen_func`, one sequence at a time."""
-    assert cu_seqlens_q.dtype == cu_seqlens_k.dtype == torch.int32 and rest["causal"]
-    lengths = cu_seqlens_q.diff().tolist(), cu_seqlens_k.diff().tolist()
-    assert [rest["max_seqlen_q"], rest["max_seqlen_k"]] == list(map(max, lengths))
+def varlen_by_definition(query, key, value, *layout, scale, window_size):
+    """What torch and flash-attn document for their kernels, one sequence at a time."""
+    *starts, most_queries, most_keys = layout
+    assert {one.dtype for one in starts} == {torch.int32} and window_size[1] == 0
+    lengths = [one.diff().tolist() for one in starts]
+    assert most_queries >= max(lengths[0]) and most_keys >= max(lengths[1])
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
     outputs = []
     for q, k, v in zip(
         query.split(lengths[0]), key.split(lengths[1]), value.split(lengths[1]), strict=True
     ):
         visible = torch.ones(len(q), len(k), dtype=torch.bool).tril(len(k) - len(q))
+        if window_size[0] >= 0:
+            visible = visible.triu(len(k) - len(q) - window_size[0])
         scores = torch.einsum("qhd,khd->hqk", q, k).masked_fill(~visible, -torch.inf)
-        outputs.append(torch.einsum("hqk,khd->qhd", (scores * softmax_scale).softmax(-1), v))
+        outputs.append(torch.einsum("hqk,khd->qhd", (scores * scale).softmax(-1), v))
     return torch.cat(outputs)
 
 
+@pytest.mark.parametrize("keys_per_call", [40, 10**6])
 @pytest.mark.parametrize("history", [0, 1, None])
-def test_the_layout_for_flash_attn_is_the_tree(monkeypatch, history):
+@pytest.mark.parametrize("architecture", ["qwen2", "mistral"])
+def test_the_layout_for_the_gpus_kernel_is_the_tree(
+    monkeypatch, architecture, history, keys_per_call
+):
     device, kernel = torch.device("cpu"), Mock(side_effect=varlen_by_definition)
-    stock, ours = cached_pair("qwen2", device)
-    monkeypatch.setattr(flash, "kernel_for", lambda _: kernel)
+    stock, ours = cached_pair(architecture, device)
+    monkeypatch.setattr(varlen, "kernel_for", lambda *_: kernel)
+    monkeypatch.setattr(varlen, "KEYS_PER_CALL", keys_per_call)
     samples = conversations(random.Random(0), history)
-    assert max(errors("qwen2", device, samples, 150)) < 1e-4 and kernel.called
+    assert max(errors(architecture, device, samples, 150)) < 1e-4 and kernel.called
+    assert {call.args[1].shape[1] for call in kernel.call_args_list} == {2}  # No key is repeated.
     kernel.reset_mock()
     engine = NativeEngine(ours, small_config().sampler)
     for part in (samples[::2], samples[1::2]):  # The second finds some of its prefixes cached.
@@ -113,14 +124,45 @@ def test_the_layout_for_flash_attn_is_the_tree(monkeypatch, history):
     assert kernel.called
 
 
+def test_torchs_kernel_takes_our_arguments_forwards_and_backwards():
+    """On tensors with no storage, for which torch has a rule that needs no GPU."""
+    tree = build_tree([(1, 2, 3, 4), (1, 2, 5)])
+    [runs] = varlen.runs_by_call(tree, np.arange(5), None, 3, torch.device("meta"))
+    query, key = (torch.empty(5, heads, 8, device="meta", requires_grad=True) for heads in (4, 2))
+    runs.attend(varlen.installed_kernel(), 0.5, query, key, key).sum().backward()
+    assert (query.grad.shape, key.grad.shape) == (query.shape, key.shape)
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("architecture", TREE_ARCHITECTURES)
-def test_flash_attn_stays_near_stock_float32(monkeypatch, architecture):
-    kernel = Mock(side_effect=pytest.importorskip("flash_attn").flash_attn_varlen_func)
-    monkeypatch.setattr(flash, "_installed_kernel", lambda: kernel)
+@pytest.mark.parametrize("architecture", [*TREE_ARCHITECTURES, "mistral"])
+def test_the_gpus_kernel_stays_near_stock_float32(monkeypatch, architecture):
+    kernel = Mock(side_effect=varlen.installed_kernel())
+    monkeypatch.setattr(varlen, "installed_kernel", lambda: kernel)
     samples = conversations(random.Random(0), 1)
     assert max(errors(architecture, torch.device("cuda"), samples, 150, dtype="bfloat16")) < 0.1
     assert kernel.called
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "mistral", "gemma2"])
+def test_a_long_tree_keeps_no_mask_and_no_gathered_keys(monkeypatch, architecture):
+    monkeypatch.setattr(attention, "PAIRS_PER_CALL", 2000)
+    monkeypatch.setattr(attention, "_PAIRS_KEPT", 0)
+    device, samples = torch.device("cpu"), conversations(random.Random(0), None, system_tokens=200)
+    assert max(errors(architecture, device, samples, 999)) < 1e-4
+
+    def kept_for_each_token(length):
+        sizes = []
+        [batch] = pack([Sample("", 0, (1,) * length, (2,))], 999, True, device)
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t: sizes.append(
+                (t.untyped_storage().data_ptr(), t.untyped_storage().nbytes(), t)
+            ),
+            lambda _: None,
+        ):
+            batch.hidden_UD(cached_pair(architecture, device)[1].base_model)
+        return sum({address: size for address, size, _ in sizes}.values()) / length
+
+    assert kept_for_each_token(800) <= kept_for_each_token(200)
 
 
 def test_identical_replies_keep_their_own_loss_terms(device):

@@ -20,6 +20,7 @@ from tests.models import (
     TREE_ARCHITECTURES,
     cached_pair,
     conversations,
+    count_tokens,
     model_pair,
     stock_distributions,
     stock_logprobs,
@@ -33,14 +34,6 @@ ROOMY = limits(max_batch_replies=4096, cache_mb=64)
 def assert_stock_logprobs(stock, request, reply):
     expected = stock_logprobs(stock, request.prompt_ids, reply.ids, request.temperature or 1)
     assert reply.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
-
-
-def count_tokens(model):
-    counts = []
-    model.get_input_embeddings().register_forward_hook(
-        lambda _, ids, __: counts.append(ids[0].numel())
-    )
-    return counts
 
 
 @pytest.mark.parametrize("architecture", TREE_ARCHITECTURES)
@@ -149,6 +142,15 @@ def test_the_fallback_engine_gives_stock_logprobs(architecture):
     requests = [Request(tuple(range(1, 3 + 4 * n)), 12 - n, 0.7, n, (2,)) for n in range(4)]
     for request, reply in zip(requests, complete(StockEngine(model, ROOMY), requests), strict=True):
         assert_stock_logprobs(model, request, reply)
+
+
+@pytest.mark.parametrize(("cache_mb", "most_rows"), [(64, 16), (0.5, 2)])
+def test_the_fallback_engine_bounds_what_it_prefills_at_once(cache_mb, most_rows):
+    model = stock_model("llama")
+    counts = count_tokens(model)
+    requests = [Request((n % 9,) * 1000, 1, 1.0, n, ()) for n in range(18)]
+    complete(StockEngine(model, limits(max_batch_replies=256, cache_mb=cache_mb)), requests)
+    assert max(counts) == most_rows * 1000 and sum(counts) == 18_000
 
 
 def test_diverged_weights_reach_every_waiting_episode_as_an_error():

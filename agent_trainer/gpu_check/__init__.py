@@ -1,0 +1,1 @@
+"""`agent-trainer gpu-check`: proves the GPU path on the GPU at hand, with random weights."""

@@ -1,0 +1,60 @@
+"""The states of recurrent and convolution layers, for the native sampler.
+
+Keys and values exist for every token. A state is far larger, so it is kept only after the tokens
+that a later prompt is likely to go on from: the ends of prompts and replies, and where they part.
+"""
+
+from collections import OrderedDict
+from collections.abc import Collection, Iterable, Sequence
+
+import torch
+
+from agent_trainer.model.recurrence import State
+
+Snapshot = dict[int, State]  # By layer.
+
+
+class StateCache:
+    """Snapshots by the cache slot of the token that they follow, least recently used first."""
+
+    def __init__(self) -> None:
+        self._snapshots: OrderedDict[int, Snapshot] = OrderedDict()
+
+    @property
+    def nbytes(self) -> int:
+        first = next(iter(self._snapshots.values()), {})
+        return len(self._snapshots) * sum(t.nbytes for s in first.values() for t in s.values())
+
+    def get(self, slot: int) -> Snapshot:
+        self._snapshots.move_to_end(slot)
+        return self._snapshots[slot]
+
+    def put(self, slot: int, layer: int, state: State) -> None:
+        self._snapshots.setdefault(slot, {})[layer] = state
+        self._snapshots.move_to_end(slot)
+
+    def covered(self, path: Sequence[int]) -> int:
+        """How many of a path's tokens the last snapshot on it stands for."""
+        return next((n for n in range(len(path), 0, -1) if path[n - 1] in self._snapshots), 0)
+
+    def forget(self, slots: Iterable[int]) -> None:
+        for slot in slots:
+            self._snapshots.pop(slot, None)
+
+    def trim(self, max_bytes: float, in_use: Collection[int]) -> None:
+        for slot in [slot for slot in self._snapshots if slot not in in_use]:
+            if self.nbytes <= max_bytes:
+                break
+            del self._snapshots[slot]
+
+
+def stacked(snapshots: list[Snapshot]) -> Snapshot:
+    """One batch out of rows. An empty snapshot stands before the first token, where all is zero."""
+    model = max(snapshots, key=len)
+    return {
+        layer: {
+            kind: torch.cat([s[layer][kind] if s else torch.zeros_like(like) for s in snapshots])
+            for kind, like in state.items()
+        }
+        for layer, state in model.items()
+    }

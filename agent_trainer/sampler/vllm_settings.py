@@ -1,0 +1,90 @@
+"""The arguments of vLLM's engine. Every limit follows from our own, so none can conflict."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from agent_trainer.config.worker_settings import WorkerSettings
+from agent_trainer.errors import UserError
+from agent_trainer.model.architecture import empty_model, kv_values_per_token
+from agent_trainer.model.experts import experts_of
+from agent_trainer.model.loading import has_towers, load_model_config
+
+WORKSPACE_BYTES = 3 * 2**30  # For vLLM's own CUDA context, graphs and activations.
+_SPARE_KV_TOKENS = 512  # vLLM stores whole blocks of tokens, and keeps one block for itself.
+_ADAPTER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # Those that vLLM has kernels for.
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What an engine starts from."""
+
+    path: str  # A whole model. Only its config is read if `gets_weights`.
+    gets_weights: bool  # Whether whole weights are sent to it.
+    adapter_rank: int = 0  # Of the adapters that are sent to it, if any are.
+    free_bytes: float | None = None  # What it may count on, on each of its GPUs.
+
+
+def takes_adapter(architecture: Any, rank: int) -> bool:
+    """Whether vLLM gets an adapter as it is. Otherwise it gets whole weights, with that merged in.
+
+    vLLM lays out the experts' adapters by architecture, and no check at start-up could confirm
+    that layout, since a new adapter is zero.
+    """
+    return 0 < rank <= _ADAPTER_RANKS[-1] and not experts_of(empty_model(architecture))
+
+
+def engine_arguments(
+    config: WorkerSettings, launch: Launch, device: torch.device
+) -> dict[str, Any]:
+    sampler, context, on_gpu = config.sampler, config.max_context_tokens, device.type == "cuda"
+    towers = has_towers(launch.path)
+    arguments: dict[str, Any] = {
+        "model": launch.path,
+        "dtype": config.model.dtype,
+        "load_format": "dummy" if launch.gets_weights else "auto",
+        "language_model_only": towers,
+        "skip_tokenizer_init": not towers,  # Their processor wants one, even if it is not used.
+        "generation_config": "vllm",  # Not the model's own top-k, top-p and penalties.
+        "logprobs_mode": "processed_logprobs",
+        "enable_prefix_caching": True,
+        "enable_chunked_prefill": on_gpu,  # On a CPU it crashes on requests that have a seed.
+        "tensor_parallel_size": sampler.tensor_parallel,
+        "distributed_executor_backend": "mp" if sampler.tensor_parallel > 1 else "uni",
+        "max_model_len": context,
+        "max_num_seqs": sampler.max_batch_replies,
+        "max_num_batched_tokens": max(context, sampler.max_batch_replies),
+        "kv_cache_memory_bytes": cache_bytes(config, launch),
+        "gpu_memory_utilization": 0.01,  # With a cache size given, only a check at start-up.
+        "enable_sleep_mode": config.trains and on_gpu,
+        "enforce_eager": not on_gpu,
+        "worker_extension_cls": "agent_trainer.sampler.vllm_worker.Extension",
+        "disable_log_stats": False,  # They count preemptions, and stay in this process.
+    }
+    if launch.adapter_rank:
+        rank = min(rank for rank in _ADAPTER_RANKS if rank >= launch.adapter_rank)
+        arguments |= {"enable_lora": True, "max_lora_rank": rank}
+    if launch.gets_weights and on_gpu and sampler.tensor_parallel == 1:
+        arguments["weight_transfer_config"] = {"backend": "ipc"}
+    return arguments
+
+
+def cache_bytes(config: WorkerSettings, launch: Launch) -> int:
+    """On a GPU it is a share of the memory that is left, and it always holds one whole context."""
+    sampler, architecture = config.sampler, load_model_config(launch.path)
+    value_bytes = getattr(torch, config.model.dtype).itemsize
+    tokens = config.max_context_tokens + _SPARE_KV_TOKENS
+    one_reply = tokens * kv_values_per_token(architecture) * value_bytes
+    if launch.free_bytes is None or not sampler.cache_share:
+        return int(max(sampler.cache_mb * 2**20, one_reply))
+    weights = value_bytes * empty_model(architecture).num_parameters() / sampler.tensor_parallel
+    left = launch.free_bytes - weights - WORKSPACE_BYTES
+    if left < one_reply / sampler.tensor_parallel:
+        raise UserError(
+            f"vLLM needs {(weights + WORKSPACE_BYTES + one_reply) / 1e9:.0f} GB on this GPU, and "
+            f"{launch.free_bytes / 1e9:.0f} GB are free: raise cluster.learners and "
+            "sampler.tensor_parallel, give it GPUs of its own with cluster.samplers, or use "
+            "sampler=native"
+        )
+    return int(max(sampler.cache_share * left, one_reply / sampler.tensor_parallel))

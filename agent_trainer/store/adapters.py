@@ -1,0 +1,48 @@
+"""Folders that hold an adapter in peft's format, and where the weights beneath one are."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from agent_trainer.errors import UserError, one_line
+
+SETTINGS_FILE = "adapter_config.json"
+WEIGHTS_FILE = "adapter_model.safetensors"
+BASE_FOLDER = "base"
+
+
+def is_adapter(path: str | Path) -> bool:
+    """Beside a whole model, transformers' `config.json` decides what a folder is."""
+    return Path(path, SETTINGS_FILE).is_file() and not Path(path, "config.json").exists()
+
+
+def adapter_settings(folder: str | Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(Path(folder, SETTINGS_FILE).read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(
+            f"cannot read {Path(folder, SETTINGS_FILE)}: restore that file. {one_line(error)[:200]}"
+        ) from error
+
+
+def base_of(path: str | Path) -> str:
+    """The model that an adapter's folder declares. Any other model is its own base.
+
+    A run's own copy is found in the checkpoint or the run folder, wherever those have moved.
+    """
+    if not is_adapter(path):
+        return str(path)
+    declared = adapter_settings(path).get("base_model_name_or_path")
+    if not isinstance(declared, str) or not declared:
+        raise UserError(f"{path} names no base: set base_model_name_or_path in its {SETTINGS_FILE}")
+    if Path(declared).name == BASE_FOLDER:
+        checkpoint = Path(path).resolve().parent
+        for owner in (checkpoint, checkpoint.parent.parent):
+            if (owner / BASE_FOLDER / "config.json").exists():
+                return str(owner / BASE_FOLDER)
+    if Path(declared).is_absolute() and not Path(declared).is_dir():
+        raise UserError(
+            f"{path} is an adapter on the model at {declared}, which is gone: put that back, or "
+            f"correct base_model_name_or_path in its {SETTINGS_FILE} and remove checksums.json"
+        )
+    return declared

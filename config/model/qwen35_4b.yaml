@@ -1,0 +1,7 @@
+# @package _global_
+# A hybrid: three of every four layers are recurrent. Its vision tower is left out.
+model:
+  path: Qwen/Qwen3.5-4B
+  dtype: bfloat16
+  lora:
+    adapter_only: true

@@ -1,0 +1,7 @@
+# @package _global_
+# A mixture of 128 experts, of which each token uses 8.
+model:
+  path: Qwen/Qwen3-30B-A3B-Instruct-2507
+  dtype: bfloat16
+  lora:
+    adapter_only: true

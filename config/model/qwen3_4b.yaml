@@ -1,0 +1,7 @@
+# @package _global_
+# A dense model that answers without a reasoning phase of its own.
+model:
+  path: Qwen/Qwen3-4B-Instruct-2507
+  dtype: bfloat16
+  lora:
+    adapter_only: true
