@@ -27,7 +27,10 @@ class Run:
 
     @property
     def model_path(self) -> Path:
-        """The folder of the newest weights and their tokenizer, for `from_pretrained`."""
+        """The folder of the newest weights and their tokenizer, for `from_pretrained`.
+
+        Under `model.lora.adapter_only` it holds a peft adapter, which loads its base by itself.
+        """
         if (checkpoint := find_checkpoint(self.path)) is None:
             raise UserError(f"{self.path} has no checkpoint: only a training run saves weights")
         return checkpoint.model

@@ -10,9 +10,11 @@ from agent_trainer.errors import UserError
 from agent_trainer.model.architecture import empty_model, kv_values_per_token
 from agent_trainer.model.experts import experts_of
 from agent_trainer.model.loading import has_towers, load_model_config
+from agent_trainer.model.mixing import recurrent_layers
 
 WORKSPACE_BYTES = 3 * 2**30  # For vLLM's own CUDA context, graphs and activations.
 _SPARE_KV_TOKENS = 512  # vLLM stores whole blocks of tokens, and keeps one block for itself.
+_GPU_CHUNK = 8192  # Tokens in a pass. It must hold a block, which recurrent layers make long.
 _ADAPTER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # Those that vLLM has kernels for.
 
 
@@ -39,7 +41,7 @@ def engine_arguments(
     config: WorkerSettings, launch: Launch, device: torch.device
 ) -> dict[str, Any]:
     sampler, context, on_gpu = config.sampler, config.max_context_tokens, device.type == "cuda"
-    towers = has_towers(launch.path)
+    towers, architecture = has_towers(launch.path), load_model_config(launch.path)
     arguments: dict[str, Any] = {
         "model": launch.path,
         "dtype": config.model.dtype,
@@ -48,13 +50,14 @@ def engine_arguments(
         "skip_tokenizer_init": not towers,  # Their processor wants one, even if it is not used.
         "generation_config": "vllm",  # Not the model's own top-k, top-p and penalties.
         "logprobs_mode": "processed_logprobs",
-        "enable_prefix_caching": True,
+        # With recurrent layers, that needs the chunks.
+        "enable_prefix_caching": on_gpu or not recurrent_layers(empty_model(architecture)),
         "enable_chunked_prefill": on_gpu,  # On a CPU it crashes on requests that have a seed.
         "tensor_parallel_size": sampler.tensor_parallel,
         "distributed_executor_backend": "mp" if sampler.tensor_parallel > 1 else "uni",
         "max_model_len": context,
         "max_num_seqs": sampler.max_batch_replies,
-        "max_num_batched_tokens": max(context, sampler.max_batch_replies),
+        "max_num_batched_tokens": max(context, sampler.max_batch_replies, _GPU_CHUNK if on_gpu else 0),
         "kv_cache_memory_bytes": cache_bytes(config, launch),
         "gpu_memory_utilization": 0.01,  # With a cache size given, only a check at start-up.
         "enable_sleep_mode": config.trains and on_gpu,

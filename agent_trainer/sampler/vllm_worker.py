@@ -15,6 +15,7 @@ from vllm.config import set_current_vllm_config
 from vllm.lora.lora_model import LoRAModel
 from vllm.lora.request import LoRARequest
 from vllm.model_executor.model_loader import reload
+from vllm.platforms import current_platform
 
 from agent_trainer.model.weights import Checksums, Weights, checksum, summed
 
@@ -48,6 +49,8 @@ class Extension:
         model = self.model_runner.get_model()
         with set_current_vllm_config(self.vllm_config):
             reload.finalize_layerwise_reload(model, self.vllm_config.model_config)
+        if current_platform.is_cpu():
+            _pack_experts(model)
         return self._sums, list(self._awaited)
 
     def take_adapter(self, number: int, folder: str) -> Checksums:
@@ -91,3 +94,11 @@ class Extension:
             patch.object(model, "load_weights", summing),
         ):
             yield model
+
+
+def _pack_experts(model: Any) -> None:
+    """On a CPU, vLLM puts the experts into its kernel's layout only when they first load."""
+    for layer in model.modules():
+        kernel = getattr(getattr(layer, "quant_method", None), "moe_kernel", None)
+        if kernel is not None and hasattr(layer, "w13_weight"):
+            kernel.fused_experts.process_weights_after_loading(layer)

@@ -3,5 +3,3 @@
 model:
   path: Qwen/Qwen3.5-4B
   dtype: bfloat16
-  lora:
-    adapter_only: true

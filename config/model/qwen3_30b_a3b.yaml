@@ -3,5 +3,3 @@
 model:
   path: Qwen/Qwen3-30B-A3B-Instruct-2507
   dtype: bfloat16
-  lora:
-    adapter_only: true

@@ -3,5 +3,3 @@
 model:
   path: Qwen/Qwen3-4B-Instruct-2507
   dtype: bfloat16
-  lora:
-    adapter_only: true

@@ -109,8 +109,8 @@ WIDE |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
     [
         ("Mixtral", 0, "float32"),
         ("Qwen3-MoE", 8, "float32"),
-        ("Qwen3.5", 0, "bfloat16"),
-        ("Qwen3.5", 8, "bfloat16"),
+        ("Qwen3-Next", 0, "bfloat16"),
+        ("LFM2", 8, "bfloat16"),
         ("Gemma 3", 8, "float32"),
     ],
 )
@@ -124,7 +124,7 @@ def test_experts_recurrent_layers_and_towers_train(tmp_path, name, rank, dtype):
 
 
 def test_a_full_cache_is_a_metric_and_a_warning(tmp_path, small, capsys):
-    lengthy = ["rollout.max_reply_tokens=200", "rollout.max_turns=1", "run.steps=1"]
+    lengthy = ["rollout.max_reply_tokens=130", "rollout.max_turns=1", "run.steps=1"]
     crowd = ["sampler.cache_mb=0.001", "rollout.episodes_per_group=16"]
     assert max(gaps(tmp_path, f"model.path={small}", *lengthy, *crowd)) < 1e-3
     assert jsonl(tmp_path / "metrics.jsonl")[1]["sampler/preemptions"] > 0
