@@ -57,7 +57,9 @@ def engine_arguments(
         "distributed_executor_backend": "mp" if sampler.tensor_parallel > 1 else "uni",
         "max_model_len": context,
         "max_num_seqs": sampler.max_batch_replies,
-        "max_num_batched_tokens": max(context, sampler.max_batch_replies, _GPU_CHUNK if on_gpu else 0),
+        "max_num_batched_tokens": max(
+            context, sampler.max_batch_replies, _GPU_CHUNK if on_gpu else 0
+        ),
         "kv_cache_memory_bytes": cache_bytes(config, launch),
         "gpu_memory_utilization": 0.01,  # With a cache size given, only a check at start-up.
         "enable_sleep_mode": config.trains and on_gpu,

@@ -100,7 +100,7 @@ def test_stale_weights_and_a_stale_adapter_stop_the_run(tmp_path, small, monkeyp
 
 
 WIDE = {"vocab_size": 264, "hidden_size": 256, "head_dim": 64, "initializer_range": 0.05}
-WIDE |= {"intermediate_size": 128, "moe_intermediate_size": 128}
+WIDE |= {"conv_dim": 256, "block_dim": 256, "intermediate_size": 128, "moe_intermediate_size": 128}
 WIDE |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
 
 
