@@ -62,9 +62,9 @@ class ScriptedSampler:
         return Completion(ids, (-1.0,) * len(ids), (0,) * len(ids), finish)
 
 
-def play(config, replies=(GOOD,), tokenizer=None, then=lambda source: source.group(0)):
+def play(config, replies=(GOOD,), tokenizer=None, then=lambda source: source.group(0), chat=None):
     """What `then` makes of the task's source, and the requests that the sampler got."""
-    chat = Chat(tokenizer or byte_tokenizer())
+    chat = chat or Chat(tokenizer or byte_tokenizer())
     sampler = ScriptedSampler(chat, replies)
 
     async def main():

@@ -1,15 +1,24 @@
-"""Messages, and OpenAI's form of them. A tool call is JSON inside `<tool_call>` tags."""
+"""Messages, and OpenAI's form of them.
+
+Whatever the model, a message has its reasoning inside `<think>` tags, and each tool call as JSON
+inside `<tool_call>` tags. `formats` and `writing` translate from and to a model's own syntax.
+"""
 
 import json
 import re
 import secrets
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
-_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.S)
+_THOUGHT = re.compile(r"<think>.*?(?:</think>|\Z)", re.S)
+_THOUGHT_OR_CALL = re.compile(
+    _THOUGHT.pattern + r"|<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.S
+)
 _INSTRUCTIONS = """You can use these tools:
 <tools>
 {tools}
@@ -32,17 +41,46 @@ class _TextPart(BaseModel):
     text: str
 
 
-class Function(BaseModel):
+class Function(BaseModel, frozen=True):
     name: str
     arguments: str | dict[str, Any] = "{}"
+    id: str = Field(
+        default="", exclude=True
+    )  # Some models give each call one, which its result repeats.
 
     def written(self) -> str:
-        arguments = _json(self.arguments) if isinstance(self.arguments, str) else self.arguments
+        arguments = (
+            parsed_json(self.arguments) if isinstance(self.arguments, str) else self.arguments
+        )
         call = {"name": self.name, "arguments": self.arguments if arguments is None else arguments}
         return f"<tool_call>\n{json.dumps(call, ensure_ascii=False)}\n</tool_call>"
 
 
+@dataclass(frozen=True)
+class Reading:
+    """What a reply says. A call that cannot be read stays in the content."""
+
+    content: str
+    calls: tuple[Function, ...] = ()
+    has_malformed_call: bool = False  # It began a call, and made none.
+
+    def message(self) -> dict[str, Any]:
+        """In OpenAI's form. It has `tool_calls` only if it makes some."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.content}
+        if self.calls:
+            message["tool_calls"] = [
+                {
+                    "id": f"call_{secrets.token_hex(12)}",
+                    "type": "function",
+                    "function": call.model_dump(),
+                }
+                for call in self.calls
+            ]
+        return message
+
+
 class _ToolCall(BaseModel):
+    id: str | int | None = None
     function: Function
 
 
@@ -50,6 +88,7 @@ class OpenAiMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: list[_TextPart] | str | None = None
     tool_calls: list[_ToolCall] | None = None
+    tool_call_id: str | int | None = None
 
     def plain(self) -> Message:
         parts = self.content or ""
@@ -64,7 +103,7 @@ _OPENAI_MESSAGES = TypeAdapter(list[OpenAiMessage])
 def read_messages(given: Any) -> list[Message]:
     """From OpenAI-style dicts. Raises ValueError, which names the message that is wrong."""
     try:
-        messages = [message.plain() for message in _OPENAI_MESSAGES.validate_python(given)]
+        messages = plain_messages(_OPENAI_MESSAGES.validate_python(given))
     except ValidationError as error:
         place, cause = (error.errors()[0][part] for part in ("loc", "msg"))
         where = (
@@ -76,32 +115,38 @@ def read_messages(given: Any) -> list[Message]:
     return messages
 
 
-def assistant_message(text: str, reads_calls: bool) -> dict[str, Any]:
-    """A reply in OpenAI's form. It has `tool_calls` only if it makes some."""
-    content, calls = split_calls(text) if reads_calls else (text, [])
-    message: dict[str, Any] = {"role": "assistant", "content": content}
-    if calls:
-        message["tool_calls"] = [
-            {
-                "id": f"call_{secrets.token_hex(12)}",
-                "type": "function",
-                "function": one.model_dump(),
-            }
-            for one in calls
-        ]
-    return message
+def plain_messages(given: Sequence[OpenAiMessage]) -> list[Message]:
+    """Results come in the order of their calls, since a prompt has nothing else to pair them by."""
+    messages: list[Message] = []
+    places: dict[str | int | None, int] = {}
+    for are_results, run in groupby(given, lambda message: message.role == "tool"):
+        listed = list(run)
+        if not are_results:
+            places = {call.id: n for n, call in enumerate(listed[-1].tool_calls or ()) if call.id}
+        elif all(result.tool_call_id in places for result in listed):
+            listed.sort(key=lambda result: places[result.tool_call_id])
+        messages += [message.plain() for message in listed]
+    return messages
 
 
 def with_calls(text: str, calls: Sequence[Function]) -> str:
     return "\n".join(filter(None, [text, *(call.written() for call in calls)]))
 
 
+def read_json_calls(text: str, starts_thinking: bool = False) -> Reading:
+    """`starts_thinking` says that the prompt has opened the `<think>` block."""
+    lead = "<think>" if starts_thinking else ""
+    content, calls = split_calls(lead + text)
+    is_malformed = not calls and "<tool_call>" in _THOUGHT.sub("", content)
+    return Reading(content.removeprefix(lead), tuple(calls), is_malformed)
+
+
 def split_calls(text: str) -> tuple[str, list[Function]]:
-    """The text beside the calls, and the calls. One that is malformed stays in the text."""
+    """The text beside the calls, and the calls. One that is malformed or only thought stays."""
     calls: list[Function] = []
 
     def take(match: re.Match[str]) -> str:
-        call = _json(match[1])
+        call = parsed_json(match[1] or "")
         if not isinstance(call, dict) or not isinstance(call.get("name"), str):
             return match[0]
         arguments = call.get("arguments") or {}
@@ -110,7 +155,7 @@ def split_calls(text: str) -> tuple[str, list[Function]]:
         calls.append(Function(name=call["name"], arguments=arguments))
         return ""
 
-    rest = _CALL.sub(take, text)
+    rest = _THOUGHT_OR_CALL.sub(take, text)
     return rest.strip() if calls else text, calls
 
 
@@ -132,7 +177,8 @@ def without_tool_roles(messages: Sequence[Message], tools: Sequence[Any]) -> lis
     return plain
 
 
-def _json(text: str) -> Any:
+def parsed_json(text: str) -> Any:
+    """None unless the text is strict JSON."""
     try:
         return from_json(text, allow_inf_nan=False)
     except ValueError:

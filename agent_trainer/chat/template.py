@@ -4,37 +4,17 @@ The template never sees a reply, so it cannot rewrite one, and no reply is encod
 """
 
 import json
-import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
+from itertools import takewhile
 from typing import Any
 
-import jinja2
-
-from agent_trainer.chat.messages import Message
-from agent_trainer.errors import UserError, one_line
+from agent_trainer.chat.messages import Function, Message, without_tool_roles
+from agent_trainer.chat.probing import find_format
+from agent_trainer.chat.renderer import ANY_QUESTION, ANY_REPLY, REPLY, Json, Piece, Renderer
+from agent_trainer.chat.writing import write_reply
+from agent_trainer.errors import UserError
 from agent_trainer.trajectory import Ids
-
-# Stand-ins, made of noncharacters, which Unicode reserves for this kind of use.
-_REPLY = "\ufdd0reply\ufdd0"
-_ESCAPED = re.compile("\ufdd1([0-9a-f]+)\ufdd1")
-
-
-@dataclass(frozen=True)
-class Piece:
-    text: str
-    ids: Ids
-
-    def __add__(self, other: "Piece") -> "Piece":
-        return Piece(self.text + other.text, self.ids + other.ids)
-
-
-def joined(pieces: Iterable[Piece]) -> Piece:
-    pieces = list(pieces)
-    return Piece("".join(p.text for p in pieces), tuple(chain(*(p.ids for p in pieces))))
 
 
 class Chat:
@@ -49,47 +29,73 @@ class Chat:
                 "this tokenizer has no chat template: use an instruct model, "
                 "or give a Jinja file as model.chat_template"
             )
-        self._tokenizer, self._args = tokenizer, dict(template_args or {})
-        added = tokenizer.added_tokens_decoder
-        self._special = {index: token.content for index, token in added.items() if token.special}
-        markers = sorted([*self._special.values(), "\ufdd0", "\ufdd1"], key=len, reverse=True)
-        self._markers = re.compile("|".join(map(re.escape, markers)))
+        self._tokenizer, self._renderer = tokenizer, Renderer(tokenizer, template_args or {})
         self.opening = lru_cache(maxsize=4096)(self._render_opening)
         self.bridge = lru_cache(maxsize=4096)(self._render_bridge)
         self.sampled_reply = lru_cache(maxsize=4096)(self._sampled_reply)
-        self._plain = lru_cache(maxsize=4096)(self._encode)
         self._has_system_role = self._accepts_system_role()
-        # What the template closes a reply with, if that is a special token, also stops sampling.
-        following = self.bridge((Message("user", "x"),)).ids
-        closers = [index for index in following if self.decode((index,)).strip()][:1]
-        ends = [*(i for i in closers if i in added), tokenizer.eos_token_id, *end_ids]
-        self.stop_ids: Ids = tuple(dict.fromkeys(end for end in ends if end is not None))
+        self._between = self._renderer.piece(self._after_reply([ANY_REPLY, ANY_QUESTION]))
+        self._closer = self._first_marker(self._between)
+        ends = [end for end in (self._closer, tokenizer.eos_token_id, *end_ids) if end is not None]
+        self.format = find_format(self._renderer, [self.decode((end,)) for end in ends])
+        self._call_end = self._renderer.piece(self.format.call_end).ids[-1:]
+        self.stop_ids = self._stop_ids(ends)
 
-    def after(self, reply: Piece, following: Piece) -> Piece:
-        """What follows a reply, without a first part that would close the reply a second time."""
-        last = reply.ids[-1] if reply.ids else None
-        if last is not None and last in self.stop_ids and last in following.ids:
-            count = following.ids.index(last) + 1
-            before, _, rest = following.text.partition(self.decode((last,)))
-            if not before.strip():
-                return Piece(rest, following.ids[count:])
-        return following
+    def check_reads_calls(self) -> None:
+        """Raises `UserError` if the model's tool calls would never be recognised."""
+        if self.format.unreadable is not None:
+            raise UserError(
+                "this model's chat template writes tool calls in a format that cannot be read "
+                f"({self.format.unreadable!r}), so no tool would ever run: add a response_template "
+                "to its tokenizer_config.json, or give a template that has no tool format as "
+                "model.chat_template. See docs/chat-formats.md"
+            )
 
-    @property
-    def knows_tools(self) -> bool:
-        """Whether the template itself asks for JSON inside `<tool_call>` tags."""
-        template = str(self._tokenizer.chat_template)
-        return "<tool_call>" in template and "<function=" not in template
+    def following(
+        self, reply: Piece, calls: Sequence[Function], messages: Sequence[Message], tools_json: str
+    ) -> Piece:
+        """What follows a reply that made `calls`, up to where the next reply starts."""
+        results = list(takewhile(lambda message: message[0] == "tool", messages))
+        answered = tuple(calls[: len(results)]) if self.format.calls else ()
+        bridge = self.bridge(tuple(messages), answered, tools_json if answered else "[]")
+        if not reply.ids or reply.ids[-1] not in self.stop_ids:
+            return bridge
+        # The bridge must not close the reply a second time. Some models end a call, or a last
+        # reply, with another token than the one that the template writes in a history.
+        closers = [reply.ids[-1]]
+        if self._closer is not None and (answered or self._closer not in self.stop_ids):
+            closers.append(self._closer)
+        for closer in closers:
+            before, _, rest = bridge.text.partition(self.decode((closer,)))
+            if closer in bridge.ids and not before.strip():
+                return Piece(rest, bridge.ids[bridge.ids.index(closer) + 1 :])
+        return bridge
 
     def text(self, text: str) -> Piece:
         """Special tokens in it stay text."""
-        return self._piece(self._escape(text))
+        return self._renderer.piece(self._renderer.escape(text))
 
     def raw(self, text: str, first: bool) -> Piece:
         """Part of a prompt that no template made. Special tokens in it count as such."""
-        piece, start = self._plain(text, False), self._tokenizer.bos_token_id
+        piece, start = self._renderer.encode(text, False), self._tokenizer.bos_token_id
         starts = first and self._tokenizer.encode("")[:1] == [start] and piece.ids[:1] != (start,)
         return Piece(text, (start, *piece.ids)) if starts else piece
+
+    def decode(self, ids: Ids) -> str:
+        return self._renderer.decode(ids)
+
+    def written_reply(
+        self, content: str, calls: Sequence[Function] = (), prompt: str | None = None
+    ) -> Piece:
+        """A reply that was not sampled, such as the teacher's, with its stop token.
+
+        It has the model's own markers for reasoning and for `calls`. Without a `prompt`, it is
+        written to follow a user's message.
+        """
+        prompt = self._between.text if prompt is None else prompt
+        text = write_reply(self._renderer, self.format, content, calls, prompt)
+        end = self._call_end if calls else self.stop_ids[:1]
+        return self._renderer.piece(text) + Piece(self.decode(end), end)
 
     def _sampled_reply(self, ids: Ids) -> tuple[str, Piece]:
         """The reply's text without its stop token, and the reply as later prompts hold it."""
@@ -97,89 +103,61 @@ class Chat:
         text = self.decode(body)
         return text, Piece(text + self.decode(ids[len(body) :]), ids)
 
-    def written_reply(self, text: str) -> Piece:
-        """A reply that was not sampled, such as the teacher's, with its stop token."""
-        end = self.stop_ids[:1]
-        return self.text(text) + Piece(self.decode(end), end)
+    def _stop_ids(self, ends: list[int]) -> Ids:
+        """The first ends a plain reply. A token that also closes the reasoning ends nothing."""
+        renderer, reasoning_end = self._renderer, self.format.reasoning.close
+        if self._closer is not None and self.decode((self._closer,)) == reasoning_end:
+            last = renderer.apply([ANY_QUESTION, ANY_REPLY], to_reply=False).rpartition(REPLY)[2]
+            ends = [*renderer.piece(last).ids[:1], *ends]
+        ends = [end for end in ends if self.decode((end,)) != reasoning_end]
+        return tuple(dict.fromkeys([*ends, *self._call_end]))
+
+    def _first_marker(self, piece: Piece) -> int | None:
+        """The token that a piece starts with after any white space, if that is an added token."""
+        first = next((index for index in piece.ids if self.decode((index,)).strip()), None)
+        return first if first in self._tokenizer.added_tokens_decoder else None
 
     def _render_opening(self, messages: tuple[Message, ...], tools_json: str = "[]") -> Piece:
         """A prompt up to where its first reply starts. `opening` is this with a cache."""
-        tools = self._escape_all(json.loads(tools_json))
+        renderer, tools = self._renderer, json.loads(tools_json)
         if not messages:
-            return self._piece(self._apply([("assistant", None)], tools).partition(_REPLY)[0])
+            return renderer.piece(renderer.apply([ANY_REPLY], tools).partition(REPLY)[0])
         if not self._has_system_role and [role for role, _ in messages[:2]] == ["system", "user"]:
             messages = (Message("user", f"{messages[0][1]}\n\n{messages[1][1]}"), *messages[2:])
-        return self._piece(self._apply(messages, tools))
+        return renderer.piece(renderer.apply(self._without_calls(messages), tools))
 
-    def _render_bridge(self, messages: tuple[Message, ...]) -> Piece:
-        """The messages between one reply and the start of the next. `bridge` has a cache."""
-        rendered = self._apply([("user", "x"), ("assistant", None), *messages])
-        _, found, after = rendered.rpartition(_REPLY)
+    def _render_bridge(
+        self, messages: tuple[Message, ...], calls: tuple[Function, ...], tools_json: str
+    ) -> Piece:
+        """The messages between one reply and the start of the next. `bridge` has a cache.
+
+        The first messages are the results of `calls`, whose names and ids a template may repeat.
+        """
+        others = self._without_calls(messages[len(calls) :])
+        if not calls:
+            return self._renderer.piece(self._after_reply([ANY_REPLY, *others]))
+        results = [text for _, text in messages[: len(calls)]]
+        exchange = self._renderer.exchange("", [(c, {"text": REPLY}) for c in calls], results)
+        after = self._after_reply([*exchange, *others], json.loads(tools_json))
+        return self._renderer.piece("".join(after.partition(self.format.call_end)[1:]))
+
+    def _without_calls(self, messages: Sequence[Message]) -> list[Json]:
+        """A template with its own call syntax has no place for a result that answers no call."""
+        if self.format.calls:
+            messages = without_tool_roles(messages, ())
+        return self._renderer.escaped(messages)
+
+    def _after_reply(self, messages: list[Json], tools: Any = None) -> str:
+        _, found, after = self._renderer.apply([ANY_QUESTION, *messages], tools).rpartition(REPLY)
         if not found:
             raise UserError(
                 "the chat template leaves out earlier replies: give another as model.chat_template"
             )
-        return self._piece(after)
+        return after
 
     def _accepts_system_role(self) -> bool:
+        system = {"role": "system", "content": "Instructions."}
         try:
-            return "Instructions." in self._apply([("system", "Instructions."), ("user", "x")])
+            return "Instructions." in self._renderer.apply([system, ANY_QUESTION])
         except UserError:  # If the template is broken altogether, the next use reports it.
             return False
-
-    def _apply(self, messages: Sequence[tuple[str, str | None]], tools: Any = None) -> str:
-        try:
-            return self._tokenizer.apply_chat_template(
-                [
-                    {"role": role, "content": _REPLY if text is None else self._escape(text)}
-                    for role, text in messages
-                ],
-                tokenize=False,
-                add_generation_prompt=True,
-                **self._args | ({"tools": tools} if tools else {}),
-            )
-        except (jinja2.TemplateError, TypeError) as error:
-            raise UserError(
-                f"the chat template failed ({one_line(error)}): "
-                "check model.chat_template and model.template_args"
-            ) from error
-
-    def _escape(self, text: str) -> str:
-        """Hide special tokens that occur in a message, so that they can be encoded as text."""
-        return self._markers.sub(lambda match: f"\ufdd1{match[0].encode().hex()}\ufdd1", text)
-
-    def _escape_all(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self._escape(key): self._escape_all(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(self._escape_all, value))
-        return self._escape(value) if isinstance(value, str) else value
-
-    def _piece(self, rendered: str) -> Piece:
-        return joined(
-            self._plain(bytes.fromhex(part).decode(), True) if n % 2 else self._plain(part, False)
-            for n, part in enumerate(_ESCAPED.split(rendered))
-        )
-
-    def _encode(self, text: str, as_text: bool) -> Piece:
-        if surrogate := re.search("[\ud800-\udfff]", text):
-            raise UserError(f"the tokenizer cannot encode {surrogate[0]!a}: send valid Unicode")
-        ids = tuple(
-            self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=as_text)
-        )
-        decoded = self.decode(ids)
-        if decoded != text and _essence(decoded) != _essence(text):
-            lost = [c for c in text if _essence(c) not in _essence(decoded)] or [text[:40]]
-            raise UserError(
-                f"the model's tokenizer cannot encode {lost[0]!r}: "
-                "keep it out of the prompt and the observations, or use another model"
-            )
-        return Piece(text, ids)
-
-    def decode(self, ids: Ids) -> str:
-        return self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
-
-
-def _essence(text: str) -> str:
-    """Text apart from what tokenizers may normalise without loss of meaning."""
-    return "".join(unicodedata.normalize("NFKC", text).casefold().split())

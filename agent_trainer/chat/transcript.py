@@ -5,9 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agent_trainer.chat.messages import Message, split_calls, with_calls, without_tool_roles
+from agent_trainer.chat.messages import (
+    Function,
+    Message,
+    read_json_calls,
+    split_calls,
+    with_calls,
+    without_tool_roles,
+)
+from agent_trainer.chat.renderer import Piece, joined
 from agent_trainer.chat.reply import Reply
-from agent_trainer.chat.template import Chat, Piece, joined
+from agent_trainer.chat.syntaxes import THINK
+from agent_trainer.chat.template import Chat
 from agent_trainer.seeds import derive_seed
 
 
@@ -15,6 +24,15 @@ from agent_trainer.seeds import derive_seed
 class Prompt:
     piece: Piece
     context: int | None = None  # A digest of its messages and tools. None for a text completion.
+    tools: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class _Said:
+    """A reply as later prompts hold it, and the calls that their results answer."""
+
+    piece: Piece
+    calls: tuple[Function, ...]
 
 
 class Transcript:
@@ -22,8 +40,8 @@ class Transcript:
 
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
-        self._anywhere: dict[str, Piece] = {}  # By the text that a caller would send back.
-        self._in_context: dict[tuple[int | None, str], Piece] = {}  # With what came before it.
+        self._anywhere: dict[str, _Said] = {}  # By the text that a caller would send back.
+        self._in_context: dict[tuple[int | None, str], _Said] = {}  # With what came before it.
         self._continued: dict[str, Piece] = {}  # Text completions, with their prompts.
 
     def chat_prompt(self, messages: Sequence[Message], tools: list[Any]) -> Prompt:
@@ -33,10 +51,12 @@ class Transcript:
         """
         chat, tools_json = self._chat, json.dumps(tools)
         context = derive_seed(tools_json)
-        if not chat.knows_tools:
+        if tools:
+            chat.check_reads_calls()
+        if not chat.format.lists_tools:
             messages, tools_json = without_tool_roles(messages, tools), "[]"
         between: list[list[Message]] = [[]]
-        replies: list[Piece] = []
+        replies: list[_Said | str] = []  # Text has calls to put into the model's own syntax.
         for message in messages:
             role, text = message
             if role == "assistant" and (reply := self._find(context, text)):
@@ -47,9 +67,10 @@ class Transcript:
                 between[-1].append(message)
             context = derive_seed(context, role, text)
         pieces = [chat.opening(tuple(between[0]), tools_json)]
-        for reply, following in zip(replies, between[1:], strict=True):
-            pieces += [reply, chat.after(reply, chat.bridge(tuple(following)))]
-        return Prompt(joined(pieces), context)
+        for reply, later in zip(replies, between[1:], strict=True):
+            said = self._written(reply, pieces[-1].text) if isinstance(reply, str) else reply
+            pieces += [said.piece, chat.following(said.piece, said.calls, later, tools_json)]
+        return Prompt(joined(pieces), context, tools)
 
     def text_prompt(self, text: str) -> Prompt:
         known = max(filter(text.startswith, self._continued), key=len, default="")
@@ -68,19 +89,44 @@ class Transcript:
                     )
                 continue
             piece = whole if text == whole_text else self._cut(whole, text)
-            for form in (text, text.strip(), with_calls(*split_calls(text)).strip()):
-                self._anywhere[form] = self._in_context[prompt.context, form] = piece
+            content = self._chat.format.content(text, prompt.piece.text)
+            reading = self._chat.format.read(text, prompt.piece.text, prompt.tools)
+            said = _Said(piece, reading.calls)
+            for form in (
+                content,
+                content.strip(),
+                with_calls(reading.content, reading.calls).strip(),
+            ):
+                self._anywhere[form] = self._in_context[prompt.context, form] = said
 
-    def add_written(self, text: str) -> Piece:
+    def add_written(self, text: str, prompt: Prompt) -> Piece:
         """For a reply that was not sampled, such as a teacher's. Returns its tokens."""
-        self._anywhere[text] = piece = self._chat.written_reply(text)
-        return piece
+        said = self._written(text, prompt.piece.text)
+        self._anywhere[text] = self._in_context[prompt.context, text] = said
+        return said.piece
 
-    def _find(self, context: int, text: str) -> Piece | None:
-        """The reply that a caller means. It may have stripped the text, or moved the message."""
+    def add_verbatim(self, text: str) -> None:
+        """For text that stands in for a reply, in prompts where no tools are called."""
+        self._anywhere[text] = _Said(self._chat.written_reply(text), ())
+
+    def _written(self, text: str, prompt: str) -> _Said:
+        chat = self._chat
+        if not chat.format.calls:
+            return _Said(chat.written_reply(text, prompt=prompt), ())
+        starts_thinking = chat.format.reasoning.is_open_after(prompt) and THINK.close in text
+        reading = read_json_calls(text, starts_thinking)
+        return _Said(chat.written_reply(reading.content, reading.calls, prompt), reading.calls)
+
+    def _find(self, context: int, text: str) -> _Said | str | None:
+        """The reply that a caller means. It may have stripped the text, or moved the message.
+
+        An unknown reply is left to the template, unless its calls need the model's own syntax.
+        """
         forms = text, text.strip()
         in_place = (self._in_context.get((context, form)) for form in forms)
-        return next(filter(None, (*in_place, *map(self._anywhere.get, forms))), None)
+        if said := next(filter(None, (*in_place, *map(self._anywhere.get, forms))), None):
+            return said
+        return text if self._chat.format.calls and split_calls(text)[1] else None
 
     def _cut(self, reply: Piece, text: str) -> Piece:
         """The sampled ids as far as they spell `text`. A last token that is cut in two is new."""

@@ -53,7 +53,10 @@ class ConversationSource:
 
     async def group(self, index: int) -> Group:
         conversation = self._conversations[self._order.training(index).options["problem"]]
-        turns, error = self._turns(conversation), None
+        try:
+            turns, error = self._turns(conversation), None
+        except UserError as fault:
+            raise UserError(f"warm_start.data: {conversation.place} {fault}") from fault
         if (count := len(turns[-1].prompt_ids + turns[-1].reply_ids)) > self._max_tokens:
             error = f"{conversation.place} has {count} tokens: raise rollout.max_context_tokens"
         episode = Episode(str(index), conversation.place, turns, "terminated", error=error)
@@ -63,18 +66,9 @@ class ConversationSource:
         transcript, turns = Transcript(self._chat), []
         for index, (role, text) in enumerate(conversation.messages):
             if role == "assistant":
-                prompt = transcript.chat_prompt(
-                    conversation.messages[:index], conversation.tools
-                ).piece
-                turns.append(
-                    Turn(
-                        prompt.text,
-                        text,
-                        prompt.ids,
-                        transcript.add_written(text).ids,
-                        action=UNPARSED,
-                    )
-                )
+                prompt = transcript.chat_prompt(conversation.messages[:index], conversation.tools)
+                ids = transcript.add_written(text, prompt).ids
+                turns.append(Turn(prompt.piece.text, text, prompt.piece.ids, ids, action=UNPARSED))
         return tuple(turns)
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from fastapi import Request
 
+from agent_trainer.chat.renderer import Piece
 from agent_trainer.chat.reply import Reply
-from agent_trainer.chat.template import Piece
 from agent_trainer.chat.transcript import Prompt
 from agent_trainer.gateway.generation import Generator
 from agent_trainer.gateway.options import Options

@@ -137,7 +137,8 @@ class _Game:
         action: str | None = reply
         if limits.reply_format == "answer":
             prompt = self._policy.turns[-1].prompt
-            action = reply_format.parse_action(reply, limits.require_think, prompt)
+            must_think = limits.require_think and not self._policy._reasoning_is_off()
+            action = reply_format.parse_action(reply, must_think, prompt)
         if action is not None:
             self._policy.annotate(sent_action=action)
             step = await env.call(EnvAdapter.step, action)

@@ -45,7 +45,7 @@ class ModelPolicy(Policy):
         """Without a sampler it still gives written replies their token ids."""
         super().__init__(limits, seed)
         self.sampler, self._chat, self._temperature = sampler, chat, temperature
-        self._transcript = Transcript(chat)
+        self._transcript, self._format = Transcript(chat), chat.format
         self._unsaid: dict[object, tuple[Prompt, Reply]] = {}
 
     @property
@@ -98,12 +98,12 @@ class ModelPolicy(Policy):
         return key, reply.text
 
     def _written(self, messages: list[Message], tools: list[Any], reply: str) -> Turn:
-        prompt = self._fitting(messages, tools, self._limits.max_reply_tokens).piece
-        ids = self.transcript.add_written(reply).ids
-        return Turn(prompt.text, reply, prompt.ids, ids, action=UNPARSED)
+        prompt = self._fitting(messages, tools, self._limits.max_reply_tokens)
+        ids = self.transcript.add_written(reply, prompt).ids
+        return Turn(prompt.piece.text, reply, prompt.piece.ids, ids, action=UNPARSED)
 
     def _keep_verbatim(self, reply: str) -> None:
-        self.transcript.add_written(reply)
+        self.transcript.add_verbatim(reply)
 
     def _fitting(self, messages: list[Message], tools: list[Any], reply_tokens: int) -> Prompt:
         prompt, most = self.transcript.chat_prompt(messages, tools), self._limits.max_context_tokens
@@ -137,9 +137,12 @@ class ModelPolicy(Policy):
 
     def _record(self, key: object, prompt: Prompt, reply: Reply) -> None:
         self._unsaid[key] = prompt, reply
+        output = self._chat.sampled_reply(reply.ids)[0]
+        if prompt.context is not None:  # Rewards and analysis look for reasoning in `<think>` tags.
+            output = self._format.content(output, prompt.piece.text)
         self._turns[key] = Turn(
             prompt=prompt.piece.text,
-            output=self._chat.sampled_reply(reply.ids)[0],
+            output=output,
             prompt_ids=prompt.piece.ids,
             reply_ids=reply.ids,
             logprobs=reply.logprobs or None,

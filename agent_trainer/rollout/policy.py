@@ -5,7 +5,8 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agent_trainer.chat.messages import Message, assistant_message, read_messages
+from agent_trainer.chat.formats import ReplyFormat
+from agent_trainer.chat.messages import Message, read_messages
 from agent_trainer.chat.tool_schemas import tool_schema
 from agent_trainer.config.schema import EpisodeConfig
 from agent_trainer.seeds import derive_seed
@@ -53,6 +54,7 @@ class Policy:
         self._limits, self._seed = limits, seed
         self._turns: dict[object, Turn] = {}  # A streamed reply keeps its key as it grows.
         self._asked = 0
+        self._format = ReplyFormat()
         # These three belong to the runner.
         self._sampling: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
         self._edit: Callable[[list[dict[str, Any]]], Messages] | None = None
@@ -77,7 +79,8 @@ class Policy:
         `messages` are OpenAI-style dicts, or one user's text. `tools` are functions or their
         schemas; calls to them come back under `tool_calls`, for the caller to make. The reply ends
         before any string in `stop`, or after `max_tokens`, which cannot be more than
-        `rollout.max_reply_tokens`. `role` names the speaker, for `Outcome.role_rewards`.
+        `rollout.max_reply_tokens`. `role` names the speaker, for `Outcome.role_rewards`. Whatever
+        markers the model has for its reasoning, `content` holds that inside `<think>` tags.
 
         Raises `LimitReached` at the task's limit on turns or on context.
         """
@@ -104,7 +107,10 @@ class Policy:
             raise
         if role is not None:
             self._turns[key] = replace(self._turns[key], role=str(role))
-        return assistant_message(text, reads_calls=bool(tools))
+        reading = self._format.read(text, self._turns[key].prompt, question.tools or None)
+        if reading.has_malformed_call:
+            self._turns[key] = replace(self._turns[key], action=None)
+        return reading.message()
 
     def write(self, messages: Messages, reply: str, tools: Tools = ()) -> None:
         """Records a reply that the caller wrote, as a turn for the warm start to imitate."""
@@ -120,6 +126,10 @@ class Policy:
         """Sets fields of the latest `Turn`, such as `action`, `info` or `reward_breakdown`."""
         key = next(reversed(self._turns))
         self._turns[key] = replace(self._turns[key], **fields)
+
+    def _reasoning_is_off(self) -> bool:
+        """Whether the latest turn's prompt closed the reasoning block for the model."""
+        return self._format.reasoning.is_off_after(self._turns[next(reversed(self._turns))].prompt)
 
     def _keep_verbatim(self, reply: str) -> None:
         """Has later prompts hold this reply as it is, so that no template can rewrite it."""

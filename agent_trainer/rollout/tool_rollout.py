@@ -149,8 +149,6 @@ class ToolRollout:
                 return limit.reason
             messages.append(reply)
             if not (calls := [call["function"] for call in reply.get("tool_calls", ())]):
-                if self.schemas and "<tool_call>" in reply["content"]:
-                    policy.annotate(action=None)  # It began a call that cannot be read.
                 return "terminated"
             written = "\n".join(f"{call['name']}({call['arguments']})" for call in calls)
             policy.annotate(action=written, sent_action=written)

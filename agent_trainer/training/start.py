@@ -13,6 +13,7 @@ from agent_trainer.config.schema.algo import LOSSES
 from agent_trainer.data.conversations import conversation_texts
 from agent_trainer.data.state import BufferState
 from agent_trainer.data.task import Task, splits, with_variants
+from agent_trainer.data.tool_use import check_tool_calls
 from agent_trainer.errors import UserError
 from agent_trainer.model.loading import Tokenizer, load_end_ids, load_model_config, load_tokenizer
 from agent_trainer.model.tiny import build_tiny
@@ -195,4 +196,6 @@ def open_chat(config: Config, path: str) -> tuple[Tokenizer, Chat]:
             _log.warning(
                 "model.template_args.%s has no effect: the chat template does not use it", name
             )
-    return tokenizer, Chat(tokenizer, config.model.template_args, load_end_ids(path))
+    chat = Chat(tokenizer, config.model.template_args, load_end_ids(path))
+    check_tool_calls(config, chat)
+    return tokenizer, chat

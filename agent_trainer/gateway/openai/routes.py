@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from pydantic import Field, StrictInt
 
-from agent_trainer.chat.messages import OpenAiMessage
+from agent_trainer.chat.messages import OpenAiMessage, plain_messages
 from agent_trainer.chat.reply import Reply
 from agent_trainer.chat.transcript import Prompt
 from agent_trainer.gateway.calls import Call, ContextOverflow
@@ -58,7 +58,7 @@ async def models(request: Request) -> Json:
 @router.post("/v1/chat/completions")
 async def chat_completions(request: Request) -> Response:
     call, body = Call.of(request), parse(_Chat, request)
-    messages = [message.plain() for message in body.messages]
+    messages = plain_messages(body.messages)
 
     def prompt() -> Prompt:
         call.check_characters(sum(len(text) for _, text in messages) + len(str(body.tools)))
@@ -80,9 +80,9 @@ async def _respond(
     request: Request, call: Call, body: _Completion, make_prompt: Callable[[], Prompt]
 ) -> Response:
     gateway: Gateway = request.app.state.gateway
-    reads_calls = isinstance(body, _Chat) and bool(body.tools) and body.tool_choice == "auto"
+    tools = body.tools if isinstance(body, _Chat) and body.tool_choice == "auto" else []
     wants_logprobs = body.logprobs is not None and body.logprobs is not False
-    kinds = isinstance(body, _Chat), reads_calls, wants_logprobs
+    kinds = isinstance(body, _Chat), tools or None, wants_logprobs
     extras: Json
     try:
         prompt = make_prompt()
@@ -90,13 +90,13 @@ async def _respond(
     except ContextOverflow as overflow:
         if call.episode is None:
             raise
-        count, extras = overflow.tokens, {"context_overflow": True}
+        text, count, extras = "", overflow.tokens, {"context_overflow": True}
         growing = _overflowed(call, body.n, str(overflow))
     else:
-        count = len(prompt.piece.ids)
+        text, count = prompt.piece.text, len(prompt.piece.ids)
         extras = {"overridden": sampling.overridden} if sampling.overridden else {}
         growing = call.replies(prompt, sampling, body.stream)
-    shapes = Shapes(call.generator.chat, gateway.model_name, *kinds, count, extras)
+    shapes = Shapes(call.generator.chat, gateway.model_name, *kinds, text, count, extras)
     if body.stream:
         events = _events(shapes, growing, body.stream_options.include_usage)
         return StreamingResponse(events, media_type="text/event-stream")

@@ -3,10 +3,10 @@
 import json
 import secrets
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from agent_trainer.chat.messages import assistant_message
+from agent_trainer.chat.messages import Reading
 from agent_trainer.chat.reply import Reply
 from agent_trainer.chat.template import Chat
 
@@ -20,15 +20,19 @@ class Shapes:
     chat: Chat
     model: str
     is_chat: bool
-    reads_calls: bool
+    tools: list[Json] | None  # None if calls are left as text.
     wants_logprobs: bool
+    prompt: str
     prompt_tokens: int
     extras: Json  # Fields of our own.
     _id: str = field(default_factory=lambda: secrets.token_hex(12))
     _sent: dict[int, int | None] = field(default_factory=dict)  # Characters; None once ended.
 
     def whole(self, replies: list[Reply]) -> Json:
-        choices = [self._choice(n, reply, reply.text, "message") for n, reply in enumerate(replies)]
+        choices = [
+            self._choice(index, reply, self._read(reply), "message")
+            for index, reply in enumerate(replies)
+        ]
         return self._envelope("chat.completion", choices) | {"usage": self._usage(replies)}
 
     def events(self, replies: list[Reply]) -> str:
@@ -36,22 +40,31 @@ class Shapes:
         choices = []
         for index, reply in enumerate(replies):
             sent = self._sent.get(index, 0)
-            if sent is not None and (reply.finish_reason or not self.reads_calls):
-                choices.append(self._choice(index, reply, reply.text[sent:], "delta"))
-                self._sent[index] = None if reply.finish_reason else max(sent, len(reply.text))
+            if sent is not None and (reply.finish_reason or self.tools is None):
+                reading = self._read(reply)
+                unsent = replace(reading, content=reading.content[sent:])
+                choices.append(self._choice(index, reply, unsent, "delta"))
+                self._sent[index] = None if reply.finish_reason else sent + len(unsent.content)
         return "".join(event(self._envelope("chat.completion.chunk", [one])) for one in choices)
 
     def last_events(self, replies: list[Reply], with_usage: bool) -> str:
         usage = self._envelope("chat.completion.chunk", []) | {"usage": self._usage(replies)}
         return event(usage) * with_usage + "data: [DONE]\n\n"
 
-    def _choice(self, index: int, reply: Reply, text: str, key: str) -> Json:
+    def _read(self, reply: Reply) -> Reading:
+        if not self.is_chat or not reply.ids:  # A text completion, or a notice of the gateway's.
+            return Reading(reply.text)
+        if not reply.finish_reason:
+            return Reading(self.chat.format.content(reply.text, self.prompt, ended=False))
+        return self.chat.format.read(reply.text, self.prompt, self.tools)
+
+    def _choice(self, index: int, reply: Reply, reading: Reading, key: str) -> Json:
         choice: Json = {"index": index, "finish_reason": reply.finish_reason, "logprobs": None}
         if self.wants_logprobs and reply.finish_reason:
             choice["logprobs"] = self._logprobs(reply)
         if not self.is_chat:
-            return choice | {"text": text}
-        message = assistant_message(text, self.reads_calls)
+            return choice | {"text": reading.content}
+        message = reading.message()
         if index in self._sent:  # Clients join what deltas repeat.
             del message["role"]
         if calls := message.get("tool_calls"):

@@ -7,7 +7,8 @@ from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
 from agent_trainer.chat.messages import Message
-from agent_trainer.chat.template import Chat, Piece
+from agent_trainer.chat.renderer import Piece
+from agent_trainer.chat.template import Chat
 from agent_trainer.errors import UserError
 from agent_trainer.hosting.host import Host, Limits
 from agent_trainer.rollout.adapters.gym import EnvAdapter
