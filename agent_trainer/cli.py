@@ -1,10 +1,12 @@
 """The `agent-trainer` command, which `main.py` also calls."""
 
 import argparse
+import importlib
 import importlib.util
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -20,12 +22,27 @@ from agent_trainer.errors import UserError
 from agent_trainer.sweep import load_sweep
 
 
+class _Subcommand(NamedTuple):
+    """Its module has `add_arguments(parser)`, and `run(options)`, which returns the exit status."""
+
+    module: str  # Imported only when it runs, since it may need torch.
+    summary: str
+
+
+_SUBCOMMANDS = {
+    "slurm": _Subcommand("agent_trainer.job_scripts", "write the SLURM job scripts to a folder"),
+}
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Takes the command's arguments and returns its exit status.
 
     Call it in the main thread: it takes over SIGUSR1 and SIGTERM.
     """
-    options = _parser().parse_intermixed_args(argv)
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if arguments and arguments[0] in _SUBCOMMANDS:
+        return _run_subcommand(arguments[0], arguments[1:])
+    options = _parser().parse_intermixed_args(arguments)
     pause.listen()
     set_library_defaults()
     try:
@@ -48,12 +65,31 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("Saved and paused on SIGUSR1. The same command goes on.", file=sys.stderr)
         return pause.EXIT_CODE
     except (UserError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+        return _failure(error)
     except KeyboardInterrupt as stop:
         print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
         return pause.TERMINATED_EXIT_CODE if isinstance(stop, pause.Terminated) else 130
     return 0
+
+
+def _run_subcommand(name: str, arguments: list[str]) -> int:
+    set_library_defaults()
+    subcommand = _SUBCOMMANDS[name]
+    module = importlib.import_module(subcommand.module)
+    parser = argparse.ArgumentParser(f"agent-trainer {name}", description=subcommand.summary)
+    module.add_arguments(parser)
+    try:
+        return module.run(parser.parse_args(arguments))
+    except (UserError, OSError) as error:
+        return _failure(error)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+
+
+def _failure(error: Exception) -> int:
+    print(f"error: {error}", file=sys.stderr)
+    return 1
 
 
 def _check_import_path() -> None:
@@ -76,10 +112,12 @@ def _as_yaml(config: Config) -> str:
 
 def _parser() -> argparse.ArgumentParser:
     groups = "\n".join(f"  {group}={'|'.join(names)}" for group, names in presets().items())
+    others = "\n".join(f"  {name:<12}{one.summary}" for name, one in _SUBCOMMANDS.items())
     parser = argparse.ArgumentParser(
         description="Train a language-model agent by reinforcement learning.",
-        epilog=f"modes:\n  mode=train|eval|collect|check\n\npresets:\n{groups}\n\n"
-        f"Every key is explained in {CONFIG_DIR}.",
+        epilog=f"modes:\n  mode=train|eval|collect|check\n\n"
+        f"subcommands, which come first and have a --help of their own:\n{others}\n\n"
+        f"presets:\n{groups}\n\nEvery key is explained in {CONFIG_DIR}.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(

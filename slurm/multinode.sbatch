@@ -10,6 +10,9 @@
 #SBATCH --signal=B:USR1@900
 set -u
 
+# Where the other scripts are.
+scripts=slurm
+
 if [[ -n ${INTERFACE:-} ]]; then
     host=$(ip -4 -brief address show dev "$INTERFACE" | awk -F '[ /]+' '{print $3}')
 else
@@ -26,8 +29,8 @@ export RAY_FOLDER=/tmp/ray-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
 log=$(mktemp)
 srun --export=ALL --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit bash -c '
     [[ $SLURMD_NODENAME == "$HEAD_NODE" ]] && role=head || role=worker
-    exec slurm/ray_node.sh $role "$HEAD" "$RAY_FOLDER" \
-        --num-cpus="${SLURM_GPUS_ON_NODE:-$SLURM_CPUS_ON_NODE}"' >"$log" 2>&1 &
+    exec "$1/ray_node.sh" $role "$HEAD" "$RAY_FOLDER" \
+        --num-cpus="${SLURM_GPUS_ON_NODE:-$SLURM_CPUS_ON_NODE}"' bash "$scripts" >"$log" 2>&1 &
 nodes=$!
 trap 'kill $nodes 2>/dev/null; rm -f "$log"' EXIT
 until (($(grep -c 'Ray runtime started' "$log") >= SLURM_JOB_NUM_NODES)); do
@@ -37,6 +40,6 @@ until (($(grep -c 'Ray runtime started' "$log") >= SLURM_JOB_NUM_NODES)); do
     sleep 1
 done
 
-source slurm/train.sbatch "cluster.address=$HEAD" "cluster.interface=${INTERFACE:-null}" \
+source "$scripts/train.sbatch" "cluster.address=$HEAD" "cluster.interface=${INTERFACE:-null}" \
     "cluster.rendezvous_port=$((port + 1))" \
     "cluster.learners=$((SLURM_JOB_NUM_NODES * ${SLURM_GPUS_ON_NODE:-1}))" "$@"

@@ -3,11 +3,17 @@
 #   RAY_AUTH_TOKEN=... slurm/ray_node.sh head|worker HOST:PORT FOLDER [options of ray start]
 # HOST:PORT is the head's. FOLDER takes sockets and logs: keep it short and on a local disk.
 set -euo pipefail
+
+# Where things are. PYTHON in the environment overrides the interpreter.
+python=.venv/bin/python
+
 role=$1 host=${2%:*} port=${2##*:} folder=$3
 shift 3
 : "${RAY_AUTH_TOKEN:?must be one secret for all nodes and the trainer}"
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 PYTHONUNBUFFERED=1
 export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
+# HOME changes below, and what pip installed with --user must still be found.
+export PYTHONUSERBASE=${PYTHONUSERBASE:-~/.local}
 
 # Even with usage stats off, Ray asks where it is running unless its home folder has this file.
 (umask 077 && mkdir -p "$folder")
@@ -25,5 +31,5 @@ else
 fi
 # Free ports, since other jobs may share the node.
 options+=(--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
-HOME=$folder exec "${PYTHON:-.venv/bin/python}" -P -m ray.scripts.scripts start --block \
+HOME=$folder exec "${PYTHON:-$python}" -P -m ray.scripts.scripts start --block \
     "${options[@]}" "$@"

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Trains on one node, and requeues itself at the time limit. Submit it from the checkout, with
-# your site's options before the script and overrides after it:
+# Trains on one node, and requeues itself at the time limit. Submit it with your site's options
+# before the script and overrides after it:
 #   sbatch --gpus=1 --cpus-per-task=8 --mem=64G --time=4:00:00 slurm/train.sbatch experiment=pomdp_3b
-# A first argument that ends in .py is a script of your own, which runs in place of main.py.
+# A first argument that ends in .py is a script of your own, which runs in place of the command.
 #SBATCH --job-name=agent-trainer
 #SBATCH --nodes=1
 #SBATCH --requeue
@@ -11,10 +11,14 @@
 #SBATCH --signal=B:USR1@900
 set -u
 
+# Where things are. PYTHON in the environment overrides the interpreter.
+python=.venv/bin/python
+program=(main.py)
+
 warned=0
 trap 'warned=1; kill -USR1 "${trainer:-}" 2>/dev/null' USR1
-[[ ${1:-} == *.py && $1 != *=* ]] || set -- main.py "$@"
-AGENT_TRAINER_JOB_REQUEUES=1 "${PYTHON:-.venv/bin/python}" "$@" &
+[[ ${1:-} == *.py && $1 != *=* ]] || set -- "${program[@]}" "$@"
+AGENT_TRAINER_JOB_REQUEUES=1 "${PYTHON:-$python}" "$@" &
 trainer=$!
 
 # A trapped signal ends a wait early.

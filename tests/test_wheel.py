@@ -2,11 +2,11 @@
 
 import os
 import subprocess
-import sys
 
 import pytest
 
-from tests.helpers import ROOT, jsonl, small_settings
+from tests.helpers import jsonl, small_settings
+from tests.wheel import USERS_VARIABLES, environment_with_wheel, pip_install
 
 pytestmark = pytest.mark.xdist_group("wheel")
 
@@ -37,9 +37,7 @@ class Mine(Base):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    options = ["--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check"]
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", *options]
-    subprocess.run([*pip, "--target", folder, ROOT], check=True)
+    pip_install("--target", folder)
     return folder
 
 
@@ -80,6 +78,18 @@ def test_a_users_environment_trains_and_its_run_is_analysed(installed, tmp_path)
 def test_a_clash_with_our_envs_package_names_the_fix(installed, env_id, fix):
     [line] = installed("agent-trainer", "env=custom", f"env.id={env_id}").stderr.splitlines()
     assert fix in line
+
+
+def test_its_job_scripts_run_the_installation_that_wrote_them(tmp_path):
+    def output(*command):
+        return subprocess.check_output(command, cwd=tmp_path, env=USERS_VARIABLES, text=True)
+
+    (tmp_path / "yaml.py").write_text(TRAP)
+    output(environment_with_wheel(tmp_path / "my env") / "agent-trainer", "slurm", "my jobs")
+    for script in ("train.sbatch", "eval.sbatch"):
+        assert f"explained in {tmp_path / 'my env'}" in output(
+            "bash", f"my jobs/{script}", "--help"
+        )
 
 
 def test_a_project_on_the_import_path_is_named(installed, site):

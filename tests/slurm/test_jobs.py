@@ -9,6 +9,7 @@ import time
 import pytest
 
 from tests.helpers import ROOT, SMALL, SMALL_BASE, jsonl, train, weights
+from tests.wheel import USERS_VARIABLES, environment_with_wheel
 
 pytestmark = pytest.mark.skipif("PRIVATE_SLURM" not in os.environ, reason="see make test-slurm")
 
@@ -90,6 +91,30 @@ def test_the_evaluation_script_passes_its_overrides_on(tmp_path):
     )
     assert ending(job) == ("COMPLETED", 0)
     assert jsonl(tmp_path / "out" / "metrics.jsonl")[0]["eval/success"] == 1
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    return environment_with_wheel(tmp_path_factory.mktemp("pip") / "env") / "agent-trainer"
+
+
+@pytest.mark.parametrize(("script", "nodes"), [("train.sbatch", 1), ("multinode.sbatch", 2)])
+def test_a_job_runs_from_a_pip_install_with_no_checkout(
+    tmp_path, installed, warm_model, script, nodes
+):
+    (project := tmp_path / "project").mkdir()
+    (project / "analysis.py").write_text("raise SystemExit('the working folder was imported')")
+
+    def in_project(*command):
+        return subprocess.check_output(command, cwd=project, env=USERS_VARIABLES, text=True)
+
+    in_project(installed, "slurm", tmp_path / "my jobs")
+    options = ["--parsable", "--output=log", f"--nodes={nodes}", tmp_path / "my jobs" / script]
+    settings = [*SMALL, f"model.path={warm_model}", "cluster=ray", "run.dir=my run"]
+    job = in_project("sbatch", *options, *settings).strip()
+    assert ending(job) == ("COMPLETED", 0), (project / "log").read_text()
+    shards = project / "my run" / "checkpoints" / "step_2" / "optimizer"
+    assert len(list(shards.iterdir())) == nodes
 
 
 SCRIPT = """
