@@ -26,6 +26,8 @@ COMMANDS = {
     name: f"{_SHARED} run.name={name} {own}".split()
     for name, own in {
         "ppo": "algo=ppo model.lora.rank=1 optim.name=adamw rollout.max_staleness=2",
+        "adapter": "model.lora.rank=1 model.lora.adapter_only=true optim.name=adamw algo=ppo "
+        "warm_start.steps=1 rollout.max_reply_tokens=40",  # Since format 2.
         "collect": "mode=collect eval.agent=teacher",
         "eval": "mode=eval eval.agent=teacher",
     }.items()
@@ -44,6 +46,7 @@ def write_fixture(target):
         with suppress(InterruptedError), patch.object(Journal, "add", add_two):
             run(load_config(COMMANDS["eval"]))
         run(load_config(COMMANDS["collect"]))
+        run(load_config(COMMANDS["adapter"]))
         # Saved as step 2 of 3, so that the buffer holds work for the step after.
         folder = run(load_config([*COMMANDS["ppo"], "run.steps=3", "run.save_every=2"]))
         for checkpoint in folder.glob("checkpoints/*"):

@@ -1,5 +1,7 @@
 """The manual says what the product does."""
 
+import argparse
+import importlib
 import re
 import shlex
 
@@ -31,7 +33,12 @@ def commands(start):
     "arguments", commands(r"(?:python main\.py|agent-trainer(?= ))"), ids=" ".join
 )
 def test_every_documented_command_composes(arguments):
-    assert cli.main([*arguments, "--cfg", "job"]) == 0
+    if arguments and arguments[0] in cli._SUBCOMMANDS:
+        parser = argparse.ArgumentParser()
+        importlib.import_module(cli._SUBCOMMANDS[arguments[0]].module).add_arguments(parser)
+        assert parser.parse_args(arguments[1:])
+    else:
+        assert cli.main([*arguments, "--cfg", "job"]) == 0
 
 
 def test_every_documented_job_composes():

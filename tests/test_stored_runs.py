@@ -13,7 +13,7 @@ from tests.helpers import ROOT, jsonl
 from tests.stored_runs import COMMANDS
 
 
-@pytest.fixture(params=["format_1"])
+@pytest.fixture(params=["format_1", "format_2"])
 def stored(request, tmp_path):
     """Each kind's folder, where its command looks for it by default."""
     runs = shutil.copytree(ROOT / "tests" / "fixtures" / request.param, tmp_path / "runs")
@@ -41,6 +41,14 @@ def test_the_same_command_finds_the_run_and_resumes_it(stored, capsys):
     assert jsonl(folder / "metrics.jsonl")[:-1] == rows[:3]
     assert {row["group_id"] for row in jsonl(folder / "traj" / "3.jsonl")} == waiting
     assert (updates(checkpoints / "step_2"), updates(checkpoints / "step_3")) == ({2}, {3})
+
+
+@pytest.mark.parametrize("stored", ["format_2"], indirect=True)
+def test_a_run_with_only_an_adapter_resumes_and_merges(stored, tmp_path):
+    go_on("adapter", "run.steps=3")
+    assert updates(stored["adapter"] / "checkpoints" / "step_3") == {3}
+    assert cli.main(["merge", str(stored["adapter"]), "merged"]) == 0
+    assert "lm_head.weight" in load_file(tmp_path / "merged" / "model.safetensors")
 
 
 def test_its_checkpoint_is_evaluated_and_forked(stored, tmp_path):

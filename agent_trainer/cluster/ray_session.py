@@ -6,6 +6,7 @@
 import logging
 import os
 import secrets
+import shlex
 import shutil
 import signal
 import socket
@@ -74,10 +75,10 @@ def _session(config: ClusterConfig, head: str) -> Iterator[None]:
     # Socket paths under this folder must stay below about 100 bytes.
     short = len(tempfile.gettempdir()) <= 20
     folder = Path(tempfile.mkdtemp(prefix="ray", dir=None if short else "/tmp"))
-    options = {
-        "runtime_env": {"env_vars": _actor_variables(config, ip_address(head).is_loopback)},
-        "logging_level": logging.ERROR,
-    }
+    runtime: dict[str, Any] = {"env_vars": _actor_variables(config, ip_address(head).is_loopback)}
+    if (quoted := shlex.quote(sys.executable)) != sys.executable:  # Ray hands it to a shell as is.
+        runtime["py_executable"] = quoted
+    options = {"runtime_env": runtime, "logging_level": logging.ERROR}
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         with chdir(folder):  # Ray would put the user's working folder on its workers' import path.
