@@ -77,6 +77,8 @@ def contents(folder):
         if "/shard-" in name:  # Its header lists some notes in any order.
             header = 8 + int.from_bytes(data[:8], "little")
             files[name] = sorted(data[:header]), data[header:]
+        if name.endswith("adapter_config.json"):
+            files[name] = data.replace(bytes(folder), b"")
     files["origin.json"] = json.loads(files["origin.json"])["inputs"]  # Without the commands.
     files["config.yaml"] = re.sub(rb"  dir: .*", b"", files["config.yaml"])
     files["metrics.jsonl"] = [

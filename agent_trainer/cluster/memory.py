@@ -33,7 +33,8 @@ class _Shape:
     @classmethod
     def of(cls, architecture: Any) -> "_Shape":
         model = empty_model(architecture)
-        matrices = [matrix.shape for matrix in layer_matrices(model.named_parameters())]
+        weights = ((n, p) for n, p in model.named_parameters() if not n.endswith("bias"))
+        matrices = [matrix.shape for matrix in layer_matrices(weights)]
         experts = [getattr(e, m).shape for e in experts_of(model).values() for m in matrix_names(e)]
         names = ("num_experts_per_tok", "top_k_experts")
         chosen = next(filter(None, (getattr(architecture, name, 0) for name in names)), 1)

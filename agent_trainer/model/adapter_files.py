@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -23,7 +23,7 @@ from agent_trainer.store.adapters import (
     is_adapter,
 )
 
-_BASE_CHECKSUM = "base_checksum"  # In the metadata of the weights' file.
+_BASE_CHECKSUM = "base_checksum.txt"
 
 
 def load_policy(
@@ -62,7 +62,9 @@ def write_adapter(
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     on_host = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    write_tensors(on_host, folder / WEIGHTS_FILE, {_BASE_CHECKSUM: checksum} if checksum else {})
+    write_tensors(on_host, folder / WEIGHTS_FILE)
+    if checksum:
+        (folder / _BASE_CHECKSUM).write_text(checksum + "\n")
     settings = {**settings, "base_model_name_or_path": base, "inference_mode": True}
     (folder / SETTINGS_FILE).write_text(json.dumps(settings, indent=1, default=sorted) + "\n")
 
@@ -90,9 +92,8 @@ def load_adapter(model: Any, folder: str | Path) -> None:
 
 def check_base(folder: str | Path, found: str) -> None:
     """Refuses a base that is no longer the one that an adapter of ours was trained on."""
-    with safe_open(Path(folder, WEIGHTS_FILE), "pt") as file:
-        expected = (file.metadata() or {}).get(_BASE_CHECKSUM, found)
-    if expected != found:
+    stored = Path(folder, _BASE_CHECKSUM)
+    if stored.exists() and stored.read_text().strip() != found:
         raise UserError(
             f"the weights of {base_of(folder)} have changed since the adapter in {folder} was "
             "trained on them: put the earlier weights back"

@@ -110,8 +110,6 @@ def save_model(model: Any, weights: Weights, folder: Path, writes: bool) -> None
     model.generation_config.to_json_file(folder / "generation_config.json", use_diff=True)
 
 
-def write_tensors(
-    tensors: dict[str, Tensor], path: Path, notes: dict[str, str] | None = None
-) -> None:
+def write_tensors(tensors: dict[str, Tensor], path: Path) -> None:
     with summing(path) as file:
-        file.write(safetensors.torch.save(tensors, {"format": "pt", **(notes or {})}))
+        file.write(safetensors.torch.save(tensors, {"format": "pt"}))

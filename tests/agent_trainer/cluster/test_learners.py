@@ -4,7 +4,6 @@ import asyncio
 import random
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -218,7 +217,7 @@ def test_a_checkpoint_moves_between_one_learner_and_two(tmp_path, one, two, mode
         writer(Worker.save_learner, folder)
         if "lora" in case:
             writer(Worker.save_adapter, folder / "adapter", str(model))
-        assert len(list(Path(folder, "optimizer").iterdir())) == (2 if its else 1)
+        assert len(list(folder.glob("optimizer/*.safetensors"))) == (2 if its else 1)
         start(reader, model if "lora" in case else folder / "model", *settings, *theirs)
         reader(Worker.begin_rl, model)
         reader(Worker.restore_learner, folder)
@@ -240,7 +239,7 @@ def test_a_lost_shard_is_reported(tmp_path, one, two, model, part, lost):
         call(Worker.begin_rl, model)
     two(Worker.update, SAMPLES, 1, True)
     two(Worker.save_learner, tmp_path)
-    sorted((tmp_path / part).iterdir())[lost].unlink()
+    sorted((tmp_path / part).glob("*.safetensors"))[lost].unlink()
     with pytest.raises(UserError, match="is damaged"):
         one(Worker.restore_learner, tmp_path)
 

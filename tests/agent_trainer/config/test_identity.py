@@ -69,12 +69,15 @@ def test_a_new_keys_old_value_stays_out_of_the_hash():
     assert identity.digest(settings) != identity.digest(settings | {"rollout.reply_format": "raw"})
 
 
-@pytest.mark.parametrize("name", sorted(set(presets()["experiment"]) - {"base"}))
+NEWER_PRESETS = {"base", "pomdp_14b", "pomdp_smollm2_learn"}
+
+
+@pytest.mark.parametrize("name", sorted(set(presets()["experiment"]) - NEWER_PRESETS))
 def test_each_demo_composes_to_what_it_did_in_the_first_release(name):
     now, then = (
         flatten(load_config([f"experiment={name}"], first_release=one)) for one in (False, True)
     )
-    assert now == then
+    assert now == then | {"sampler.cache_share": now["sampler.cache_share"]}  # A mended fault.
 
 
 def test_base_is_neutral_and_a_tasks_own_limits_win_over_an_experiments():
