@@ -164,7 +164,12 @@ def as_frozen(config: Config, model: FrozenModelSettings) -> Config:
     return in_this_process(
         config,
         model={"path": model.path, "lora": lora, "chat_template": None, "template_args": {}},
-        sampler={"backend": model.backend, "base_url": model.base_url, "tensor_parallel": 1},
+        sampler={
+            "backend": model.backend,
+            "base_url": model.base_url,
+            "tensor_parallel": 1,
+            "cache_share": 0.0,
+        },
         eval={"agent": "model", "temperature": model.temperature},
     )
 

@@ -78,7 +78,7 @@ def contents(folder):
             header = 8 + int.from_bytes(data[:8], "little")
             files[name] = sorted(data[:header]), data[header:]
         if name.endswith("adapter_config.json"):
-            files[name] = data.replace(bytes(folder), b"")
+            files[name] = json.loads(data) | {"base_model_name_or_path": None}
     files["origin.json"] = json.loads(files["origin.json"])["inputs"]  # Without the commands.
     files["config.yaml"] = re.sub(rb"  dir: .*", b"", files["config.yaml"])
     files["metrics.jsonl"] = [

@@ -7,12 +7,17 @@ from typing import Any
 import torch
 
 from agent_trainer.config.schema import Config
-from agent_trainer.model.architecture import empty_model, kv_values_per_token, layer_matrices
+from agent_trainer.model.architecture import (
+    empty_model,
+    kv_values_per_token,
+    layer_matrices,
+    recurrent_state_bytes,
+)
 from agent_trainer.model.attention import PAIRS_PER_CALL
 from agent_trainer.model.experts import experts_of, matrix_names
 from agent_trainer.model.mixing import recurrent_layers
 from agent_trainer.model.varlen import KEYS_PER_CALL
-from agent_trainer.sampler.vllm_settings import WORKSPACE_BYTES
+from agent_trainer.sampler.vllm_settings import WORKSPACE_BYTES, least_cache_bytes
 
 # On a GPU: its context, the head's blocks and workspaces. On a CPU: Python and the libraries.
 _SCRATCH_BYTES = {True: 2**30, False: 0.7e9}
@@ -28,7 +33,6 @@ class _Shape:
     in_layers: int
     adapter_per_rank: int
     activations: float  # That the backward pass needs, for one token in all layers.
-    recurrent_state: int  # Of one sequence in all layers, which is held in float32.
 
     @classmethod
     def of(cls, architecture: Any) -> "_Shape":
@@ -39,7 +43,6 @@ class _Shape:
         names = ("num_experts_per_tok", "top_k_experts")
         chosen = next(filter(None, (getattr(architecture, name, 0) for name in names)), 1)
         mixers = [mixer for _, mixer in recurrent_layers(model)]
-        state = sum(getattr(m, "value_dim", 0) * getattr(m, "head_k_dim", 0) for m in mixers)
         # About one input and one output of every matrix, and a sixth more for norms and gates.
         ends = sum(map(sum, matrices)) + chosen * sum(sum(shape[1:]) for shape in experts)
         scans = sum(40 * getattr(mixer, "value_dim", 0) for mixer in mixers)
@@ -48,7 +51,6 @@ class _Shape:
             in_layers=sum(shape.numel() for shape in matrices + experts),
             adapter_per_rank=sum(map(sum, matrices)) + sum(s[0] * sum(s[1:]) for s in experts),
             activations=7 / 6 * ends + _GATHERS * kv_values_per_token(architecture) + scans,
-            recurrent_state=state,
         )
 
 
@@ -80,7 +82,7 @@ def estimate_bytes(
         batches = config.rollout.oversampling or config.rollout.max_staleness + 1
         episodes = batches * config.rollout.groups_per_step * config.rollout.episodes_per_group
         episodes = max(episodes, config.eval.episodes if config.eval_every else 0)
-        turns["sampling"] = _sampling_bytes(config, architecture, shape, episodes, on_gpu)
+        turns["sampling"] = _sampling_bytes(config, architecture, episodes, on_gpu)
         if config.sampler.backend == "vllm":  # Its weights too are gone while it sleeps.
             turns["sampling"] += size * shape.total / config.sampler.tensor_parallel
         elif learners > 1:
@@ -100,7 +102,7 @@ def evaluation_bytes(
     """For `mode=eval`, which has no learner."""
     shape, episodes = _Shape.of(architecture), episodes or config.eval.episodes
     weights = _value_bytes(config) * shape.total / config.sampler.tensor_parallel
-    sampling = _sampling_bytes(config, architecture, shape, episodes, on_gpu)
+    sampling = _sampling_bytes(config, architecture, episodes, on_gpu)
     return weights + sampling + _SCRATCH_BYTES[on_gpu]
 
 
@@ -160,21 +162,22 @@ def _update_bytes(
     return needed
 
 
-def _sampling_bytes(
-    config: Config, architecture: Any, shape: _Shape, episodes: float, on_gpu: bool
-) -> float:
+def _sampling_bytes(config: Config, architecture: Any, episodes: float, on_gpu: bool) -> float:
     """For vLLM this is the least that it can run in. Its cache then grows into what is free."""
     rollout, sampler = config.rollout, config.sampler
     kv, size, limit = kv_values_per_token(architecture), _value_bytes(config), sampler.cache_mb
     if sampler.backend == "vllm":
-        context = size * kv * rollout.max_context_tokens / sampler.tensor_parallel
+        batch = rollout.max_context_tokens, sampler.max_batch_replies
+        least = (
+            least_cache_bytes(architecture, config.model.dtype, *batch) / sampler.tensor_parallel
+        )
         grows = on_gpu and sampler.cache_share
-        return WORKSPACE_BYTES + (context if grows else max(limit * 2**20, context))
+        return WORKSPACE_BYTES + (least if grows else max(limit * 2**20, least))
     replies = min(sampler.max_batch_replies, episodes / config.cluster.learners)
     own = _turns_in_a_context(config) * _turn_tokens(config)  # The system prompt is shared.
     tokens = replies * min(rollout.max_context_tokens, own)
     played = episodes / config.cluster.learners * rollout.max_turns
     played *= _turn_tokens(config) if rollout.history_turns is None else own
     cache = min(limit * 2**20 + size * kv * tokens, size * kv * played)
-    per_reply = 24 * architecture.vocab_size + 12 * shape.recurrent_state
+    per_reply = 24 * architecture.vocab_size + 3 * recurrent_state_bytes(architecture)
     return 4 * kv * tokens + 1.25 * cache + replies * per_reply

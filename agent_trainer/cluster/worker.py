@@ -22,7 +22,14 @@ from agent_trainer.model.loading import CausalLM, load_model
 from agent_trainer.model.lora import add_adapter
 from agent_trainer.model.sharding import ALONE, Ranks
 from agent_trainer.model.trial import enable_trees
-from agent_trainer.model.weights import Checksums, frozen_weights, plain_weights, save_model, summed
+from agent_trainer.model.weights import (
+    Checksums,
+    Weights,
+    frozen_weights,
+    plain_weights,
+    save_model,
+    summed,
+)
 from agent_trainer.sampler.interface import Completion, Engine, Request
 from agent_trainer.sampler.local import LocalEngine
 from agent_trainer.sampler.transfer import check_arrival, read_weights, write_weights
@@ -94,7 +101,7 @@ class Worker:
             self._start_engine(model or self._sampler_path)
         sends, self._version = has_copy and version != self._version, version
         sent: Checksums = {}
-        weights = summed(outgoing_weights(self._config, self._model), sent) if sends else None
+        weights = self._outgoing(sent) if sends else None
         if sends:
             self._free_memory()
         if self._engine:
@@ -105,7 +112,7 @@ class Worker:
     def export(self, folder: Path) -> Checksums:
         """The present weights, for samplers on other devices to `receive`."""
         sums: Checksums = {}
-        weights = summed(outgoing_weights(self._config, self._model), sums)
+        weights = self._outgoing(sums)
         deque(write_weights(weights, folder) if self._ranks.index == 0 else weights, 0)
         return sums
 
@@ -172,6 +179,10 @@ class Worker:
     def close(self) -> None:
         if self._engine:
             self._engine.close()
+
+    def _outgoing(self, sums: Checksums) -> Weights:
+        yield from summed(outgoing_weights(self._config, self._model), sums)
+        self._free_memory()  # What gathering took, before vLLM's cache wants that memory.
 
     def _take_turn(self) -> Learner:
         if self._engine:

@@ -19,7 +19,7 @@ from agent_trainer.gateway.guard import read_token
 from agent_trainer.model.loading import choose_device, fetch_weights, load_model_config
 from agent_trainer.session import Session
 from agent_trainer.store.atomic import Staging
-from agent_trainer.training.start import find_start, initial_model, named_model, open_chat
+from agent_trainer.training.start import Start, find_start, initial_model, named_model, open_chat
 from agent_trainer.training.warm_start import Demonstrations, check_teacher, with_variant_sources
 from agent_trainer.trajectory import Episode
 
@@ -35,14 +35,14 @@ async def run(session: Session, found: Found) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         staging = Staging(Path(scratch))
         path = await initial_model(config, session.tasks, staging.new_path(), start.checkpoint)
-        await _describe(session, found.folder.path, path)
+        await _describe(session, found.folder.path, path, start)
         await try_tasks(session, start, path, staging)
     console.say("\nThe config is valid. Nothing was trained.")
 
 
-async def _describe(session: Session, folder: Path, path: str) -> None:
+async def _describe(session: Session, folder: Path, path: str, start: Start) -> None:
     config, architecture = session.config, load_model_config(path)
-    _, chat = open_chat(config, path)
+    _, chat = open_chat(config, start.chat_folder(path))
     session.model.chat = chat
     if config.check.fetch_model and not Path(path).is_dir():
         console.say(f"The model is in {fetch_weights(path)}. Jobs can set HF_HUB_OFFLINE=1.")

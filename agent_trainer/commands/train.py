@@ -51,7 +51,7 @@ async def _train_from(session: Session, found: Found, start: Start, stack: Async
     config, folder, new_path = session.config, found.folder, found.folder.staging.new_path
     enter = stack.enter_async_context
     path = await initial_model(config, session.tasks, new_path(), start.checkpoint)
-    tokenizer, chat = open_chat(config, path)
+    tokenizer, chat = open_chat(config, start.chat_folder(path))
     vocabulary = load_model_config(path).vocab_size  # Now, as that checkpoint may be pruned.
     state, session.model.chat = start.buffer(set(config.mix)), chat
 
@@ -74,12 +74,12 @@ async def _train_from(session: Session, found: Found, start: Start, stack: Async
     if resumed:
         await worker.call(Worker.restore_learner, resumed.folder)
 
+    await enter(session.frozen_models(folder.staging))  # Before vLLM takes the memory that is free.
     samplers = Samplers(config, worker, policy.for_samplers, new_path())
     session.model.pool = stack.enter_context(closing(samplers.pool))
     probe = Transcript(chat).chat_prompt([Message("user", QUESTION)], []).piece.ids
     await samplers.start(start.step, probe, chat.stop_ids)
     folder.rewind(start.step if start.on_record else -1)
-    await enter(session.frozen_models(folder.staging))
     outside = OutsideRecord(config, folder, gateway, wandb)
     advance = stack.enter_context(console.progress("training", config.run.steps, start.step))
     logbook = Logbook(

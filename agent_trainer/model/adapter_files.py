@@ -84,7 +84,8 @@ def load_adapter(model: Any, folder: str | Path) -> None:
         raise UserError(
             f"the adapter in {folder}, of rank {settings.get('r')} and alpha "
             f"{settings.get('lora_alpha')}, is not the one that this run trains: set model.lora "
-            "to match, or make a whole model of it first with `agent-trainer merge`"
+            "to match, or make a whole model of it first with `agent-trainer merge`, whose --dtype "
+            "should be this run's model.dtype"
         )
     for name, parameter in ours.items():
         parameter.copy_(sharded_like(stored[name].to(parameter.device, torch.float32), parameter))

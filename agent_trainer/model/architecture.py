@@ -8,6 +8,8 @@ import transformers
 from torch import nn
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
+from agent_trainer.model.mixing import recurrent_layers
+
 
 def text_architecture(config: Any) -> Any:
     """The config of the causal language model in a checkpoint, which may have towers beside it."""
@@ -60,6 +62,12 @@ def _kv_values(layer: Any) -> int:
     width = getattr(layer, "head_dim", None) or layer.hidden_size // heads
     widths = (getattr(layer, name, None) or width for name in ("qk_head_dim", "v_head_dim"))
     return (getattr(layer, "num_key_value_heads", None) or heads) * sum(widths)
+
+
+def recurrent_state_bytes(architecture: Any) -> int:
+    """What the recurrent layers remember of one sequence, in float32."""
+    mixers = (mixer for _, mixer in recurrent_layers(empty_model(architecture)))
+    return 4 * sum(getattr(m, "value_dim", 0) * getattr(m, "head_k_dim", 0) for m in mixers)
 
 
 def layer_matrices(parameters: Iterable[tuple[str, nn.Parameter]]) -> list[nn.Parameter]:

@@ -157,6 +157,8 @@ def load_model(
         )
     model.__class__ = stock
     _forget_the_source(model)
+    if dtype == "float32":
+        model.float()  # Some quantised formats expand to bfloat16 whatever is asked for.
     use_onednn(model.to(device))
     return model.eval()
 

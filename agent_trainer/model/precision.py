@@ -19,8 +19,10 @@ def logprob_gap(differences: ArrayLike, temperature: float) -> float:
 
 
 def computing_in(dtype: str, device: torch.device) -> torch.autocast:
-    """For forward passes only: it keeps rounded copies of the weights until it is left."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == "bfloat16")
+    """For forward passes only. If they have gradients, it keeps rounded copies of the weights."""
+    return torch.autocast(
+        device.type, torch.bfloat16, dtype == "bfloat16", cache_enabled=torch.is_grad_enabled()
+    )
 
 
 def round_without_bias(weight: torch.Tensor, dtype: str) -> torch.Tensor:

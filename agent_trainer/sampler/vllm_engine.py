@@ -92,7 +92,7 @@ class VllmEngine:
             self._wait(self._interrupt())
             self._wait(self._llm.pause_generation(mode="wait", clear_cache=True))
         held = {} if weights is None else self._send(weights)
-        torch.cuda.empty_cache()  # What sending took, before vLLM's cache wants that memory.
+        torch.cuda.empty_cache()  # The last chunk, before vLLM's cache wants that memory.
         self._wait(
             self._llm.wake_up(["kv_cache"]) if self._asleep else self._llm.resume_generation()
         )

@@ -7,7 +7,7 @@ import torch
 
 from agent_trainer.config.worker_settings import WorkerSettings
 from agent_trainer.errors import UserError
-from agent_trainer.model.architecture import empty_model, kv_values_per_token
+from agent_trainer.model.architecture import empty_model, kv_values_per_token, recurrent_state_bytes
 from agent_trainer.model.experts import experts_of
 from agent_trainer.model.loading import has_towers, load_model_config
 from agent_trainer.model.mixing import recurrent_layers
@@ -75,21 +75,32 @@ def engine_arguments(
     return arguments
 
 
+def least_cache_bytes(architecture: Any, dtype: str, context: int, replies: int) -> int:
+    """One whole context, and a recurrent state for each reply in a batch, over all its GPUs."""
+    token = kv_values_per_token(architecture) * getattr(torch, dtype).itemsize
+    return (context + _SPARE_KV_TOKENS) * token + replies * recurrent_state_bytes(architecture)
+
+
 def cache_bytes(config: WorkerSettings, launch: Launch) -> int:
-    """On a GPU it is a share of the memory that is left, and it always holds one whole context."""
-    sampler, architecture = config.sampler, load_model_config(launch.path)
-    value_bytes = getattr(torch, config.model.dtype).itemsize
-    tokens = config.max_context_tokens + _SPARE_KV_TOKENS
-    one_reply = tokens * kv_values_per_token(architecture) * value_bytes
+    """On a GPU it is a share of the memory that is left."""
+    sampler, architecture, dtype = (
+        config.sampler,
+        load_model_config(launch.path),
+        config.model.dtype,
+    )
+    value_bytes = getattr(torch, dtype).itemsize
+    least = least_cache_bytes(
+        architecture, dtype, config.max_context_tokens, sampler.max_batch_replies
+    )
     if launch.free_bytes is None or not sampler.cache_share:
-        return int(max(sampler.cache_mb * 2**20, one_reply))
+        return int(max(sampler.cache_mb * 2**20, least))
     weights = value_bytes * empty_model(architecture).num_parameters() / sampler.tensor_parallel
     left = launch.free_bytes - weights - WORKSPACE_BYTES
-    if left < one_reply / sampler.tensor_parallel:
+    if left < least / sampler.tensor_parallel:
         raise UserError(
-            f"vLLM needs {(weights + WORKSPACE_BYTES + one_reply) / 1e9:.0f} GB on this GPU, and "
+            f"vLLM needs {(weights + WORKSPACE_BYTES + least) / 1e9:.0f} GB on this GPU, and "
             f"{launch.free_bytes / 1e9:.0f} GB are free: raise cluster.learners and "
             "sampler.tensor_parallel, give it GPUs of its own with cluster.samplers, or use "
-            "sampler=native"
+            "sampler=native. With recurrent layers, also try a lower sampler.max_batch_replies"
         )
-    return int(max(sampler.cache_share * left, one_reply / sampler.tensor_parallel))
+    return int(max(sampler.cache_share * left, least / sampler.tensor_parallel))

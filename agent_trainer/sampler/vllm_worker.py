@@ -6,10 +6,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 import psutil
+import torch
 from safetensors.torch import load_file
 from vllm.config import set_current_vllm_config
 from vllm.lora.lora_model import LoRAModel
@@ -32,8 +34,9 @@ class Extension:
         model = self.model_runner.get_model()
         self._awaited = {name for name, _ in model.named_parameters()}
         self._sums: Checksums = {}
+        staged = [layer for layer in model.modules() if not _is_written_directly(layer)]
         with set_current_vllm_config(self.vllm_config):
-            reload.initialize_layerwise_reload(model)
+            reload.initialize_layerwise_reload(SimpleNamespace(modules=lambda: staged))
 
     def take_file(self, file: str) -> None:
         with self._loading() as model:
@@ -85,7 +88,12 @@ class Extension:
         load = model.load_weights
 
         def summing(weights: Weights) -> None:
-            loaded = load(summed(weights, self._sums))
+            weights = summed(weights, self._sums)
+            if not any(name.endswith("lm_head") for name, _ in model.named_modules()):
+                # It multiplies by its embeddings, and would refuse a tied head.
+                weights = (one for one in weights if one[0] != "lm_head.weight")
+            with torch.no_grad():
+                loaded = load(weights)
             # Some architectures do not say what they loaded. The log-prob check covers them.
             self._awaited = set() if loaded is None else self._awaited - loaded
 
@@ -94,6 +102,11 @@ class Extension:
             patch.object(model, "load_weights", summing),
         ):
             yield model
+
+
+def _is_written_directly(layer: Any) -> bool:
+    """vLLM copies sinks and experts with biases past its loaders, so a reload would lose them."""
+    return any(name in ("sinks", "w13_bias") for name, _ in layer.named_parameters(recurse=False))
 
 
 def _pack_experts(model: Any) -> None:

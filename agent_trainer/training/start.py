@@ -17,7 +17,7 @@ from agent_trainer.data.tool_use import check_tool_calls
 from agent_trainer.errors import UserError
 from agent_trainer.model.loading import Tokenizer, load_end_ids, load_model_config, load_tokenizer
 from agent_trainer.model.tiny import build_tiny
-from agent_trainer.store.adapters import base_of, is_adapter
+from agent_trainer.store.adapters import adapter_settings, base_of, is_adapter
 from agent_trainer.store.atomic import explaining
 from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint, list_checkpoints
 from agent_trainer.store.run_folder import RunFolder
@@ -50,6 +50,10 @@ class Start:
     def on_record(self) -> bool:
         """Whether the run folder already has this step's metrics."""
         return self.own and self.rl_checkpoint is not None
+
+    def chat_folder(self, weights: str) -> str:
+        """Where the tokenizer is. With LoRA, that of the base in `weights` may be another."""
+        return str(self.checkpoint.model) if self.checkpoint else weights
 
     def buffer(self, tasks: set[str]) -> BufferState:
         if self.rl_checkpoint is None:
@@ -170,8 +174,8 @@ async def initial_model(
     if config.model.path:
         path = Path(name := named_model(config.model.path))
         if path.name in ("model", "adapter") and (owner := find_checkpoint(path)):
-            if is_adapter(owner.adapter) and config.model.dtype == "bfloat16" and not config.trains:
-                name = str(path := owner.adapter)  # Rounding the merged model would undo it.
+            if is_adapter(owner.adapter) and config.model.dtype == "bfloat16":
+                name = str(path := _without_rounding(config, owner))
             owner.verify(f"{path.name}/")
         return name
     assert config.model.tiny is not None
@@ -181,6 +185,19 @@ async def initial_model(
     with explaining(scratch):
         build_tiny(scratch, texts, config.model.tiny, max_tokens, config.run.seed)
     return str(scratch)
+
+
+def _without_rounding(config: Config, checkpoint: Checkpoint) -> Path:
+    """A LoRA checkpoint's adapter where that can serve, since bfloat16 blurs the merged model."""
+    stored, lora = adapter_settings(checkpoint.adapter), config.model.lora
+    if not config.trains or (stored["r"], stored["lora_alpha"]) == (lora.rank, lora.alpha):
+        return checkpoint.adapter
+    if lora.rank and checkpoint.model != checkpoint.adapter:
+        _log.warning(
+            "rounding this merged model to bfloat16 loses much of a small adapter: train with its "
+            "own rank and alpha, or start from the output of `agent-trainer merge --dtype bfloat16`"
+        )
+    return checkpoint.model
 
 
 def open_chat(config: Config, path: str) -> tuple[Tokenizer, Chat]:

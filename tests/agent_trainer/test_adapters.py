@@ -128,6 +128,24 @@ def test_training_goes_on_from_an_adapter_or_says_why_it_cannot(tmp_path, base):
             train(tmp_path / change, f"model.path={first}", *LORA, change)
 
 
+def test_bfloat16_takes_a_checkpoints_adapter_and_not_its_merged_model(tmp_path, base, capsys):
+    first = train(tmp_path / "first", f"model.path={base}", *LORA, *WARM, "run.steps=1")
+    settings = [f"model.path={first}", "model.dtype=bfloat16", *LORA, "run.steps=0"]
+    assert adapter_bytes(train(tmp_path / "same", *settings), 0) == adapter_bytes(first, 1)
+    assert "rounding" not in capsys.readouterr().err
+    train(tmp_path / "other", *settings, "model.lora.rank=2")
+    assert "rounding this merged model" in capsys.readouterr().err
+
+
+def test_a_resumed_run_keeps_the_tokenizer_of_the_adapter_that_it_began_with(tmp_path, base):
+    first = train(tmp_path / "first", f"model.path={base}", *LORA, ONLY, "run.steps=0")
+    template = (own := shutil.copytree(adapter(first, 0), tmp_path / "own")) / "chat_template.jinja"
+    template.write_text("Hello" + template.read_text())
+    for steps in (1, 2):
+        run = train(tmp_path / "run", f"model.path={own}", *LORA, ONLY, f"run.steps={steps}")
+    assert jsonl(run / "traj" / "2.jsonl")[0]["input"].startswith("Hello")
+
+
 def test_a_base_that_has_changed_or_gone_is_named(tmp_path, base, capsys):
     settings = [f"model.path={base}", *LORA, ONLY]
     run = train(tmp_path / "run", *settings, "run.steps=1")

@@ -17,7 +17,7 @@ from tests.helpers import ROOT
 
 WITHOUT_THE_EXTRAS = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(["ray", "gymnasium", "fastapi", "wandb"]))
+sys.modules.update(dict.fromkeys(["ray", "fastapi", "wandb"]))
 runpy.run_module("agent_trainer.gpu_check", run_name="__main__")
 """
 

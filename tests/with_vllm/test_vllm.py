@@ -112,6 +112,8 @@ WIDE |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
         ("Qwen3-Next", 0, "bfloat16"),
         ("LFM2", 8, "bfloat16"),
         ("Gemma 3", 8, "float32"),
+        ("Gemma 2", 0, "float32"),
+        ("gpt-oss", 0, "bfloat16"),
     ],
 )
 def test_experts_recurrent_layers_and_towers_train(tmp_path, name, rank, dtype):

@@ -45,7 +45,7 @@ def test_the_estimate_counts_the_samplers_own_copy():
     spread = parts("sampler=vllm", "sampler.tensor_parallel=2", "sampler.cache_mb=8192")
     assert spread["sampling"] == pytest.approx(6.17e9 / 2 + 2**33 + WORKSPACE_BYTES, rel=0.01)
     alone = evaluation_bytes(load_config(["experiment=pomdp_3b", "sampler=vllm"]), SHAPE_3B)
-    assert alone == pytest.approx(6.17e9 + 4096 * 36_864 + WORKSPACE_BYTES + 2**30, rel=0.01)
+    assert alone == pytest.approx(6.17e9 + 4608 * 36_864 + WORKSPACE_BYTES + 2**30, rel=0.01)
 
 
 @pytest.mark.parametrize("sampler", ["vllm", "native"])
