@@ -1,7 +1,8 @@
-"""Large float32 linear layers on x86 processors, through oneDNN.
+"""Large float32 linear layers on x86 processors other than Intel's, through oneDNN.
 
 torch sends float32 products to MKL, which runs at under half of oneDNN's rate on recent AMD
-processors. The choice depends on shapes alone and is never timed, so that runs stay repeatable.
+processors, and is faster than oneDNN on Intel's. The choice depends on the maker and on shapes, and
+is never timed, so that runs stay repeatable.
 """
 
 from typing import Any
@@ -13,6 +14,8 @@ from torch.nn import functional
 _MIN_WIDTH = 128  # Below this, the call costs more than it saves.
 _FEW_ROWS = 64
 _AVAILABLE = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_PROCESSOR = getattr(torch.cpu, "get_capabilities", dict)()  # The GPU check may meet an old torch.
+_IS_FASTER = _AVAILABLE and "Intel" not in _PROCESSOR.get("cpu_name", "")
 # With AVX2 alone the two libraries are level, and MKL takes a transposed matrix without a copy.
 _WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
@@ -35,7 +38,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _suits(weight: Tensor) -> bool:
-    return _AVAILABLE and weight.is_cpu and min(weight.shape) >= _MIN_WIDTH
+    return _IS_FASTER and weight.is_cpu and min(weight.shape) >= _MIN_WIDTH
 
 
 def _product(left_MK: Tensor, right_NK: Tensor) -> Tensor:

@@ -35,6 +35,7 @@ def test_many_blocks_give_what_whole_logits_do(monkeypatch, device, architecture
 @pytest.mark.parametrize("wide", [False, True])
 def test_onednn_gives_torchs_own_products_and_gradients(monkeypatch, shape, bias, wide):
     monkeypatch.setattr(products, "_WIDE_VECTORS", wide)
+    monkeypatch.setattr(products, "_IS_FASTER", products._AVAILABLE)
     torch.manual_seed(0)
     layer, results = torch.nn.Linear(130, 200, bias), []
     x, scales = torch.randn(260, *shape).movedim(0, -1)[..., ::2], torch.randn(*shape, 200)
