@@ -1,18 +1,22 @@
 """The one reader of trajectory files. It streams, and it never skips a row silently."""
 
-import codecs
 import gzip
+import io
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from analysis.foreign import ForeignRows, is_foreign
 
 FORMAT_VERSION = 1
 MAX_ROW_CHARACTERS = 2**26
+_BLOCK_BYTES = 2**16
 
 Row = dict[str, Any]
 
@@ -68,16 +72,28 @@ def read_lines(path: Path) -> Iterator[tuple[str, str]]:
     opener: Any = gzip.open if path.suffix == ".gz" else open
     number = 0
     try:
-        with opener(path, "rb") as raw:
-            wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        with opener(path, "rt", encoding="utf-16" if wide else "utf-8-sig") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS), ""), 1):
+        with opener(path, "rb") as file:
+            blocks = iter(partial(file.read, _BLOCK_BYTES), b"")
+            texts, _ = webencodings.iter_decode(blocks, "utf-8", "strict")
+            for number, line in enumerate(_lines(texts), 1):
                 if line.strip():
                     yield f"{path}, line {number}", line
     except (UnicodeError, OSError, EOFError, zlib.error) as error:
         raise InputError(
             f"{path} cannot be read past line {number} as UTF-8 text: {error}"
         ) from error
+
+
+def _lines(texts: Iterable[str]) -> Iterator[str]:
+    """Each line ends in a plain newline. One that passes the limit is given as far as it came."""
+    ends, unfinished = io.IncrementalNewlineDecoder(None, translate=True), io.StringIO()
+    for text in texts:
+        for part in io.StringIO(ends.decode(text)):
+            unfinished.write(part)
+            if part.endswith("\n") or unfinished.tell() >= MAX_ROW_CHARACTERS:
+                yield unfinished.getvalue()
+                unfinished = io.StringIO()
+    yield unfinished.getvalue() + ends.decode("", final=True)
 
 
 def parse_object(line: str, place: str) -> Row:

@@ -1,8 +1,9 @@
 """Text files as editors and spreadsheets save them. Each kind of file has a size limit."""
 
-import codecs
 import re
 from pathlib import Path
+
+import webencodings
 
 MAX_SETTINGS_MIB = 1  # For presets and templates.
 
@@ -17,11 +18,9 @@ def check_file(path: Path, max_mib: float) -> None:
 def read_text(path: Path, max_mib: float, errors: str = "strict") -> str:
     """UTF-8, or UTF-16 with a byte order mark. Every line comes to end in a plain newline."""
     check_file(path, max_mib)
-    data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig", errors)
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path}, line {line}, is not UTF-8: save the file as UTF-8") from error
     return re.sub("\r\n?", "\n", text)

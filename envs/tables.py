@@ -29,7 +29,7 @@ def read_rows(data: str, subset: str | None, split: str, is_header: HeaderTest) 
 def read_rows_as_named(data: str, subset: str | None, split: str, is_header: HeaderTest) -> Rows:
     """As `read_rows`, with each column's name as the data spells it."""
     path = Path(data).expanduser()
-    is_file = path.is_file() or path.suffix.lower() in _SUFFIXES
+    is_file = _is_file(path)
     if is_file and (subset or split != "train"):
         raise ValueError(f"subset and split are for hub datasets, and {data} is a file")
     for place, row in _from_file(path, is_header) if is_file else _from_hub(data, subset, split):
@@ -41,6 +41,25 @@ def read_rows_as_named(data: str, subset: str | None, split: str, is_header: Hea
 def column_name(name: str) -> str:
     """In lower case, with underscores for spaces."""
     return "_".join(name.casefold().split())
+
+
+def is_from_arrow(data: str) -> bool:
+    """Whether it names a Parquet file or a hub dataset, whose objects have Arrow's padding."""
+    path = Path(data).expanduser()
+    return path.suffix.lower() == ".parquet" or not _is_file(path)
+
+
+def without_padding(value: Any) -> Any:
+    """Arrow gives all objects of a column the same keys, with null for those that one lacked."""
+    if isinstance(value, list):
+        return list(map(without_padding, value))
+    if isinstance(value, dict):
+        return {name: without_padding(own) for name, own in value.items() if own is not None}
+    return value
+
+
+def _is_file(path: Path) -> bool:
+    return path.is_file() or path.suffix.lower() in _SUFFIXES
 
 
 def _from_file(path: Path, is_header: HeaderTest) -> Rows:

@@ -10,6 +10,7 @@ from envs.coding.challenge import sandbox_of
 from envs.coding.env import SandboxedEnv
 from envs.coding.problems import digest
 from envs.coding.sandbox import Folder, Sandbox, SandboxError
+from envs.findings import Findings
 from envs.tables import read_rows
 
 _COLUMNS = ("statement", "check")
@@ -76,13 +77,18 @@ class WorkspaceEnv(SandboxedEnv):
             self._workspace.close()
 
     def _read(self) -> list[dict[str, str]]:
-        problems = []
+        problems: dict[str, dict[str, str]] = {}
+        findings, listed = Findings(self._source[0]), []  # A repeat keeps its place in the list.
         for place, row in read_rows(*self._source, lambda names: {*_COLUMNS} <= {*names}):
             if not all(isinstance(row.get(name), str) and row[name].strip() for name in _COLUMNS):
                 raise ValueError(f"{place} needs text in the columns statement and check")
             name = str(row.get("id") or digest(row["statement"]))
-            problems.append({"id": name, "statement": row["statement"], "check": row["check"]})
-        return problems
+            findings.note_unread(row, ("id", *_COLUMNS))
+            problem = {"id": name, "statement": row["statement"], "check": row["check"]}
+            findings.keep_first(problems, problem, place)
+            listed.append(problems[name])
+        findings.report()
+        return listed
 
 
 class WorkspaceChallenge(Challenge):

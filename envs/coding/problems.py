@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from envs.findings import Findings
 from envs.tables import read_rows
 
 _QUESTIONS = ("question", "problem", "prompt", "statement")
@@ -23,19 +24,35 @@ def test_output(given, expected):
 """
 
 
+_CHECK_TESTS = """{given}
+from solution import {name}
+{tests}
+
+def test_check():
+    check({name})
+"""
+
+
 def read_problems(data: str, subset: str | None, split: str) -> list[dict[str, str]]:
     """In order. An id that comes again counts once."""
     problems: dict[str, dict[str, str]] = {}
+    findings = Findings(data)
     for place, row in read_rows(data, subset, split, _has_columns):
-        question, tests, name = (_first(row, names) for names in (_QUESTIONS, _TESTS, _IDS))
+        columns = [_filled(row, names) for names in (_QUESTIONS, _TESTS, _IDS)]
+        question, tests, name = (row[column] if column else None for column in columns)
         if not (isinstance(question, str) and isinstance(tests, str)):
             raise ValueError(
                 f"{place} needs text in one of {', '.join(_QUESTIONS)} and in one of "
                 f"{', '.join(_TESTS)}. It has {', '.join(row)}"
             )
+        if checked := _checked_function(row, tests, place):
+            tests = _CHECK_TESTS.format(given=_given(question, checked), tests=tests, name=checked)
+        findings.note_unread(row, [*columns, "test_info", "entry_point" if checked else None])
         question = "\n\n".join([question.strip(), *_declarations(row.get("test_info"), question)])
         name = digest(question) if name is None else str(name)
-        problems.setdefault(name, {"id": name, "question": question, "test": _pytest(tests, place)})
+        problem = {"id": name, "question": question, "test": _pytest(tests, place)}
+        findings.keep_first(problems, problem, place)
+    findings.report()
     return list(problems.values())
 
 
@@ -49,8 +66,28 @@ def _has_columns(names: Collection[str]) -> bool:
     return all(any(name in names for name in kind) for kind in (_QUESTIONS, _TESTS))
 
 
-def _first(row: dict[str, Any], names: tuple[str, ...]) -> Any:
-    return next((row[name] for name in names if row.get(name) not in (None, "")), None)
+def _filled(row: dict[str, Any], names: tuple[str, ...]) -> str | None:
+    return next((name for name in names if row.get(name) not in (None, "")), None)
+
+
+def _checked_function(row: dict[str, Any], tests: str, place: str) -> str | None:
+    """HumanEval's tests are a function `check`, to be called with the one in `entry_point`."""
+    if not re.search(r"^def check\(", tests, re.M) or re.search(r"^def test", tests, re.M):
+        return None
+    name = str(row.get("entry_point") or "").strip()
+    if not name.isidentifier():
+        raise ValueError(f"{place} has def check(…): name the function to check in entry_point")
+    return name
+
+
+def _given(prompt: str, name: str) -> str:
+    """The imports and helpers above the function to write, which the tests may use too."""
+    given = re.split(rf"^def {name}\(", prompt, flags=re.M)[0]
+    try:
+        ast.parse(given)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # It is a question in words.
+        return ""
+    return "" if given == prompt else given
 
 
 def _declarations(about: Any, question: str) -> list[str]:

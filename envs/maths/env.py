@@ -1,13 +1,11 @@
 """One problem, one answer."""
 
 import importlib.util
-import re
 from typing import Any
 
 from envs.base import Outcome, TextEnv, verdict
-from envs.maths.problems import read_problems
-
-_MAX_ANSWER_CHARACTERS = 500
+from envs.maths.answers import MAX_ANSWER_CHARACTERS, is_right
+from envs.maths.problems import fault_of_problem, read_problems
 
 
 class MathsEnv(TextEnv):
@@ -38,27 +36,14 @@ class MathsEnv(TextEnv):
             listed = self.problems()
             problem = listed[self.np_random.integers(len(listed))]
         self._answer, name = problem["answer"], problem["id"]
-        self._expected = _parse(self._answer)
-        if not self._expected:  # Or every reply would be scored as wrong.
-            raise ValueError(f"math-verify cannot read the answer {self._answer!r}: correct it")
+        if fault := fault_of_problem(problem["problem"], self._answer):
+            raise ValueError(f"{problem.get('place', 'the problem')} {fault}")
         return problem["problem"], {"problem_id": name, "state_key": name, "success": False}
 
     def step(self, action: str) -> Outcome:
-        import math_verify
-
-        if len(action) > _MAX_ANSWER_CHARACTERS:
+        if len(action) > MAX_ANSWER_CHARACTERS:
             return verdict(False, valid=False)
-        return verdict(bool(math_verify.verify(self._expected, _parse(action))))
+        return verdict(is_right(self._answer, action))
 
     def optimal_action(self) -> str:
         return self._answer
-
-
-def _parse(answer: str) -> list[Any]:
-    """The whole text is the answer, so that a list of guesses is not searched for a right one."""
-    import math_verify
-
-    bare = re.sub(r"(?<!\\)\$|\\[()\[\]]", "", answer).strip()
-    if bare.startswith("\\boxed{") and bare.endswith("}") and bare.count("\\boxed") == 1:
-        bare = bare.removeprefix("\\boxed{")[:-1]
-    return math_verify.parse(f"\\boxed{{{bare}}}", [math_verify.LatexExtractionConfig()])

@@ -84,3 +84,37 @@ def test_a_damaged_file_loads_or_names_itself(tmp_path_factory, position, noise)
         assert "my levels.xsb" in str(error)
     else:
         assert all(sum(map("".join(rows).count, "PS")) == 1 for rows in boards)
+
+
+CORRIDOR = ["#######", "#@ $ .#", "#######"]
+IN_XML = "".join(f"\n      <L>{row}</L>" for row in CORRIDOR)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "; 1\n7#|#@-$-.#|7#\n7#|#@ $ .#|7#\n",
+        "Title: One\n7#\n#@-$-.#\n7#\n\n2.\n3(2#)#|#@-$-.#|\n7#\n",
+        '<?xml version="1.0" encoding="ISO-8859-1"?>\n<SokobanLevels><Title>#1 &amp; #2</Title>\n'
+        f'<LevelCollection><Level Id="1">{IN_XML}</Level><Level Id="2">{IN_XML}</Level>'
+        "</LevelCollection></SokobanLevels>",
+    ],
+)
+def test_run_length_and_xml_files_give_the_boards_of_plain_rows(tmp_path, text):
+    (tmp_path / "plain").write_text("\n\n".join(["\n".join(CORRIDOR)] * 2))
+    (tmp_path / "other").write_text(text)
+    assert read_levels(tmp_path / "other") == read_levels(tmp_path / "plain")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\n3(2#|#@$.#|5#", "line 2: a bracket is never closed"),
+        ("999(999(999#))|#@$.#|5#", "too large"),
+        ("<?xml version='1.0'?><SokobanLevels><L>###", "not valid XML"),
+    ],
+)
+def test_a_broken_run_length_or_xml_file_is_named(tmp_path, text, message):
+    (tmp_path / "levels").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_levels(tmp_path / "levels")

@@ -197,3 +197,18 @@ def test_a_workspace_starts_empty_keeps_its_files_and_speaks_bash():
             assert [env.step(command)[0] for command in commands] == ["Status 0."]
             results.append(env.step("Done")[4]["success"])
     assert results == [False, True]
+
+
+def test_rows_in_the_layout_of_humaneval_are_judged_by_their_check(tmp_path, caplog):
+    row = {
+        "task_id": "Set/0",
+        "prompt": 'def half(n):\n    return n / 2\n\n\ndef double(n):\n    """Twice n."""\n',
+        "canonical_solution": "    return 2 * n\n",
+        "test": "METADATA = {}\n\ndef check(candidate):\n    assert half(candidate(3)) == 3\n",
+        "entry_point": "double",
+    }
+    (tmp_path / "p.jsonl").write_text(json.dumps(row))
+    [problem] = read_problems(str(tmp_path / "p.jsonl"), None, "train")
+    assert problem["id"] == "Set/0" and "not read: canonical_solution" in caplog.text
+    assert verdict("def double(n): return n + n", problem["test"]).passed
+    assert not verdict("def double(n): return n", problem["test"]).passed
