@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 TRL_RELEASES := 1.20.0 1.10.0 1.0.0
 
-.PHONY: setup setup-gpu run test test-slurm test-vllm lint gpu-check bench bench-memory bench-scaling bench-async bench-waiting bench-kills bench-soak
+.PHONY: setup setup-gpu run test test-slurm test-vllm fuzz lint gpu-check bench bench-memory bench-scaling bench-async bench-waiting bench-kills bench-journal bench-limits bench-soak
 
 setup: .venv/installed
 
@@ -27,6 +27,10 @@ test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/python -c 'import vllm'
 	.venv-vllm/bin/python -m pytest tests/with_vllm $(ARGS)
 
+# Ten minutes for each parser. FUZZ_SEED=1 in the environment gives other inputs.
+fuzz: setup
+	FUZZ_SECONDS=600 $(BIN)/python -m pytest -n 2 -rP tests/fuzz $(ARGS)
+
 # With a GPU it takes up to ten minutes. Without one it runs at a tiny size.
 gpu-check: setup
 	$(BIN)/python -m agent_trainer.gpu_check $(ARGS)
@@ -49,6 +53,13 @@ bench-memory: setup
 
 bench-kills: setup
 	$(BIN)/python -m benchmarks.kills $(ARGS)
+
+bench-journal: setup
+	$(BIN)/python -m benchmarks.gateway.kills $(ARGS)
+	$(BIN)/python -m benchmarks.gateway.throughput
+
+bench-limits: setup
+	$(BIN)/python -m benchmarks.gateway.limits
 
 bench-soak: setup
 	$(BIN)/python -m benchmarks.soak $(ARGS)

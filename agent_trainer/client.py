@@ -77,6 +77,8 @@ class Episode:
         metrics: Mapping[str, float] | None = None,
     ) -> None:
         """`metadata` goes into the trajectory file, and `metrics` are averaged over each step."""
+        if success is not None and success not in (0, 1):
+            raise ValueError(f"success must be True, False or None, not {success!r}")
         output = {
             "reward": float(reward),
             "is_success": None if success is None else bool(success),

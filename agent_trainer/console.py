@@ -64,7 +64,7 @@ def say_step(metrics: Mapping[str, Any], steps: int, mix: Iterable[str], labels:
         if metrics.get(key) is not None
     ]
     if parts:
-        say("  ".join([label, *parts]))
+        say("  ".join([label, *parts]) + _left_out(metrics, "train/success"))
     for part in ("", *(f"{task}/" for task in mix)):
         section = f"eval/{part}"
         if metrics.get(f"{section}success") is not None:
@@ -73,7 +73,8 @@ def say_step(metrics: Mapping[str, Any], steps: int, mix: Iterable[str], labels:
                 line += f", random agent {rate(metrics, f'{section}random_success')}"
             say(line)
         elif f"{section}success" in metrics:
-            say(f"{label}  held-out {part}score {rate(metrics, f'{section}score', '+.2f')}")
+            score = rate(metrics, f"{section}score", "+.2f")
+            say(f"{label}  held-out {part}score {score}{_left_out(metrics, f'{section}success')}")
         if gains := lifts(metrics, section, labels):
             say(f"{label}  {gains}")
 
@@ -88,13 +89,23 @@ def lifts(metrics: Mapping[str, Any], section: str, labels: Labels) -> str:
 
 
 def rate(metrics: Mapping[str, Any], name: str, form: str = ".1%") -> str:
-    """A value with its interval, if it has one."""
+    """A value with its interval if it has one, and a success rate with what it leaves out."""
+    left_out = _left_out(metrics, name) if name.endswith("success") else ""
     if metrics.get(name) is None:
-        return "unavailable"
+        return f"unavailable{left_out}"
     if metrics.get(f"{name}_low") is None:
-        return f"{metrics[name]:{form}}"
+        return f"{metrics[name]:{form}}{left_out}"
     low, high = metrics[f"{name}_low"], metrics[f"{name}_high"]
-    return f"{metrics[name]:{form}} [{low:{form}}, {high:{form}}]"
+    return f"{metrics[name]:{form}} [{low:{form}}, {high:{form}}]{left_out}"
+
+
+def _left_out(metrics: Mapping[str, Any], success: str) -> str:
+    """The failed episodes beside a success rate, and the range that they leave open."""
+    if not (failed := metrics.get(f"{success.removesuffix('success')}failed_episodes")):
+        return ""
+    least, most = metrics.get(f"{success}_min"), metrics.get(f"{success}_max")
+    with_them = "" if least is None else f"; {least:.1%} to {most:.1%} with them"
+    return f" (without {failed} failed episode(s){with_them})"
 
 
 @contextmanager
@@ -131,12 +142,14 @@ def _notebook_bar(label: str, total: int, done: int) -> Callable[[], None]:
 @contextmanager
 def showing_warnings() -> Iterator[None]:
     """Blocks may nest, or overlap in several threads. Each warning is printed once."""
-    logger, handler = logging.getLogger("agent_trainer"), _Warnings()
-    logger.addHandler(handler)
+    loggers, handler = [logging.getLogger(name) for name in ("agent_trainer", "envs")], _Warnings()
+    for logger in loggers:
+        logger.addHandler(handler)
     try:
         yield
     finally:
-        logger.removeHandler(handler)
+        for logger in loggers:
+            logger.removeHandler(handler)
 
 
 class _Warnings(logging.Handler):
@@ -146,5 +159,6 @@ class _Warnings(logging.Handler):
 
 
 def _harmless(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    """Spell out control characters, which a terminal would obey, and what it cannot encode."""
+    unprintable = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+    return re.sub(unprintable, lambda match: repr(match[0])[1:-1], text)

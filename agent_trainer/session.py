@@ -18,7 +18,7 @@ from agent_trainer.config.recipe import FrozenModelSettings
 from agent_trainer.config.schema import Config
 from agent_trainer.config.worker_settings import WorkerSettings
 from agent_trainer.data.buffer import Feed
-from agent_trainer.data.conversations import read_conversations
+from agent_trainer.data.conversation_rows import read_conversations
 from agent_trainer.data.opening import open_sources, open_task
 from agent_trainer.data.shards import Shard, read_ids
 from agent_trainer.data.source import Source

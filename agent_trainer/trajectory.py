@@ -44,11 +44,24 @@ class Turn:
     privileged_ids: Ids = ()  # A prompt that knows more, for self-distillation.
     sent_action: str | None = None  # What `step` was called with, valid or not.
     role: str | None = None  # Who spoke, in a rollout with several roles.
+    # The step that the run went back to after this turn was sampled. Later `versions` name weights
+    # that were lost then, and not those that have the same numbers now.
+    rewound_to: int | None = None
 
     @property
     def reward(self) -> float:
         """The sum of the turn's named rewards."""
         return math.fsum(self.reward_breakdown.values())
+
+    def staleness(self, version: int) -> int | None:
+        """The updates that lie between its oldest token's weights and those of this version.
+
+        From weights that were lost, they are counted back to the checkpoint and forward again.
+        """
+        if not self.versions:
+            return None
+        oldest, fork = min(self.versions), self.rewound_to
+        return version - oldest if fork is None else abs(oldest - fork) + version - fork
 
 
 @dataclass(frozen=True)
@@ -68,6 +81,7 @@ class Episode:
     role_returns: Mapping[str, float] = field(default_factory=dict)  # If each role has its own.
     metrics: Mapping[str, float] = field(default_factory=dict)  # Each is averaged over a step.
     unjudged: bool = False  # The reward that decides success gave none, so that rate leaves it out.
+    trimmed: bool = False  # A prompt lost old turns, so as to fit the context.
 
     @property
     def score(self) -> float:

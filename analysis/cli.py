@@ -25,7 +25,7 @@ def _map(options: argparse.Namespace) -> None:
     from analysis import map_table
     from analysis.episodes import describe_episodes
     from analysis.reader import InputError, step_files
-    from analysis.summary import missing_board_note, summarise
+    from analysis.summary import failed_note, missing_board_note, tally_of
 
     files, detail = step_files(options.traj_dir), options.episode_detail
     wanted = options.steps or ([] if detail is None or options.every else [detail])
@@ -38,10 +38,13 @@ def _map(options: argparse.Namespace) -> None:
     steps = [step for step in wanted or files if step % (options.every or 1) == 0]
     if not steps:
         raise InputError(f"no step is a multiple of {options.every}: lower --every")
-    summaries = [summarise(step, files[step]) for step in steps]
+    tallies = {step: tally_of(files[step]) for step in steps}
+    summaries = [tallies[step].summary(step) for step in steps]
     plain = not (options.json or options.csv)
     form = map_table.format_json if options.json else map_table.format_csv
     print((map_table.format_table if plain else form)(summaries))
+    if note := failed_note(tallies):
+        print(f"\n{note}", file=sys.stdout if plain else sys.stderr)
     if note := missing_board_note(summaries):
         print(f"\n{note}", file=sys.stdout if plain else sys.stderr)
     elif plain and any(summary["retention_pct"] is not None for summary in summaries):

@@ -23,6 +23,23 @@ _MAX_CONFIG_BYTES = 2**22
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    """The failed episodes beside a success rate, and the rate had they all been lost, or won."""
+
+    failed: int
+    least: float
+    most: float
+
+    @classmethod
+    def of(cls, solved: float, played: int, failed: int) -> "LeftOut":
+        return cls(failed, solved / (played + failed), (solved + failed) / (played + failed))
+
+    def __str__(self) -> str:
+        span = f"{self.least:.1%} to {self.most:.1%}"
+        return f"without {self.failed} failed episode(s); {span} with them"
+
+
+@dataclass(frozen=True)
 class Run:
     folder: Path
     settings: dict[str, Any]  # By dotted key.
@@ -39,6 +56,18 @@ class Run:
 
     def series(self, name: str) -> dict[int, float]:
         return {r["step"]: r[name] for r in self.metrics if isinstance(r.get(name), int | float)}
+
+    def left_out(self, success: str) -> dict[int, LeftOut]:
+        """For a metric such as `eval/success`, the steps at which some of its episodes failed."""
+        prefix, found = success.removesuffix("success"), {}
+        for row in self.metrics:
+            if not (failed := row.get(f"{prefix}failed_episodes")) or row.get(success) is None:
+                continue
+            if row.get(f"{success}_min") is not None:
+                found[row["step"]] = LeftOut(failed, row[f"{success}_min"], row[f"{success}_max"])
+            elif played := row.get(f"{prefix}episodes"):  # The first release stored no range.
+                found[row["step"]] = LeftOut.of(row[success] * played, played, failed)
+        return found
 
     @property
     def tasks(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ class Tally:
         self._hits: Counter[str | int] = Counter()
         self._totals: Counter[str | int] = Counter()
         self._scores: dict[str | int, float] = {}
+        self._failed: set[str | int] = set()
         self._turns = self._characters = 0
         self._episode: str | int | None = None
         self._last_seen: dict[Cell, int] = {}
@@ -41,6 +42,8 @@ class Tally:
         row = reading.row
         self._turns += 1
         self._characters += len(thinking(row["output"]))
+        if row.get("error") is not None:
+            self._failed.add(row["episode_id"])
         if row.get("score") is not None:
             self._scores[row["episode_id"]] = row["score"]
         if row.get("action") != "":  # Which is that of a reply that the trainer did not parse.
@@ -56,6 +59,10 @@ class Tally:
         for cell, right in reading.verdicts.get("retention", {}).items():
             if cell in self._last_seen:
                 self._count(min(row["turn"] - self._last_seen[cell], len(AGES)), [right])
+
+    @property
+    def failed_episodes(self) -> int:
+        return len(self._failed)
 
     def summary(self, step: int) -> Summary:
         turns = self._turns
@@ -76,11 +83,22 @@ class Tally:
         return 100 * self._hits[name] / self._totals[name] if self._totals[name] else None
 
 
-def summarise(step: int, path: Path) -> Summary:
+def tally_of(path: Path) -> Tally:
     tally = Tally()
     for reading in readings(path):
         tally.add(reading)
-    return tally.summary(step)
+    return tally
+
+
+def summarise(step: int, path: Path) -> Summary:
+    return tally_of(path).summary(step)
+
+
+def failed_note(tallies: Mapping[int, Tally]) -> str | None:
+    """Takes them by step."""
+    counts = {step: tally.failed_episodes for step, tally in tallies.items()}
+    listed = ", ".join(f"{count} at step {step}" for step, count in counts.items() if count)
+    return f"Score leaves out the episodes that failed with an error: {listed}." if listed else None
 
 
 def missing_board_note(summaries: Collection[Summary]) -> str | None:

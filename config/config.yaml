@@ -94,7 +94,7 @@ algo:
   epochs: 1  # passes over each batch
 
 correction:
-  level: auto  # importance weights by token, sequence or geometric, or none; auto is token if data can be stale
+  level: auto  # importance weights by token, sequence or geometric, or none; auto is token if data can be stale or comes from outside
   mode: truncate  # a weight outside the bounds is clamped (truncate), or its tokens are left out (mask)
   bounds: [0.0, 2.0]  # least and most weight
   veto: null  # [low, high]: leave out a whole reply if any token's own weight is outside these
@@ -124,6 +124,7 @@ gateway:
   max_open_episodes: 1024  # further claims are refused
   max_queued_groups: 1024  # of one swarm task or Atropos environment; further ones are refused
   max_body_mb: 32  # of one request, after gunzip
+  max_connections: 8192  # or as many as ulimit -n allows; at the limit, idle ones get a 503
 
 collect:
   shards: 1  # machines that split the problems of mode=collect, by the crc32 of their ids

@@ -70,9 +70,10 @@ def jsonl(path):
 
 
 def contents(folder):
-    """Every file of a run folder, without timings and the folder's own name."""
+    """Every file of a run folder, without timings, its own name and what was set aside."""
     files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
     files = {name: data for name, data in files.items() if not name.endswith("checksums.json")}
+    files = {name: data for name, data in files.items() if not name.startswith("set_aside/")}
     for name, data in files.items():
         if "/shard-" in name:  # Its header lists some notes in any order.
             header = 8 + int.from_bytes(data[:8], "little")

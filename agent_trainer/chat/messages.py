@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
@@ -86,8 +86,8 @@ class _ToolCall(BaseModel):
 
 class OpenAiMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: list[_TextPart] | str | None = None
-    tool_calls: list[_ToolCall] | None = None
+    content: Annotated[list[_TextPart], Field(fail_fast=True)] | str | None = None
+    tool_calls: Annotated[list[_ToolCall], Field(fail_fast=True)] | None = None
     tool_call_id: str | int | None = None
 
     def plain(self) -> Message:

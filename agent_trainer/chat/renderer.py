@@ -18,11 +18,16 @@ from agent_trainer.trajectory import Ids
 REPLY = "\ufdd0reply\ufdd0"
 _ESCAPED = re.compile("\ufdd1([0-9a-f]+)\ufdd1")
 
+_COUNTED_CHARACTERS = 2**15
 _CALL_ID = re.compile("[A-Za-z0-9]{9}")  # The strictest that a template asks for.
 
 Json = dict[str, Any]
 ANY_QUESTION: Json = {"role": "user", "content": "x"}
 ANY_REPLY: Json = {"role": "assistant", "content": REPLY}
+
+
+class PromptError(UserError):
+    """The template or the tokenizer cannot take these messages. Others may still be fine."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Renderer:
                 **self._args | ({"tools": self.escape(tools)} if tools else {}),
             )
         except (jinja2.TemplateError, TypeError) as error:
-            raise UserError(
+            raise PromptError(
                 f"the chat template failed ({one_line(error)}): "
                 "check model.chat_template and model.template_args"
             ) from error
@@ -97,19 +102,29 @@ class Renderer:
             for n, part in enumerate(_ESCAPED.split(rendered))
         )
 
+    def count_up_to(self, text: str, most: int) -> int:
+        """About how many tokens a text has. Counting stops soon after `most`."""
+        count = 0
+        for start in range(0, len(text), _COUNTED_CHARACTERS):
+            part = text[start : start + _COUNTED_CHARACTERS]
+            count += len(self.tokenizer.encode(part, add_special_tokens=False, verbose=False))
+            if count > most:
+                break
+        return count
+
     def decode(self, ids: Ids) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
     def _encode(self, text: str, as_text: bool) -> Piece:
         if surrogate := re.search("[\ud800-\udfff]", text):
-            raise UserError(f"the tokenizer cannot encode {surrogate[0]!a}: send valid Unicode")
+            raise PromptError(f"the tokenizer cannot encode {surrogate[0]!a}: send valid Unicode")
         ids = tuple(
             self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=as_text)
         )
         decoded = self.decode(ids)
         if decoded != text and _essence(decoded) != _essence(text):
             lost = [c for c in text if _essence(c) not in _essence(decoded)] or [text[:40]]
-            raise UserError(
+            raise PromptError(
                 f"the model's tokenizer cannot encode {lost[0]!r}: "
                 "keep it out of the prompt and the observations, or use another model"
             )

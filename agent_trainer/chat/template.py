@@ -12,7 +12,7 @@ from typing import Any
 from agent_trainer.chat.messages import Function, Message, without_tool_roles
 from agent_trainer.chat.probing import find_format
 from agent_trainer.chat.renderer import ANY_QUESTION, ANY_REPLY, REPLY, Json, Piece, Renderer
-from agent_trainer.chat.writing import write_reply
+from agent_trainer.chat.writing import reasoning_block, write_reply
 from agent_trainer.errors import UserError
 from agent_trainer.trajectory import Ids
 
@@ -81,6 +81,9 @@ class Chat:
         starts = first and self._tokenizer.encode("")[:1] == [start] and piece.ids[:1] != (start,)
         return Piece(text, (start, *piece.ids)) if starts else piece
 
+    def count_up_to(self, text: str, most: int) -> int:
+        return self._renderer.count_up_to(text, most)
+
     def decode(self, ids: Ids) -> str:
         return self._renderer.decode(ids)
 
@@ -96,6 +99,9 @@ class Chat:
         text = write_reply(self._renderer, self.format, content, calls, prompt)
         end = self._call_end if calls else self.stop_ids[:1]
         return self._renderer.piece(text) + Piece(self.decode(end), end)
+
+    def reasoning_block(self, thought: str) -> str:
+        return reasoning_block(self._renderer, self.format.reasoning, thought)
 
     def _sampled_reply(self, ids: Ids) -> tuple[str, Piece]:
         """The reply's text without its stop token, and the reply as later prompts hold it."""

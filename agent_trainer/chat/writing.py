@@ -1,13 +1,16 @@
 """A reply that was not sampled, such as a teacher's, as the model itself would have written it."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from agent_trainer.chat.formats import ReplyFormat
+from agent_trainer.chat.formats import REASONING_FIELDS, ReplyFormat
 from agent_trainer.chat.messages import Function, parsed_json
 from agent_trainer.chat.renderer import ANY_QUESTION, ANY_REPLY, REPLY, Json, Renderer
 from agent_trainer.chat.syntaxes import THINK, Reasoning
 from agent_trainer.errors import UserError
+
+_THOUGHT = "\ufdd0thought\ufdd0"
 
 
 def write_reply(
@@ -32,6 +35,16 @@ def write_reply(
         f"the chat template cannot write a reply that calls {', '.join(c.name for c in calls)}: "
         "give each call a message of its own, and each tool a plain name"
     )
+
+
+def reasoning_block(renderer: Renderer, reasoning: Reasoning, thought: str) -> str:
+    """A thought in `<think>` tags, with the white space that the template puts around one."""
+    probe = ANY_REPLY | dict.fromkeys(REASONING_FIELDS, _THOUGHT)
+    written = renderer.apply([ANY_QUESTION, probe], to_reply=False)
+    opening, closing = re.escape(reasoning.open), re.escape(reasoning.close)
+    found = re.search(rf"{opening}(\s*){_THOUGHT}(\s*){closing}(\s*)", written)
+    before, after, gap = found.groups() if found else ("\n", "\n", "\n\n")
+    return f"{THINK.open}{before}{thought}{after}{THINK.close}{gap}"
 
 
 def reply_of(

@@ -14,6 +14,7 @@ from agent_trainer.commands.trial import try_tasks
 from agent_trainer.config.schema import Config
 from agent_trainer.data.conversations import ConversationSource
 from agent_trainer.data.source import Source
+from agent_trainer.data.task import Task
 from agent_trainer.errors import UserError
 from agent_trainer.gateway.guard import read_token
 from agent_trainer.model.loading import choose_device, fetch_weights, load_model_config
@@ -22,6 +23,9 @@ from agent_trainer.store.atomic import Staging
 from agent_trainer.training.start import Start, find_start, initial_model, named_model, open_chat
 from agent_trainer.training.warm_start import Demonstrations, check_teacher, with_variant_sources
 from agent_trainer.trajectory import Episode
+from agent_trainer.user_code.faults import HookError
+
+_OPENINGS = 8
 
 _log = logging.getLogger(__name__)
 
@@ -80,9 +84,22 @@ async def _example(config: Config, source: Source) -> Episode:
         raise UserError(f"the first episode of {task.name} failed: {episode.error}")
     if config.warm_start.steps and task._warms_up and not config.warm_start.data:
         check_teacher(episode.turns, task.limits.max_reply_tokens)
+    await _open_again_and_again(task)
     if config.algo.gigpo:
         state_keys(episode)
     return episode
+
+
+async def _open_again_and_again(task: Task) -> None:
+    """Warns if one problem does not always begin the same way. That takes no model."""
+    problem = task.problems.training(0)
+    count = min(task.limits.episodes_per_group, _OPENINGS)
+    try:
+        task._expect_one_problem({await task.opening(problem) for _ in range(count)})
+    except HookError as fault:
+        raise UserError(
+            f"the first problem of {task.name} does not start again: {fault}"
+        ) from fault
 
 
 def _warn_if_too_large(config: Config, needed: float) -> None:

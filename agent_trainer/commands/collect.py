@@ -17,12 +17,14 @@ from agent_trainer.commands import reports
 from agent_trainer.commands.finding import Found
 from agent_trainer.commands.plan import refuse_other_results, warn_about_model
 from agent_trainer.config.schema import Config
+from agent_trainer.data.arrivals import forget_arrivals
 from agent_trainer.data.buffer import Buffer, open_buffer
 from agent_trainer.data.shards import id_line
 from agent_trainer.data.state import BufferState
 from agent_trainer.data.supply import Rules
 from agent_trainer.data.task import splits
 from agent_trainer.errors import UserError, one_line
+from agent_trainer.evaluation.cautions import Cautions
 from agent_trainer.gateway.server import open_gateway
 from agent_trainer.session import Session
 from agent_trainer.store.run_folder import FORMAT_VERSION, RunFolder
@@ -126,7 +128,7 @@ async def _collect_from(session: Session, found: Found, progress: Progress) -> N
 async def _collect(
     session: Session, buffer: Buffer, outside: OutsideRecord, progress: Progress
 ) -> None:
-    config, folder = outside.config, outside.folder
+    config, folder, cautions = outside.config, outside.folder, Cautions()
     for step in range(progress.step + 1, config.run.steps + 1):
         started = time.perf_counter()
         try:
@@ -149,9 +151,11 @@ async def _collect(
         state = buffer.snapshot(final=last or pausing)
         progress = Progress(progress.problems, step, additions, metrics, state)
         progress.commit(folder)
+        forget_arrivals(folder.path, state)
         buffer.go_on(step)
         outside.record_evaluations()
         outside.wandb.log(metrics, episodes_of(batch.groups) if last else [])
+        cautions.give(metrics)
         console.say_step(metrics, config.run.steps, config.tasks, session.labels)
         if pausing and not last:
             raise pause.Paused

@@ -6,9 +6,11 @@ from pathlib import Path
 from agent_trainer import console
 from agent_trainer.commands import reports
 from agent_trainer.commands.finding import Found
+from agent_trainer.commands.inputs import OUR_CODE, evaluation_inputs
 from agent_trainer.commands.plan import refuse_other_results, warn_about_model
 from agent_trainer.config import identity
 from agent_trainer.data.task import splits
+from agent_trainer.evaluation.cautions import Cautions
 from agent_trainer.evaluation.evaluator import Evaluator
 from agent_trainer.session import Session
 from agent_trainer.store.journal import Journal
@@ -39,7 +41,11 @@ def _claim(session: Session, found: Found) -> bool:
     config, folder = session.config, found.folder
     refuse_other_results(config, folder)
     digest, note = _weights_and_problems(session), folder.path / ".inputs"
-    changed = Origin.read(folder).changed_inputs(session.inputs)
+    inputs, origin = evaluation_inputs(session), Origin.read(folder)
+    changed = origin.changed_inputs(inputs)
+    is_finished = bool(folder.read_metrics()) and not folder.progress.exists()
+    if is_finished and OUR_CODE not in origin.inputs:  # An earlier release played it.
+        changed = changed or [OUR_CODE]
     if note.exists() and note.read_text() != digest:
         changed = changed or ["the model's files or the problems"]
     if (stored := folder.read_config()) and identity.objects_in(stored) != identity.objects_in(
@@ -51,13 +57,13 @@ def _claim(session: Session, found: Found) -> bool:
         folder.progress.write_text("")  # The old results stay until there are new ones.
     if folder.read_metrics() and not folder.progress.exists():
         return False
-    found.record(session.inputs)
+    found.record(inputs)
     folder.staging.write(note, [digest])
     return True
 
 
 def _weights_and_problems(session: Session) -> str:
-    """A digest of what can change behind the same settings, apart from the files that they name."""
+    """The one digest that an evaluation has if the first release began it."""
     path = session.config.model.path
     weights = Path(path).glob("*.safetensors") if path else ()
     return identity.digest(
@@ -78,6 +84,7 @@ async def _play(session: Session, folder: RunFolder) -> None:
         lines = trajectory_lines(0, evaluation.groups, TrainingNotes(), config.log.token_ids)
         folder.write_turns("eval", 0, lines)
         folder.append_metrics(metrics)
+        Cautions().give(metrics)
         if not metrics["eval/failed_episodes"]:  # Or else the same command tries those again.
             folder.progress.unlink()
         wandb.log(metrics, episodes_of(evaluation.groups))

@@ -79,7 +79,8 @@ async def _train_from(session: Session, found: Found, start: Start, stack: Async
     session.model.pool = stack.enter_context(closing(samplers.pool))
     probe = Transcript(chat).chat_prompt([Message("user", QUESTION)], []).piece.ids
     await samplers.start(start.step, probe, chat.stop_ids)
-    folder.rewind(start.step if start.on_record else -1)
+    if aside := folder.rewind(start.step if start.on_record else -1):
+        console.say(f"The records of steps that were not saved are now in {console.shown(aside)}")
     outside = OutsideRecord(config, folder, gateway, wandb)
     advance = stack.enter_context(console.progress("training", config.run.steps, start.step))
     logbook = Logbook(

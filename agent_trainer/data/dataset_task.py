@@ -1,6 +1,5 @@
 """`env=dataset`: rows, with the user's rewards and tools or their own rollout."""
 
-import copy
 import json
 import logging
 from dataclasses import replace
@@ -28,6 +27,7 @@ from agent_trainer.rollout.rewards import Judge, TrainerState
 from agent_trainer.rollout.runner import Edit, Runner
 from agent_trainer.rollout.tool_rollout import ToolRollout, as_messages
 from agent_trainer.trajectory import Episode
+from agent_trainer.user_code.copies import own_copy
 from agent_trainer.user_code.faults import describe
 from agent_trainer.user_code.given import is_given
 from agent_trainer.user_code.loading import load_function
@@ -41,7 +41,7 @@ class DatasetTask(Task):
     problems: RowProblems
 
     async def opening(self, problem: Problem) -> Opening:
-        row = copy.deepcopy(problem.options["problem"])
+        row = own_copy(problem.options["problem"])
         if self._users_rollout:
             given = as_messages(row.get("prompt") or json.dumps(plain(row), ensure_ascii=False))
         else:
@@ -135,11 +135,14 @@ class DatasetTask(Task):
         if self._users_rollout:
             runner = replace(runner, seconds=self._stage.hosting.timeout_seconds)
         episodes = await together(
-            runner.play(seat.episode, rollout, copy.deepcopy(row), seat.policy, edit)
-            for seat in seats
+            runner.play(seat.episode, rollout, own_copy(row), seat.policy, edit) for seat in seats
         )
         state = TrainerState(self._stage.model.version, self.config.run.steps)
         return await self._judge.score(row, episodes, state)
+
+    @property
+    def _opens_alike(self) -> bool:
+        return not self._users_rollout  # Which is handed its problem, and may word it as it likes.
 
     async def _texts(self) -> list[str]:
         texts = []

@@ -46,8 +46,15 @@ class GymTask(Task):
         )
         trial = Host(label, make, self._stage.hosting, "loop")
         self._abilities = await _ask(trial, EnvAdapter.abilities, f"cannot build {label}")
-        placement = _placement(self._abilities, self.settings.env_args.id)
-        host = Host(label, make, self._stage.hosting, placement, self._abilities.reusable)
+        is_ours = self.settings.env_args.id.startswith(("agent_trainer/", "envs."))
+        host = Host(
+            label,
+            make,
+            self._stage.hosting,
+            placement := _placement(self._abilities, is_ours),
+            self._abilities.reusable,
+            uses_global_random=not is_ours,
+        )
         self._host = await self._stage.stack.enter_async_context(aclosing(host))
         # Loading data at the start is no sign that the environment's steps will wait.
         trial = trial if placement == "auto" else host
@@ -141,14 +148,12 @@ class GymTask(Task):
         raise UserError(f"the environment {self.name} does not start: {fault}") from fault
 
 
-def _placement(abilities: Abilities, env_id: str) -> Placement:
+def _placement(abilities: Abilities, is_ours: bool) -> Placement:
     if abilities.own_process:
         return "process"
     if abilities.in_thread:
         return "thread"
-    return (
-        "loop" if abilities.is_async or env_id.startswith(("agent_trainer/", "envs.")) else "auto"
-    )
+    return "loop" if abilities.is_async or is_ours else "auto"
 
 
 async def _ask(host: Host, method: Any, complaint: str) -> Any:

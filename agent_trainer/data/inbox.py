@@ -3,10 +3,16 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
+from agent_trainer import console
+from agent_trainer.data.arrivals import Arrivals
 from agent_trainer.data.state import Job, SupplyState
 from agent_trainer.data.supply import Rules
-from agent_trainer.trajectory import Group
+from agent_trainer.trajectory import Episode, Group
+
+_MAX_RECEIPTS = 8192
 
 _log = logging.getLogger(__name__)
 
@@ -16,8 +22,9 @@ class Inbox:
 
     running = 0
 
-    def __init__(self, name: str, prefix: str, rules: Rules) -> None:
-        self.name, self.prefix, self._rules = name, prefix, rules
+    def __init__(self, name: str, prefix: str, rules: Rules, arrivals: Arrivals) -> None:
+        self.name, self.prefix, self._rules, self._arrivals = name, prefix, rules, arrivals
+        self.receipts: dict[str, Any] = {}  # What the latest requests were, should one come again.
         self.version = self.places = 0
         self.is_open = self.was_opened = False
         self._finished: list[Job] = []
@@ -34,6 +41,8 @@ class Inbox:
         )
         self._next_index, self._counts = state.next_index, Counter(state.counts)
         self.version, self.next_step, self.on_change = done, done + 1, on_change
+        self.receipts = dict(state.receipts)
+        self._recover(state.arrivals, done)
         self.is_open = self.was_opened = True
         return self
 
@@ -54,6 +63,8 @@ class Inbox:
             tuple(self._finished),
             tuple(self._replaced),
             dict(self._counts),
+            arrivals=self._arrivals.count,
+            receipts=dict(self.receipts),
         )
 
     def fill(self, count: int, version: int) -> None:
@@ -63,10 +74,15 @@ class Inbox:
         raise NotImplementedError
 
     def serve(self, step: int, quota: int) -> tuple[list[Group], Counter[str]]:
-        self._finished.sort(key=lambda job: (job.version, job.index))
+        self._finished.sort(key=lambda job: job.priority)
         served = sorted(self._take(quota) + self._replaced, key=lambda job: job.index)
         self.next_step, self._replaced = step + 1, []
-        self._finished = list(filter(self._survives, self._finished))
+        self._arrivals.start_new_file()
+        if any(job.recovered for job in served):  # No client could complete a group meanwhile.
+            self._unfinished = [
+                replace(job, version=step) if job.recovered else job for job in self._unfinished
+            ]
+        self._finished = [job for job in self._finished if job.recovered or self._survives(job)]
         self._unfinished = list(filter(self._survives, self._unfinished))
         self.places = 0 if self.too_old(self.version) else max(0, self.places - quota)
         counts, self._counts = self._counts, Counter()
@@ -93,12 +109,57 @@ class Inbox:
         """Removes them from those that it holds."""
         raise NotImplementedError
 
+    def _place(self, job: Job) -> None:
+        """Puts a group that has just come, or grown, among those that it holds."""
+        self._finished.append(job)
+
+    def _acknowledge(self, job: Job, receipts: dict[str, Any]) -> None:
+        """`job` has the episodes that have just come."""
+        self._arrivals.add(job, receipts)
+        self._remember(receipts)
+
+    def _remember(self, receipts: dict[str, Any]) -> None:
+        for name, receipt in receipts.items():
+            self.receipts.pop(name, None)
+            self.receipts[name] = receipt
+        while len(self.receipts) > _MAX_RECEIPTS:
+            del self.receipts[next(iter(self.receipts))]
+
+    def _recover(self, seen: int, done: int) -> None:
+        """Takes back what was acknowledged after the checkpoint, in the groups that it formed."""
+        begun, jobs, count = {job.index: job for job in self._unfinished}, dict[int, Job](), 0
+        for arrival in self._arrivals.after(seen):
+            job, index = arrival.job, arrival.job.index
+            assert job.group is not None
+            earlier = jobs.get(index) or begun.pop(index, None)
+            episodes = [_rewound(episode, done) for episode in job.group.episodes]
+            group = replace(job.group, episodes=(*(earlier.episodes if earlier else ()), *episodes))
+            jobs[index] = replace(job, version=done, group=group, recovered=True)
+            self._next_index, count = max(self._next_index, index + 1), count + len(episodes)
+            self._remember(arrival.receipts)
+        self._unfinished = list(begun.values())
+        for job in jobs.values():
+            self._place(job)
+        if jobs:
+            self._counts["recovered"] += len(jobs)
+            console.say(
+                f"Recovered {count} acknowledged episode(s) of {self.name} from the journal"
+            )
+
+    def _drop(self, job: Job) -> None:
+        self._counts.update(dropped=1, dropped_episodes=len(job.episodes))
+
     def _new_name(self) -> tuple[int, str]:
         self._next_index += 1
         return self._next_index - 1, f"{self.prefix}{self._next_index - 1}"
 
     def _survives(self, job: Job) -> bool:
-        """Counts it if not."""
+        """Whether the next batch could still train on it. If not, it is counted as dropped."""
         if expired := self.too_old(job.version):
-            self._counts.update(("expired", "dropped"))
+            self._counts["expired"] += 1
+            self._drop(job)
         return not expired
+
+
+def _rewound(episode: Episode, step: int) -> Episode:
+    return replace(episode, turns=tuple(replace(turn, rewound_to=step) for turn in episode.turns))

@@ -9,7 +9,7 @@ from agent_trainer.plain import plain
 from agent_trainer.rollout.rewards import OFFERED
 from agent_trainer.user_code.given import is_given
 from agent_trainer.user_code.loading import load
-from envs.tables import Rows, column_name, read_rows_as_named
+from envs.tables import Rows, column_name, is_from_arrow, read_rows_as_named, without_padding
 
 Row = dict[str, Any]
 
@@ -26,10 +26,12 @@ def read_dataset(
 
     try:
         if is_given(data):
-            placed = _from_python(load(data, key))
+            table = load(data, key)
+            placed, is_padded = _from_python(table), hasattr(table, "features")  # Of `datasets`.
         else:
             placed = read_rows_as_named(data, subset, split, is_header)
-        rows = [_checked(place, row, needs_prompt) for place, row in placed]
+            is_padded = is_from_arrow(data)
+        rows = [_checked(place, row, needs_prompt, is_padded) for place, row in placed]
     except ValueError as error:
         raise UserError(f"{key}: {error}") from error
     if not rows:
@@ -56,7 +58,7 @@ def _from_python(table: Any) -> Rows:
         yield f"row {number}", {str(name): value for name, value in row.items()}
 
 
-def _checked(place: str, row: Row, needs_prompt: bool) -> Row:
+def _checked(place: str, row: Row, needs_prompt: bool, is_padded: bool) -> Row:
     row = {name: value for name, value in row.items() if name}  # A spreadsheet's unnamed columns.
     spelt = (
         "prompt" if "prompt" in row else next((n for n in row if column_name(n) == "prompt"), None)
@@ -70,6 +72,7 @@ def _checked(place: str, row: Row, needs_prompt: bool) -> Row:
     if not isinstance(prompt, str | list):
         raise ValueError(f"{place} has the prompt {prompt!r:.80}: give text, or a list of messages")
     if isinstance(prompt, list):
+        prompt = list(map(_with_real_arguments, prompt)) if is_padded else prompt
         try:
             read_messages(prompt)
         except ValueError as error:
@@ -77,3 +80,9 @@ def _checked(place: str, row: Row, needs_prompt: bool) -> Row:
                 f"{place} has a prompt that is not a list of messages: {error}"
             ) from error
     return {"prompt": prompt, **row}
+
+
+def _with_real_arguments(message: Any) -> Any:
+    if isinstance(message, dict) and message.get("tool_calls"):
+        return message | {"tool_calls": without_padding(message["tool_calls"])}
+    return message

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from agent_trainer.store.checkpoints import FORMAT_VERSION, damaged
-from agent_trainer.trajectory import Group, episodes_of
+from agent_trainer.trajectory import Episode, Group, episodes_of
 
 BUFFER_FILE = "buffer.json"
 
@@ -22,6 +22,16 @@ class Job:
     replacements: int = 0  # Groups with no spread that came before it in its place.
     version: int = 0  # Of the weights that it started under. None of its tokens is older.
     group: Group | None = None
+    recovered: bool = False  # From the journal of an outside task, after a restart.
+
+    @property
+    def priority(self) -> tuple[bool, int, int]:
+        """Groups are served in this order: those that were recovered, and then the stalest."""
+        return not self.recovered, self.version, self.index
+
+    @property
+    def episodes(self) -> tuple[Episode, ...]:
+        return self.group.episodes if self.group else ()
 
     @property
     def failed(self) -> bool:
@@ -41,6 +51,8 @@ class SupplyState:
     counts: dict[str, int] = field(default_factory=dict)  # Since the last batch.
     bank: tuple[dict[str, Any], ...] = ()  # The problems that its source has made.
     source: dict[str, Any] = field(default_factory=dict)  # From the source's `state_dict`.
+    arrivals: int = 0  # How many records of an outside task's journal this takes account of.
+    receipts: dict[str, Any] = field(default_factory=dict)  # Of its latest requests, oldest first.
 
 
 @dataclass(frozen=True)

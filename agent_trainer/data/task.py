@@ -1,7 +1,8 @@
 """A task: problems, and the way to play one. Sources are written against this."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Set
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,8 @@ from agent_trainer.rollout.problem import Opening, Problem
 from agent_trainer.rollout.runner import Edit, Runner
 from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import Episode
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -74,6 +77,7 @@ class Task(ABC):
         self.prefix = f"{self.name}/" if in_mix else ""
         self.seed = derive_seed(seed, self.name) if in_mix else seed
         self._variants: list[Task] = []
+        self._has_mixed_groups = False
 
     async def play(
         self,
@@ -97,7 +101,11 @@ class Task(ABC):
         seats = self._seats(
             problem, seeds, lambda s: self.policy(s, evaluation=evaluation, model=model)
         )
-        return await self._play(problem, seats, self._runner(evaluation), edit)
+        episodes = await self._play(problem, seats, self._runner(evaluation), edit)
+        begun = [episode for episode in episodes if episode.turns]
+        # `edit` may give each episode a prompt of its own.
+        self._expect_one_problem({(e.problem_id, "" if edit else e.turns[0].prompt) for e in begun})
+        return episodes
 
     def policy(self, seed: int, *, evaluation: bool = False, model: Model | None = None) -> Policy:
         """A `Policy` for an episode that the caller conducts itself, within this task's limits."""
@@ -167,6 +175,23 @@ class Task(ABC):
     def _warms_up(self) -> bool:
         """A task that never has weight is only evaluated, so nothing may be learnt from it."""
         return self.can("teacher") and bool(self.settings.weight or self.settings.last_weight)
+
+    @property
+    def _opens_alike(self) -> bool:
+        """Whether all episodes of one problem should begin with the same prompt."""
+        return True
+
+    def _expect_one_problem(self, openings: Set[Hashable]) -> None:
+        """Takes the distinct ways in which one problem began, and warns once of several."""
+        if len(openings) > 1 and self._opens_alike and not self._has_mixed_groups:
+            self._has_mixed_groups = True
+            _log.warning(
+                "one seed started %s in %d different ways, so a group does not hold one problem, "
+                "and its advantages compare the problems and not the replies. Make reset() draw "
+                "only from its seed or its row, as through super().reset(seed=seed) and "
+                "self.np_random",
+                *(self.name, len(openings)),
+            )
 
     def _runner(self, evaluation: bool) -> Runner:
         stage = self._stage

@@ -4,7 +4,7 @@ import logging
 
 from agent_trainer.chat.template import Chat
 from agent_trainer.config.schema import Config
-from agent_trainer.data.conversations import read_conversations
+from agent_trainer.data.conversation_rows import read_conversations
 
 _log = logging.getLogger(__name__)
 

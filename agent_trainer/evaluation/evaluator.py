@@ -15,7 +15,7 @@ from agent_trainer.data.source import Player, Source
 from agent_trainer.data.task import Task
 from agent_trainer.errors import UserError
 from agent_trainer.evaluation.intervals import mean_score, pass_at_k, success_rate
-from agent_trainer.evaluation.metrics import by_task, episode_metrics, mean, scored
+from agent_trainer.evaluation.metrics import by_task, episode_metrics, mean, open_range, scored
 from agent_trainer.learner.stats import Metrics
 from agent_trainer.rollout.problem import Problem
 from agent_trainer.seeds import derive_seed
@@ -112,6 +112,9 @@ def measure(
         played = [group for group in baselines.get(name, ()) if group.task in tasks]
         played = scored(played) if tasks == {group.task for group in played} else []
         metrics |= _rate(f"{name}_success", played)
+        metrics |= {f"{name}_{end}": value for end, value in open_range(played).items()}
+        failed = sum(episode.failed for episode in episodes_of(played))
+        metrics[f"{name}_failed_episodes"] = failed if played else None
         metrics |= {} if name == "random" else _lift(f"lift_over_{name}", judged, played)
     problems = len({(g.task, e.problem_id) for g in groups for e in g.completed})
     return metrics | _pass_rates(judged, repeats) | {"problems": problems}

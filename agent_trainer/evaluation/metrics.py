@@ -42,11 +42,24 @@ def scored(groups: Sequence[Group]) -> list[Group]:
     return [group for group in judged if group.episodes]
 
 
+def open_range(groups: Sequence[Group]) -> Metrics:
+    """The success rate if every failed episode had been a loss, and if each had been a win."""
+    judged = scored(groups)
+    outcomes = [bool(episode.success) for group in judged for episode in group.completed]
+    if not outcomes:
+        return {"success_min": None, "success_max": None}
+    unscored = {group.task for group in groups if group.completed} - {g.task for g in judged}
+    failed = sum(e.failed for group in groups if group.task not in unscored for e in group.episodes)
+    total = len(outcomes) + failed
+    return {"success_min": sum(outcomes) / total, "success_max": (sum(outcomes) + failed) / total}
+
+
 def episode_metrics(groups: Sequence[Group]) -> Metrics:
     completed = [episode for group in groups for episode in group.completed]
     turns = [turn for episode in completed for turn in episode.turns]
     return {
         "success": mean(bool(e.success) for group in scored(groups) for e in group.completed),
+        **open_range(groups),
         "score": mean(episode.score for episode in completed),
         "turns": mean(len(episode.turns) for episode in completed),
         "reply_tokens": mean(len(turn.reply_ids) for turn in turns if turn.reply_ids),
@@ -55,6 +68,7 @@ def episode_metrics(groups: Sequence[Group]) -> Metrics:
         "episodes": len(completed),
         "failed_episodes": len(episodes_of(groups)) - len(completed),
         "unjudged_episodes": sum(episode.unjudged for episode in completed),
+        "trimmed_episodes": sum(episode.trimmed for episode in completed),
         "context_full_episodes": sum(e.end_reason == "context_full" for e in completed),
         **{
             name: mean(episode.metrics[name] for episode in completed if name in episode.metrics)

@@ -17,6 +17,7 @@ from agent_trainer.gateway.swarm.episodes import KEY_PREFIX, OpenEpisode
 from agent_trainer.rollout.model_policy import ModelPolicy, Sampling
 
 _MAX_CHARACTERS_A_TOKEN = 64  # On average. Longer text is refused without being encoded.
+_LIKELY_CHARACTERS_A_TOKEN = 8  # Longer text is first counted in parts.
 
 
 class ContextOverflow(Refusal):
@@ -47,23 +48,30 @@ class Call:
         policy = episode.policy if episode else generator.policy(gateway.limits(None))
         return cls(gateway, generator, episode, policy)
 
-    def check_characters(self, count: int) -> None:
-        self._check_tokens(count // _MAX_CHARACTERS_A_TOKEN)
+    def check_text(self, text: str) -> None:
+        """Refuses what is far too long, for no more than it costs to encode a prompt that fits."""
+        most = self.gateway.limits(self.episode).max_context_tokens
+        self.check_tokens(len(text) // _MAX_CHARACTERS_A_TOKEN)
+        if len(text) <= _LIKELY_CHARACTERS_A_TOKEN * most:
+            return
+        # Sampled replies and the template change the count a little, so only twice is sure.
+        if (count := self.generator.chat.count_up_to(text, 2 * most)) > 2 * most:
+            raise ContextOverflow(count, most)
 
     def plain_prompt(self, given: str | list[int]) -> Prompt:
         if not given:
             raise Refusal(400, "the prompt is empty: send text or token ids")
         if isinstance(given, str):
-            self.check_characters(len(given))
+            self.check_text(given)
             return self.policy.transcript.text_prompt(given)
-        self._check_tokens(len(ids := tuple(given)))
+        self.check_tokens(len(ids := tuple(given)))
         self.generator.check(ids, "the prompt")
         return Prompt(Piece(self.generator.chat.decode(ids), ids))
 
     def sampling(self, options: Options, prompt: Prompt) -> Sampling:
         if not prompt.piece.ids:
             raise Refusal(400, "the prompt has no tokens: send more text")
-        self._check_tokens(len(prompt.piece.ids))
+        self.check_tokens(len(prompt.piece.ids))
         most = self.gateway.limits(episode := self.episode).max_turns
         if episode and len(self.policy.turns) + episode.replies_in_progress + options.n > most:
             raise Refusal(
@@ -84,6 +92,6 @@ class Call:
                         self.gateway.provenance.add(prompt.piece.ids, reply, sampling.temperature)
                     yield replies
 
-    def _check_tokens(self, count: int) -> None:
+    def check_tokens(self, count: int) -> None:
         if count >= (most := self.gateway.limits(self.episode).max_context_tokens):
             raise ContextOverflow(count, most)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, ConfigDict, Field
 
-from agent_trainer.gateway.refusal import Body, Refusal
+from agent_trainer.gateway.refusal import Body, Items, Refusal
 from agent_trainer.rollout.model_policy import Sampling
 
 Stop = Annotated[str, Field(max_length=256)]
@@ -44,7 +44,7 @@ class Options(Body):
     )
     temperature: float | None = Field(None, ge=0, le=100)
     seed: int | None = None
-    stop: Stop | Annotated[list[Stop], Field(max_length=16)] = ""
+    stop: Stop | Annotated[Items[Stop], Field(max_length=16)] = ""
     include_stop_str_in_output: bool = False
     logprobs: bool | Annotated[int, Field(ge=0, le=1)] | None = None
 

@@ -1,12 +1,18 @@
 """How the gateway says no: a status, and the reason in OpenAI's shape."""
 
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Request
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 Model = TypeVar("Model", bound=BaseModel)
+T = TypeVar("T")
+
+# A list whose first wrong item ends its check. An error for each of millions would take gigabytes.
+Items = Annotated[list[T], Field(fail_fast=True)]
+
+_MAX_KEYS = 256
 
 _TYPES = {401: "authentication_error", 429: "rate_limit_error", 503: "server_error"}
 
@@ -37,6 +43,8 @@ def parse(model: type[Model], data: Any) -> Model:
         data = data.state.body
     if not isinstance(data, dict):
         raise Refusal(400, "send a JSON object")
+    if len(data) > _MAX_KEYS:
+        raise Refusal(400, f"an object of options may have {_MAX_KEYS} keys: send fewer")
     try:
         return model.model_validate({key: v for key, v in data.items() if v is not None})
     except ValidationError as error:

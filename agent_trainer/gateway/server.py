@@ -20,6 +20,7 @@ from agent_trainer.config.schema import Config, GatewayConfig
 from agent_trainer.errors import UserError
 from agent_trainer.gateway.atropos import generate as generate_route
 from agent_trainer.gateway.atropos import routes as atropos_routes
+from agent_trainer.gateway.connections import Connections, affordable
 from agent_trainer.gateway.generation import Generator
 from agent_trainer.gateway.guard import Guard, read_token
 from agent_trainer.gateway.openai import routes as openai_routes
@@ -47,9 +48,9 @@ async def open_gateway(config: Config, folder: Path) -> AsyncIterator[Gateway | 
         yield None
         return
     token, gateway = read_token(config.gateway.host), Gateway(config, folder)
-    app = Guard(_app(gateway), token, config.gateway.max_body_mb, gateway.swarm.by_key.__contains__)
+    connections = Connections(affordable(config.gateway.max_connections), gateway.notice)
     settings = uvicorn.Config(
-        app,
+        Guard(connections.watching(_app(gateway)), token, gateway),
         lifespan="off",
         ws="none",
         proxy_headers=False,
@@ -58,16 +59,20 @@ async def open_gateway(config: Config, folder: Path) -> AsyncIterator[Gateway | 
         timeout_keep_alive=300,  # Longer than clients keep a connection, so that they close it.
         timeout_graceful_shutdown=2,
     )
+    settings.load()
     server = _Server(settings)
     with closing(_listen(config.gateway)) as listener:
         host, port = listener.getsockname()[:2]
         console.say(f"Gateway: http://{f'[{host}]' if ':' in host else host}:{port}")
-        serving = asyncio.create_task(server.serve([listener]))
+        serving = asyncio.create_task(server.serve([]))
+        accepting = asyncio.create_task(connections.accept(listener, server))
         try:
             yield gateway
         finally:
+            accepting.cancel()
             server.should_exit = True
             await serving
+            await gateway.appender.synced()
 
 
 @asynccontextmanager
@@ -81,11 +86,12 @@ async def serving(
     faults: list[Exception] = []
 
     async def tend() -> None:
-        while not faults:
+        while not (faults or gateway.appender.fault):
             gateway.expire()
             await asyncio.sleep(_TICK_SECONDS)
-        raise faults[0]
+        raise gateway.appender.fault or faults[0]
 
+    gateway.swarm.recover()
     console.say(f"Waiting for the outside data of {', '.join(gateway.inboxes)}")
     with closing(Generator(pool, chat, vocabulary, faults.append)) as gateway.generator:
         async with supervised() as tasks:

@@ -1,6 +1,7 @@
 """What the routes share, and what the run asks of the gateway."""
 
 import logging
+import re
 import statistics
 import time
 from collections import Counter, defaultdict
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_trainer.config.schema import Config, EpisodeConfig
+from agent_trainer.data.arrivals import Arrivals
 from agent_trainer.data.inbox import Inbox
 from agent_trainer.data.supply import Rules
 from agent_trainer.gateway.atropos.provenance import Provenance
@@ -17,9 +19,11 @@ from agent_trainer.gateway.generation import Generator
 from agent_trainer.gateway.options import Options
 from agent_trainer.gateway.refusal import Refusal
 from agent_trainer.gateway.swarm.episodes import OpenEpisode, Swarm
+from agent_trainer.gateway.swarm.evaluations import Evaluations
 from agent_trainer.gateway.swarm.pool import SwarmPool
 from agent_trainer.learner.stats import Metrics
 from agent_trainer.rollout.model_policy import Sampling
+from agent_trainer.store.appender import Appender
 
 _MAX_NOTICES = _MAX_CLIENT_METRICS = 64
 
@@ -31,13 +35,16 @@ class Gateway:
         self.config, self.folder = config, folder
         rules, pools = Rules.of(config), {}
         self.queues: dict[str, AtroposQueue] = {}
+        self.appender = Appender()
         for name, task in config.outside.items():
-            common = name, f"{name}/" if config.tasks else "", rules, config.gateway
+            arrivals = Arrivals(folder, name, self.appender)
+            common = name, f"{name}/" if config.tasks else "", rules, arrivals, config.gateway
             if task.env_args.id == "swarm":
                 pools[name] = SwarmPool(*common, task.rollout.episodes_per_group)
             else:
                 self.queues[name] = AtroposQueue(*common, config.rollout.task_timeout_seconds)
-        self.swarm, self.provenance = Swarm(pools, config.gateway), Provenance()
+        self.swarm = Swarm(pools, Evaluations(folder, self.appender), config.gateway)
+        self.provenance = Provenance()
         self.inboxes: dict[str, Inbox] = {**pools, **self.queues}
         self.generator: Generator | None = None
         self.finished = False
@@ -66,6 +73,18 @@ class Gateway:
             raise Refusal(503, "the trainer is starting: try again shortly")
         return self.generator
 
+    async def synced(self) -> None:
+        """Await it before acknowledging anything."""
+        if not await self.appender.synced():
+            raise Refusal(503, "the trainer cannot write its journal, and is stopping")
+
+    def note_refused(self, refusal: Refusal, groups: int) -> None:
+        """An Atropos environment logs only the status, so the reason is shown here."""
+        self.counts["refused"] += groups
+        if refusal.status != 409:  # Which only says that the run is over.
+            kind = re.sub(r"\d+", "", str(refusal))
+            self.notice(f"a group was refused: {refusal}. See gateway/refused_groups", kind)
+
     def limits(self, episode: OpenEpisode | None) -> EpisodeConfig:
         """A call that is part of no episode may be any Atropos environment's."""
         names = [episode.pool.name] if episode else self.queues
@@ -84,10 +103,10 @@ class Gateway:
         room = limits.max_context_tokens - prompt
         return replace(sampling, max_tokens=min(sampling.max_tokens, room))
 
-    def notice(self, text: str) -> None:
-        """Warn once."""
-        if text not in self._notices and len(self._notices) < _MAX_NOTICES:
-            self._notices.add(text)
+    def notice(self, text: str, kind: str = "") -> None:
+        """Warns once of each text, or of each `kind` where the texts differ in their details."""
+        if (kind or text) not in self._notices and len(self._notices) < _MAX_NOTICES:
+            self._notices.add(kind or text)
             _log.warning("%s", text)
 
     def tell(self, caller: str, finished: bool) -> None:
@@ -113,6 +132,7 @@ class Gateway:
             "gateway/open_episodes": len(swarm.open),
             **{f"gateway/{n}_episodes": swarm.counts[n] for n in ("aborted", "idle", "empty")},
             "gateway/refused_groups": self.counts["refused"],
+            "gateway/repeated_groups": self.counts["repeated"],
             **{
                 f"client/{name}": statistics.fmean(values)
                 for name, values in self._client_metrics.items()

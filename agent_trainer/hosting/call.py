@@ -3,12 +3,13 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from agent_trainer.errors import UserError
 from agent_trainer.hosting.alarm import Alarm, alarm
+from agent_trainer.hosting.random_state import RandomState
 from agent_trainer.user_code.faults import HookError, HookTimeoutError, raised
 
 T = TypeVar("T")
@@ -22,11 +23,13 @@ class Call:
     method: Callable[..., Any]
     args: tuple[Any, ...]
     seconds: float
+    random: RandomState | None = None  # That of the episode which makes the call.
 
     def make(self, adapter: Any) -> Any:
         """The method's result. If that is awaitable, `finish` it."""
+        own_generators = self.random.in_use() if self.random else nullcontext()
         try:
-            with alarm(self.seconds), self._blaming_the_hook():
+            with own_generators, alarm(self.seconds), self._blaming_the_hook():
                 return self.method(adapter, *self.args)
         except Alarm:
             raise self.timeout() from None
@@ -37,7 +40,7 @@ class Call:
         try:
             async with asyncio.timeout(self.seconds):
                 with self._blaming_the_hook(), own_cancellation_as_error():
-                    return await result
+                    return await (self.random.awaiting(result) if self.random else result)
         except TimeoutError:
             raise self.timeout() from None
 

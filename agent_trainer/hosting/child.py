@@ -19,6 +19,7 @@ from agent_trainer.errors import UserError
 from agent_trainer.hosting import module_state
 from agent_trainer.hosting.call import Call
 from agent_trainer.hosting.pickling import CannotSend, pickled, unpickled
+from agent_trainer.hosting.random_state import RandomState
 from agent_trainer.user_code.faults import HookError
 from agent_trainer.user_code.loading import open_folder
 
@@ -30,6 +31,12 @@ class Order:
     number: int
     call: Call | None
     adapter: bytes | None = None  # Pickled, if it moves in. Otherwise the first call makes one.
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: Any  # The result, or the fault.
+    random: RandomState | None  # As the call left it.
 
 
 def serve(pipe: Connection, variables: dict[str, str], folders: list[Path]) -> None:
@@ -53,6 +60,7 @@ def serve(pipe: Connection, variables: dict[str, str], folders: list[Path]) -> N
         except EOFError:
             return
         answer: Any = None
+        random = None
         try:
             if make is None:
                 before = set(sys.modules)
@@ -63,6 +71,7 @@ def serve(pipe: Connection, variables: dict[str, str], folders: list[Path]) -> N
             elif order.call is None:
                 adapters.pop(order.number, None)
             else:
+                random = order.call.random
                 if order.number not in adapters:
                     adapters[order.number] = unpickled(order.adapter) if order.adapter else make()
                 answer = order.call.make(adapters[order.number])
@@ -71,9 +80,10 @@ def serve(pipe: Connection, variables: dict[str, str], folders: list[Path]) -> N
         except (HookError, UserError, CannotSend) as error:
             answer = error
         try:
-            pipe.send_bytes(pickled(answer))
+            pipe.send_bytes(pickled(Answer(answer, random)))
         except CannotSend as error:
-            pipe.send(HookError(f"a result cannot be sent back from its process ({error})"))
+            fault = HookError(f"a result cannot be sent back from its process ({error})")
+            pipe.send(Answer(fault, random))
 
 
 def _exit_with_parent() -> None:

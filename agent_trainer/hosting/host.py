@@ -19,6 +19,7 @@ from agent_trainer.hosting.call import Call
 from agent_trainer.hosting.driver import Driver, Job, ThreadHeld, outside_any_loop
 from agent_trainer.hosting.pickling import MAX_COPY_BYTES, CannotSend, pickled
 from agent_trainer.hosting.processes import CORES, Pool, Seat, fork_server
+from agent_trainer.hosting.random_state import of_this_episode
 from agent_trainer.user_code.faults import HookError, HookTimeoutError
 
 Placement = Literal[
@@ -62,8 +63,11 @@ class Host:
         limits: Limits,
         placement: Placement = "auto",
         reusable: bool = False,
+        uses_global_random: bool = True,
     ) -> None:
         """`label` names the hook in messages. A `reusable` adapter serves episode after episode."""
+        # Threads run side by side, so they cannot take turns with the global generators.
+        self.lends_random_state = uses_global_random and placement != "thread"
         self.label, self.make, self.limits, self._reusable = label, make, limits, reusable
         self.placement: Placement = placement
         if placement == "auto" and not limits.max_processes:
@@ -173,7 +177,9 @@ class Hosted:
     async def call(self, method: Callable[..., Any], *args: Any, what: str = "") -> Any:
         """Calls a method of the adapter. Raises HookError for any fault of the user's code."""
         host = self._host
-        call = Call(what or f"{method.__name__}()", method, args, host.limits.timeout_seconds)
+        what, seconds = what or f"{method.__name__}()", host.limits.timeout_seconds
+        random = of_this_episode.get() if host.lends_random_state else None
+        call = Call(what, method, args, seconds, random)
         if self._seat:
             return await self._seat[1].call(call)
         if host.placement == "thread":

@@ -83,7 +83,10 @@ class Process:
             try:
                 self._pipe.send_bytes(message)
                 if await self._answered(call.seconds + _GRACE_SECONDS if call else _START_SECONDS):
-                    return self._pipe.recv()
+                    answer = self._pipe.recv()
+                    if call and call.random and answer.random:
+                        call.random.states = answer.random.states
+                    return answer.value
             except (EOFError, OSError):
                 self.kill()
                 return HookError(f"its process died in {call.what if call else 'starting'}")

@@ -98,6 +98,12 @@ def fetch_weights(name: str) -> str:
     return folder
 
 
+def folder_of(name: str) -> Path:
+    """Where the hub's cache keeps the present revision of a model."""
+    _published_config(name)
+    return Path(str(try_to_load_from_cache(name, "config.json"))).parent
+
+
 def weights_are_at_hand(path: str) -> bool:
     """Whether a model loads with no download: it is a folder, or it is in the hub's cache."""
     if Path(path := base_of(path)).is_dir():

@@ -88,7 +88,8 @@ def _train_tokenizer(texts: Iterable[str]) -> PreTrainedTokenizerFast:
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    tokenizer.train_from_iterator(texts, trainer)
+    # A lone surrogate fails the episodes that hold it, and must not stop the run here.
+    tokenizer.train_from_iterator((t.encode(errors="ignore").decode() for t in texts), trainer)
     return PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, eos_token=_END, pad_token=_END, chat_template=_CHAT_TEMPLATE
     )

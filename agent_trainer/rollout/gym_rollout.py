@@ -15,6 +15,7 @@ from agent_trainer.rollout.policy import LimitReached, Policy
 from agent_trainer.rollout.problem import Problem
 from agent_trainer.rollout.runner import failure
 from agent_trainer.trajectory import EndReason
+from agent_trainer.user_code.copies import own_copy
 from agent_trainer.user_code.faults import HookError
 
 # Writes a reply in the model's place, from the environment's own methods. None gives up.
@@ -40,12 +41,14 @@ class GymRollout:
             ending = Ending(reason="context_full", success=game.success, error=error)
         except HookError as fault:
             ending = failure(fault)
-        return replace(ending, problem_id=game.problem_id, last_info=game.info)
+        return replace(
+            ending, problem_id=game.problem_id, last_info=game.info, trimmed=game.trimmed
+        )
 
 
 async def start(env: Hosted, problem: Problem, limits: EpisodeConfig) -> tuple[Step, str]:
     """The first observation and the system prompt, which may be empty."""
-    step = await env.call(EnvAdapter.reset, problem.seed, problem.options)
+    step = await env.call(EnvAdapter.reset, problem.seed, own_copy(problem.options))
     default = reply_format.DEFAULT_SYSTEM_PROMPT if limits.reply_format == "answer" else ""
     return step, await env.call(EnvAdapter.system_prompt) or default
 
@@ -83,6 +86,7 @@ class _Game:
         self.problem_id: str | None = None
         self.success: bool | None = None
         self.info: dict[str, Any] = {}
+        self.trimmed = False
 
     async def play(self, env: Hosted, problem: Problem) -> EndReason:
         step, system_prompt = await start(env, problem, self._limits)
@@ -108,18 +112,22 @@ class _Game:
             await asyncio.sleep(0)  # Scripted episodes take turns with the others too.
             if (written := await self._rollout.script(env)) is None:
                 return None
-        self._oldest = max(self._oldest, 0 if window is None else turn - window)
+        wanted = 0 if window is None else max(0, turn - window)
+        self._oldest = max(self._oldest, wanted)
         while True:
             messages = [*system, *self._history[2 * self._oldest :]]
             try:
                 if written is None:
-                    return (await self._policy.chat(messages))["content"]
-                self._policy.write(messages, written)
-                return written
+                    written = (await self._policy.chat(messages))["content"]
+                else:
+                    self._policy.write(messages, written)
             except LimitReached:
                 if self._oldest == turn:
                     raise
                 self._oldest += 1
+            else:
+                self.trimmed |= self._oldest > wanted
+                return written
 
     async def _recall(self, env: Hosted, reply: str) -> str:
         """The reply as later prompts hold it."""
@@ -152,5 +160,5 @@ class _Game:
 
     def _note(self, step: Step) -> None:
         self.info = step.info
-        if "success" in step.info:
-            self.success = bool(step.info["success"])
+        if step.info.get("success") is not None:
+            self.success = step.info["success"]

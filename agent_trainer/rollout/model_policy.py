@@ -47,6 +47,14 @@ class ModelPolicy(Policy):
         self.sampler, self._chat, self._temperature = sampler, chat, temperature
         self._transcript, self._format = Transcript(chat), chat.format
         self._unsaid: dict[object, tuple[Prompt, Reply]] = {}
+        # The replies of streams that were not read to their end, by whether they were asked again.
+        self._undelivered: dict[object, Ids] = {}
+        self._asked_again: set[object] = set()
+
+    @property
+    def turns(self) -> list[Turn]:
+        """Without the fragment of a stream that its caller dropped and then asked for again."""
+        return [turn for key, turn in self._turns.items() if key not in self._asked_again]
 
     @property
     def transcript(self) -> Transcript:
@@ -74,6 +82,8 @@ class ModelPolicy(Policy):
         """
         replies = [Reply() for _ in range(sampling.n)]
         keys = [object() for _ in replies]
+        self._asked_again |= {k for k, ids in self._undelivered.items() if ids == prompt.piece.ids}
+        self._undelivered |= dict.fromkeys(keys if streamed else (), prompt.piece.ids)
         while growing := [index for index, one in enumerate(replies) if not one.finish_reason]:
             await run(
                 together(self._grow(prompt, sampling, n, replies[n], streamed) for n in growing)
@@ -82,6 +92,9 @@ class ModelPolicy(Policy):
                 for key, reply in zip(keys, replies, strict=True):
                     self._record(key, prompt, reply)
             yield replies
+        for key in keys:  # It may only have been running beside a call with the same prompt.
+            self._undelivered.pop(key, None)
+            self._asked_again.discard(key)
 
     async def _answer(self, question: Question) -> tuple[object, str]:
         if self.sampler is None:

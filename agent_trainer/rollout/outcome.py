@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from agent_trainer.plain import plain
 from agent_trainer.rollout.policy import Policy
 from agent_trainer.trajectory import EndReason, Episode, Turn
-from agent_trainer.user_code.faults import finite
+from agent_trainer.user_code.faults import finite, truth
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,13 @@ class Ending(Outcome):
     problem_id: str | None = None  # If the environment names the problem itself.
     last_info: Mapping[str, Any] = field(default_factory=dict)
     counts: Mapping[str, float] = field(default_factory=dict)  # Metrics under their own names.
+    trimmed: bool = False
 
 
 def concluded(episode: Episode, outcome: Outcome) -> Episode:
     """The episode with the outcome's rewards on its turns. Raises ValueError if they do not fit."""
     turns, named = list(episode.turns), _named(outcome.reward)
-    if outcome.success is not None and outcome.success not in (0, 1):
-        raise ValueError(f"success={outcome.success!r:.80}, which is neither True nor False")
+    success = None if outcome.success is None else truth(outcome.success, "success")
     if len(outcome.turn_rewards) not in (0, len(turns)):
         raise ValueError(f"{len(outcome.turn_rewards)} turn reward(s) for {len(turns)} turn(s)")
     for index, reward in enumerate(outcome.turn_rewards):
@@ -78,7 +78,6 @@ def concluded(episode: Episode, outcome: Outcome) -> Episode:
         turns[-1] = replace(paid(turns[-1], named), info={**turns[-1].info, **plain(outcome.info)})
     metrics = {f"reward/{name}": value for name, value in (named | by_role).items()}
     metrics |= {f"logged/{name}": value for name, value in _named(outcome.metrics).items()}
-    success = None if outcome.success is None else bool(outcome.success)
     episode = replace(episode, turns=tuple(turns), success=success, role_returns=returns)
     if not isinstance(outcome, Ending):
         return replace(episode, metrics=metrics)
@@ -88,6 +87,7 @@ def concluded(episode: Episode, outcome: Outcome) -> Episode:
         end_reason=outcome.reason,
         error=outcome.error,
         last_info=outcome.last_info,
+        trimmed=outcome.trimmed,
         metrics=metrics | dict(outcome.counts),
     )
 

@@ -7,10 +7,12 @@ from typing import Any
 
 from agent_trainer.chat.formats import ReplyFormat
 from agent_trainer.chat.messages import Message, read_messages
+from agent_trainer.chat.renderer import PromptError
 from agent_trainer.chat.tool_schemas import tool_schema
 from agent_trainer.config.schema import EpisodeConfig
 from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import UNPARSED, EndReason, Ids, Turn
+from agent_trainer.user_code.faults import HookError
 
 Messages = str | Sequence[Mapping[str, Any]]
 Tools = Sequence[Callable[..., Any] | Mapping[str, Any]]
@@ -102,6 +104,8 @@ class Policy:
             self._asked -= 1
             self._seed = before if self._seed == question.seed else self._seed
             raise
+        except PromptError as error:
+            raise _unusable(error) from error
         except Exception as error:
             self._fault = error
             raise
@@ -114,9 +118,11 @@ class Policy:
 
     def write(self, messages: Messages, reply: str, tools: Tools = ()) -> None:
         """Records a reply that the caller wrote, as a turn for the warm start to imitate."""
-        self._turns[object()] = self._written(
-            self._read(messages), list(map(tool_schema, tools)), reply
-        )
+        try:
+            turn = self._written(self._read(messages), list(map(tool_schema, tools)), reply)
+        except PromptError as error:
+            raise _unusable(error) from error
+        self._turns[object()] = turn
 
     def prompt_ids(self, messages: Messages, tools: Tools = ()) -> Ids:
         """The token ids of the prompt for these messages. A model behind an API has none."""
@@ -147,3 +153,8 @@ class Policy:
 
     def _written(self, messages: list[Message], tools: list[Any], reply: str) -> Turn:
         return Turn(messages[-1].text, reply, action=UNPARSED)
+
+
+def _unusable(error: PromptError) -> HookError:
+    """One episode's text fails that episode, and never ends the run."""
+    return HookError(f"its text cannot be made into a prompt: {error}")

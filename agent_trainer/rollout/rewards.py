@@ -1,6 +1,5 @@
 """Scores a group of a dataset's episodes with the user's reward functions."""
 
-import copy
 import inspect
 import logging
 import math
@@ -21,6 +20,7 @@ from agent_trainer.rollout.outcome import paid
 from agent_trainer.rollout.runner import failure
 from agent_trainer.rollout.tool_rollout import parsed_arguments
 from agent_trainer.trajectory import Episode
+from agent_trainer.user_code.copies import own_copy
 from agent_trainer.user_code.faults import HookError, describe, name_of
 
 OFFERED = ("prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra")
@@ -223,11 +223,12 @@ def _failed(episode: Episode, error: str) -> Episode:
 
 
 def _arguments(row: dict[str, Any], episodes: list[Episode], state: TrainerState) -> dict[str, Any]:
-    """Fresh copies for each function, so that none can change what another sees."""
+    """Fresh copies for each function and episode, so that none can change what another sees."""
     columns = {name: [value] * len(episodes) for name, value in row.items() if name != "prompt"}
     prompts = [episode.last_info.get("prompt", row.get("prompt")) for episode in episodes]
     completions = list(map(_completion, episodes, prompts))
-    arguments = copy.deepcopy(columns | {"prompts": prompts, "completions": completions})
+    columns |= {"prompts": prompts, "completions": completions}
+    arguments: dict[str, Any] = {name: list(map(own_copy, its)) for name, its in columns.items()}
     if all(episode.turns[0].reply_ids for episode in episodes):  # An API gives no tokens.
         arguments["completion_ids"] = list(map(_completion_ids, episodes))
     if "environment" in episodes[0].last_info:

@@ -8,9 +8,11 @@ from typing import Any
 
 from agent_trainer.errors import UserError
 from agent_trainer.hosting.call import own_cancellation_as_error
+from agent_trainer.hosting.random_state import of_this_episode, own_random_state
 from agent_trainer.rollout.outcome import Ending, Outcome, Rollout, concluded
 from agent_trainer.rollout.pacing import Pacer
 from agent_trainer.rollout.policy import LimitReached, Messages, Policy
+from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import Episode
 from agent_trainer.user_code.faults import HookError, HookTimeoutError, describe, name_of, raised
 
@@ -21,17 +23,19 @@ Edit = Callable[[list[dict[str, Any]]], Messages]
 class Runner:
     task: str
     pacer: Pacer
-    # The time that a rollout may take between two replies. Ours limit each of their calls instead.
+    # The time that a user's rollout may take between two replies. It is None for ours, whose calls
+    # into the user's code each get a time limit and the episode's random state.
     seconds: float | None = None
 
     async def play(
         self, episode: Episode, rollout: Rollout, problem: Any, policy: Policy, edit: Edit | None
     ) -> Episode:
         """Fills in an empty episode. A fault of the user's code is returned in it, not raised."""
-        policy._edit = edit
+        policy._edit, seed = edit, derive_seed(policy._seed, "global generators")
         async with self.pacer.episode(self.task):
             try:
-                outcome = await self._outcome(rollout, problem, policy)
+                with own_random_state(seed):
+                    outcome = await self._outcome(rollout, problem, policy)
             except HookError as fault:
                 outcome = failure(fault)
         if policy._fault:
@@ -65,7 +69,9 @@ class Runner:
         try:
             async with deadline:
                 with own_cancellation_as_error():
-                    result = await rollout(problem, policy)
+                    playing = rollout(problem, policy)
+                    random = of_this_episode.get() if self.seconds else None
+                    result = await (random.awaiting(playing) if random else playing)
         except LimitReached as limit:
             error = None if policy.turns else str(limit)
             return Ending(reason=limit.reason, error=error, last_info={"limit": str(limit)})

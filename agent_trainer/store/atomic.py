@@ -72,13 +72,13 @@ def explaining(target: Path) -> Iterator[None]:
 
 def _publish(draft: Path, target: Path) -> None:
     for path in [*draft.rglob("*"), draft]:
-        _sync(path)
+        sync(path)
     target.parent.mkdir(exist_ok=True)
     draft.replace(target)
-    _sync(target.parent)
+    sync(target.parent)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import itertools
 import json
 import logging
 import os
@@ -17,6 +18,9 @@ from agent_trainer.store.adapters import BASE_FOLDER
 from agent_trainer.store.atomic import Staging, explaining
 
 FORMAT_VERSION = 1
+JOURNAL_FOLDER = "journal"
+EVALUATION_JOURNAL = f"{JOURNAL_FOLDER}/eval"
+_SET_ASIDE = "set_aside"
 _OURS = (
     "config.yaml",
     "metrics.jsonl",
@@ -25,6 +29,8 @@ _OURS = (
     "checkpoints",
     "reference",
     BASE_FOLDER,
+    JOURNAL_FOLDER,
+    _SET_ASIDE,
     "progress.jsonl",
     "collection.json",
     "bank.jsonl",
@@ -134,13 +140,23 @@ class RunFolder:
                 f"{self._metrics} has a line that is not JSON: mend or remove it"
             ) from error
 
-    def rewind(self, step: int) -> None:
-        """Remove the records of later steps, which are about to be run again."""
-        for path in [*self.path.glob("traj/*.jsonl"), *self.path.glob("eval/*.jsonl")]:
-            if path.stem.isdigit() and int(path.stem) > step:
-                path.unlink()
-        kept = [json.dumps(row) + "\n" for row in self.read_metrics() if row["step"] <= step]
-        self.staging.write(self._metrics, kept)
+    def rewind(self, step: int) -> Path | None:
+        """Sets aside the records of later steps, which are about to be run again.
+
+        Returns the folder that now holds them, if there were any.
+        """
+        numbers = (n for n in itertools.count(1) if not (self.path / _SET_ASIDE / str(n)).exists())
+        aside, rows = self.path / _SET_ASIDE / str(next(numbers)), self.read_metrics()
+        for kind in ("traj", "eval", EVALUATION_JOURNAL):
+            for path in list((self.path / kind).glob("*.jsonl")):
+                if path.stem.isdecimal() and int(path.stem) > step:
+                    (aside / kind).mkdir(parents=True, exist_ok=True)
+                    path.rename(aside / kind / path.name)
+        if later := [json.dumps(row) + "\n" for row in rows if row["step"] > step]:
+            aside.mkdir(parents=True, exist_ok=True)
+            self.staging.write(aside / self._metrics.name, later)
+        self.staging.write(self._metrics, (json.dumps(r) + "\n" for r in rows if r["step"] <= step))
+        return aside if aside.exists() else None
 
     @contextmanager
     def _claimed_in_this_process(self) -> Iterator[None]:

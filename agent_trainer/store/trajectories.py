@@ -38,7 +38,7 @@ def _rows(
 ) -> Iterator[dict[str, Any]]:
     score = None if episode.failed else episode.score
     for index, turn in enumerate(episode.turns):
-        parent, text_before, ids_before = _parent(turn, episode.turns[:index])
+        parent, text_before, ids_before = parent_of(turn, episode.turns[:index])
         row = {
             "format_version": FORMAT_VERSION,
             "step": step,
@@ -64,6 +64,7 @@ def _rows(
             "error": episode.error,
             "outcome": episode.outcome,
             "weight_version": min(turn.versions) if turn.versions else None,
+            "rewound_to": turn.rewound_to,
             "advantage": _finite(notes.advantages.get((episode.id, index))),
             "kl": _finite(notes.kl.get((episode.id, index))),
             "info": turn.info,
@@ -80,7 +81,7 @@ def _finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
 
 
-def _parent(turn: Turn, earlier: Sequence[Turn]) -> tuple[int | None, int, int]:
+def parent_of(turn: Turn, earlier: Sequence[Turn]) -> tuple[int | None, int, int]:
     """The latest turn that this prompt only extends, and the characters and ids they share."""
     for index in reversed(range(len(earlier))):
         other = earlier[index]

@@ -5,13 +5,14 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from agent_trainer import console
 from agent_trainer.algo.collapse import HISTORY_STEPS, collapse_signs
 from agent_trainer.config.schema import Config
 from agent_trainer.errors import UserError
+from agent_trainer.evaluation.cautions import Cautions
 from agent_trainer.evaluation.evaluator import Evaluation
 from agent_trainer.learner.stats import Metrics
 from agent_trainer.model.precision import GAP_TOLERANCE
@@ -36,6 +37,7 @@ class Logbook:
     labels: console.Labels
     source_metrics: Callable[[], Metrics]
     advance_progress: Callable[[], None]
+    cautions: Cautions = field(default_factory=Cautions)
 
     def record_start(self, step: int, evaluation: Evaluation | None) -> None:
         self._record_with(step, {"step": step}, evaluation, [])
@@ -68,6 +70,7 @@ class Logbook:
     def record_metrics(self, metrics: Metrics, episodes: list[Episode]) -> None:
         self.folder.append_metrics(metrics)
         self.wandb.log(metrics, episodes)
+        self.cautions.give(metrics)
         console.say_step(metrics, self.config.run.steps, self.config.tasks, self.labels)
 
     def _record_with(

@@ -43,7 +43,7 @@ class OutsideRecord:
     def record_evaluations(self) -> None:
         """Call after a step's own row is written, as they may be of that step's weights."""
         if self.gateway:
-            for step, groups in self.gateway.swarm.take_evaluations().items():
+            for step, groups in self.gateway.swarm.evaluations.take().items():
                 self._record(step, groups)
 
     def _record(self, step: int, groups: list[Group]) -> None:

@@ -9,6 +9,7 @@ from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.config.identity import training_settings
 from agent_trainer.config.schema import Config
+from agent_trainer.data.arrivals import forget_arrivals
 from agent_trainer.data.buffer import Buffer
 from agent_trainer.data.state import BUFFER_FILE, BufferState
 from agent_trainer.evaluation.evaluator import Evaluation
@@ -30,6 +31,7 @@ class Saver:
     ) -> None:
         self._config, self._folder, self._worker = config, folder, worker
         self._policy, self._problems = policy, problems
+        self._saved_before = BufferState()
 
     async def after_start(
         self, step: int, buffer: BufferState, evaluation: Evaluation | None, worth_saving: bool
@@ -88,6 +90,9 @@ class Saver:
             await asyncio.to_thread(buffer.write, draft)  # Unlisted, as `_save_again` replaces it.
         self._folder.write_bank(buffer.bank_lines())
         prune(self._folder)
+        # The journal still reaches back to the checkpoint before, in case this one gets damaged.
+        forget_arrivals(self._folder.path, self._saved_before)
+        self._saved_before = buffer
 
     async def _save_again(self, step: int, buffer: BufferState) -> None:
         """For groups that came after that step, which may have a checkpoint already."""
@@ -114,7 +119,10 @@ class Saver:
 
 
 def _success(evaluation: Evaluation | None) -> float | None:
-    return evaluation.metrics["eval/success"] if evaluation else None
+    """What the best checkpoint is picked by. A rate that leaves out failed episodes picks none."""
+    if evaluation is None or evaluation.metrics["eval/failed_episodes"]:
+        return None
+    return evaluation.metrics["eval/success"]
 
 
 def prune(folder: RunFolder) -> None:

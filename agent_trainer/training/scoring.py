@@ -19,7 +19,7 @@ from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.config.schema import AlgoConfig
 from agent_trainer.errors import UserError
-from agent_trainer.trajectory import Episode, Group, Sample, episodes_of
+from agent_trainer.trajectory import Episode, Group, Sample, Turn, episodes_of
 
 Key = tuple[str, int]  # An episode's id, and the number of one of its turns.
 
@@ -52,11 +52,16 @@ def samples_of(episode: Episode, version: int = 0) -> list[Sample]:
             turn.prompt_ids,
             turn.reply_ids,
             turn.logprobs,
-            stale_tokens=len(turn.reply_ids) - (turn.versions or ()).count(version),
+            stale_tokens=len(turn.reply_ids) - _fresh_tokens(turn, version),
             reference_logprobs=turn.reference_logprobs,
         )
         for index, turn in enumerate(episode.turns)
     ]
+
+
+def _fresh_tokens(turn: Turn, version: int) -> int:
+    """After a restart, a version's number names other weights than it did before."""
+    return (turn.versions or ()).count(version) if turn.rewound_to is None else 0
 
 
 async def score_groups(

@@ -23,8 +23,8 @@ class StepRecord:
     seconds: dict[str, float]
 
     def metrics(self, config: Config) -> Metrics:
-        versions = [group.version for group in self.batch.groups]
-        lags = [self.step - 1 - version for version in versions if version is not None]
+        known = (_staleness(group, self.step - 1) for group in self.batch.groups)
+        lags = [lag for lag in known if lag is not None]
         return {
             "step": self.step,
             **batch_metrics(config, self.batch, self.kept),
@@ -65,6 +65,11 @@ class StepRecord:
         return [note for note in notes if note]
 
 
+def _staleness(group: Group, version: int) -> int | None:
+    lags = (turn.staleness(version) for episode in group.episodes for turn in episode.turns)
+    return max((lag for lag in lags if lag is not None), default=None)
+
+
 def batch_metrics(config: Config, batch: Batch, kept: list[Group]) -> Metrics:
     kept_ids, played = {group.id for group in kept}, [g for g in batch.groups if g.episodes]
 
@@ -86,6 +91,7 @@ def batch_metrics(config: Config, batch: Batch, kept: list[Group]) -> Metrics:
             "filtered": len(groups) - trained - failed,
             "failed": failed,
             **{name: others[name] for name in ("aborted", "expired", "dropped", "held")},
+            **{name: others[name] for name in ("recovered", "dropped_episodes") if config.outside},
         }
 
     parts = sorted({group.task for group in played} - config.mix.keys())

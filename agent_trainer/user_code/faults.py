@@ -92,6 +92,14 @@ def stopping_on_fault(kind: str, hook: Any) -> Iterator[None]:
         raise UserError(raised(f"the {kind} {name_of(hook)}", error, hook)) from error
 
 
+def truth(value: Any, name: str) -> bool:
+    """True, False, 1 or 0, of Python, numpy or torch. Anything else raises ValueError."""
+    single = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+    if not isinstance(single, numbers.Real) or single not in (0, 1):
+        raise ValueError(f"{name}={value!r:.80}, which is neither True nor False")
+    return bool(single)
+
+
 def finite(value: Any) -> float:
     """A number of Python, numpy or torch as a float. Anything else raises ValueError."""
     number = value.item() if getattr(value, "shape", None) == () else value

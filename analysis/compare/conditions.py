@@ -37,6 +37,7 @@ class Result:
     settings: dict[str, Any]  # Those that make its condition.
     seed: int  # Of the training, where that is known.
     counts: Counts
+    failed: int  # Episodes that ended in an error, which `counts` leaves out.
     summary: Summary
     source: Path | None  # The training run that an evaluated model is from.
 
@@ -100,13 +101,16 @@ def _read(path: Path) -> Result:
     judged = {task for (task, _), success in outcomes.values() if success is not None}
     played = Counter(board for board, _ in outcomes.values() if board[0] in judged)
     solved = Counter(board for board, success in outcomes.values() if success)
+    # An episode that failed before its first turn has no row.
+    failed = int(run.series("eval/failed_episodes").get(step, tally.failed_episodes))
     settings = _condition(run.folder, run.settings)
     if settings["mode"] == "train":
         settings["run.steps"] = step
     source = _source(path, run.settings.get("model.path")) if settings["mode"] == "eval" else None
     seed = (read_settings(source[0]) if source else run.settings)["run.seed"]
     counts = {board: (solved[board], count) for board, count in played.items()}
-    return Result(run, settings, seed, counts, tally.summary(step), source[0] if source else None)
+    summary = tally.summary(step)
+    return Result(run, settings, seed, counts, failed, summary, source[0] if source else None)
 
 
 def _condition(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from analysis.compare import intervals
 from analysis.compare.conditions import Condition, applies, differing, show
+from analysis.runs import LeftOut
 from analysis.summary import SHARES
 from analysis.text import align, cell, harmless
 
@@ -91,10 +92,23 @@ def _interval(estimate: intervals.Estimate | None, sign: str) -> str:
     return f"{mean} [{low}, {high}]"
 
 
+def _failures(conditions: Sequence[Condition]) -> Iterator[str]:
+    for own in conditions:
+        boards = [board for counts in own.counts for board in counts.values()]
+        if failed := sum(result.failed for result in own.results):
+            solved, played = sum(s for s, _ in boards), sum(n for _, n in boards)
+            yield f"Warning: the success of {own.name} is {LeftOut.of(solved, played, failed)}"
+    runs = [result.run for own in conditions for result in own.results]
+    by_step = [run.left_out("eval/random_success") for run in runs]
+    for left_out in dict.fromkeys(own[max(own)] for own in by_step if own):
+        yield f"Warning: chance is {left_out}"
+
+
 def _notes(conditions: Sequence[Condition]) -> Iterator[str]:
     yield "Last evaluations, with 95% intervals over boards and seeds. Differences pair by board."
     if rates := chance(conditions):
         yield f"Chance (random agent): {', '.join(f'{rate:.1%}' for rate in rates)}"
+    yield from _failures(conditions)
     keys = differing([condition.settings for condition in conditions])
     unequal = [
         key for key in keys if key.startswith(_OF_THE_TEST) and not key.endswith(_NOT_OF_THE_TEST)

@@ -90,6 +90,9 @@ def _success(run: Run, task: str, axes: Axes) -> None:
     if steps := sorted(low.keys() & high.keys()):
         bounds = [[100 * end[step] for step in steps] for end in (low, high)]
         axes.fill_between(steps, bounds[0], bounds[1], color="C1", alpha=0.15, linewidth=0)
+    for part, colour in (("train", "C0"), ("eval", "C1")):
+        for step, left_out in run.left_out(f"{part}/{task}success").items():
+            axes.vlines(step, 100 * left_out.least, 100 * left_out.most, color=colour, alpha=0.5)
     for rate in list(run.series(f"eval/{task}random_success").values())[-1:]:
         chance_line(axes, rate)
     for name, colour in (("bare", "C2"), ("placebo", "C3")):  # Of a skill model's executor.

@@ -27,6 +27,7 @@ def render(path: Path, max_steps: int = 10, max_mb: float = 12) -> str:
         title=path.resolve().name,
         headline=_headline(run),
         sampling=_sampling_note(run, steps),
+        failed=_failed_note(run),
         learning=learning_plots(run, steps),
         maps=map_plots(steps),
         board_note=missing_board_note([step.summary for step in steps]) if has_maps else None,
@@ -46,13 +47,27 @@ def render(path: Path, max_steps: int = 10, max_mb: float = 12) -> str:
 def _headline(run: Run) -> list[tuple[str, str]]:
     def rate(name: str, step: int) -> str:
         mean, low, high = (run.series(name + end).get(step) for end in ("", "_low", "_high"))
-        return f"{mean:.1%}" + (f" [{low:.1%}, {high:.1%}]" if None not in (low, high) else "")
+        interval = f" [{low:.1%}, {high:.1%}]" if None not in (low, high) else ""
+        left_out = run.left_out(name).get(step)
+        return f"{mean:.1%}{interval}" + (f" ({left_out})" if left_out else "")
 
     steps = list(run.series("eval/success"))
     ends = dict.fromkeys(steps[:1] + steps[-1:])
     figures = [(f"Held-out success at step {n}", rate("eval/success", n)) for n in ends]
     chance = list(run.series("eval/random_success"))[-1:]
     return [("Chance (random agent)", rate("eval/random_success", n)) for n in chance] + figures
+
+
+def _failed_note(run: Run) -> str | None:
+    kinds = {"training": "train", "held-out": "eval"}
+    counts = {kind: sum(run.series(f"{of}/failed_episodes").values()) for kind, of in kinds.items()}
+    if not (failed := [f"{count:,.0f} {kind}" for kind, count in counts.items() if count]):
+        return None
+    return (
+        f"{' and '.join(failed)} episode(s) failed with an error, and the curves leave them out. "
+        "A bar on a success curve runs from the rate if all of them were lost to the rate if all "
+        "were won."
+    )
 
 
 def _sampling_note(run: Run, steps: list[Step]) -> str | None:

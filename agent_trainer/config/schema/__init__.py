@@ -117,7 +117,8 @@ class _CoreConfig(Section):
     def applied_correction(self) -> CorrectionConfig:
         if self.correction.level != "auto":
             return self.correction
-        level = "token" if self.rollout.max_staleness else "none"
+        # Outside data can come back after a restart, from weights that no longer exist.
+        level = "token" if self.rollout.max_staleness or self.outside else "none"
         return self.correction.model_copy(update={"level": level})
 
 

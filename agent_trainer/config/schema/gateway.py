@@ -26,6 +26,7 @@ class GatewayConfig(Section):
     max_open_episodes: Annotated[Count, NO_RESULT]
     max_queued_groups: Annotated[Count, NO_RESULT]
     max_body_mb: Annotated[Positive, NO_RESULT]
+    max_connections: Annotated[Count, NO_RESULT.added(before=8192)]
 
     @field_validator("collection", mode="before")
     @classmethod

@@ -12,13 +12,13 @@ from agent_trainer.gateway.calls import Call
 from agent_trainer.gateway.generation import while_connected, whole
 from agent_trainer.gateway.openai.shapes import Json
 from agent_trainer.gateway.options import Options
-from agent_trainer.gateway.refusal import Body, parse
+from agent_trainer.gateway.refusal import Body, Items, parse
 
 router = APIRouter()
 
 
 class _TokenPrompt(Body):
-    prompt_token_ids: list[StrictInt]
+    prompt_token_ids: Items[StrictInt]
 
 
 class _Vllm(Options):
@@ -26,7 +26,7 @@ class _Vllm(Options):
 
 
 class _Sglang(Body):
-    input_ids: list[StrictInt] = Field([])
+    input_ids: Items[StrictInt] = Field([])
     text: str = ""
     sampling_params: dict[str, Any] = Field({})
 
@@ -42,6 +42,7 @@ async def generate(request: Request) -> Response:
         other = parse(_Sglang, request)
         options, given = parse(Options, other.sampling_params), other.input_ids or other.text
     if isinstance(given, list):
+        call.check_tokens(len(given) // 2)  # No more than half can be doubles.
         given = [given[n] for n in undoubled(given, call.generator.chat.stop_ids)]
     prompt = call.plain_prompt(given)
     sampling = call.sampling(options, prompt)

@@ -12,12 +12,13 @@ from agent_trainer.config.schema import EpisodeConfig
 from agent_trainer.gateway.atropos.provenance import Provenance
 from agent_trainer.gateway.generation import Generator
 from agent_trainer.gateway.options import NEUTRAL
-from agent_trainer.gateway.refusal import Body, Refusal, parse
+from agent_trainer.gateway.refusal import Body, Items, Refusal, parse
 from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import UNPARSED, Episode, Ids, Turn
 
 Number = Annotated[float, Field(ge=-1e30, le=1e30)]
-PerToken = list[list[Number] | None]
+# A token that is not trained may have NaN or null. The others are checked once that is known.
+PerToken = Items[Items[Annotated[float, Field(allow_inf_nan=True)] | None] | None]
 
 _NO_LOSS = -100
 _PER_TOKEN = ("masks", "inference_logprobs", "advantages", "ref_logprobs")
@@ -26,14 +27,14 @@ _NOT_SAMPLING = ("max_tokens", "max_new_tokens", "max_completion_tokens", "stop"
 
 
 class ScoredGroup(Body):
-    tokens: list[list[StrictInt]] = Field(min_length=1, max_length=1024)
-    masks: list[list[StrictInt]]
-    scores: list[Number]
+    tokens: Items[Items[StrictInt]] = Field(min_length=1, max_length=1024)
+    masks: Items[Items[StrictInt]]
+    scores: Items[Number]
     inference_logprobs: PerToken = Field([])
     advantages: PerToken = Field([])
     ref_logprobs: PerToken = Field([])
     messages: list[Any] = Field([])
-    overrides: list[dict[str, Any] | None] = Field([])
+    overrides: Items[dict[str, Any] | None] = Field([])
     group_overrides: dict[str, Any] = Field({})
     generation_params: dict[str, Any] = Field({})
     env_id: int | None = None
@@ -123,6 +124,7 @@ class GroupReader:
                     400, f"masks[{index}] has over {len(turns)} replies: raise rollout.max_turns"
                 )
             if trained:
+                _check_finite(index, logprobs, advantages, reference)
                 turn = self._turn(text, ids, tokens, _sampled(logprobs, index))
                 advantages = (0.0,) * len(tokens) if zeroed else advantages
                 turns.append(replace(turn, advantages=advantages, reference_logprobs=reference))
@@ -137,6 +139,8 @@ class GroupReader:
             return turn
         if logprobs or origin.temperature:  # A greedy evaluation may only have had the same reply.
             self._check_temperature(origin.temperature)
+        if origin.temperature:  # Without them, a stale reply would get no importance weights.
+            turn = replace(turn, logprobs=logprobs or origin.logprobs or None)
         return replace(turn, versions=origin.versions, finish_reason=origin.finish_reason)
 
     def _check_overrides(self, group: ScoredGroup, index: int) -> bool:
@@ -174,6 +178,16 @@ def _row(group: ScoredGroup, name: str, index: int) -> Any:
 def _take(group: ScoredGroup, index: int, places: list[int]) -> list[Any]:
     rows = (_row(group, name, index) for name in ("tokens", *_PER_TOKEN[1:]))
     return [tuple(row[n] for n in places) if row else None for row in rows]
+
+
+def _check_finite(index: int, *rows: tuple[float | None, ...] | None) -> None:
+    for name, row in zip(_PER_TOKEN[1:], rows, strict=True):
+        if not all(value is not None and abs(value) <= 1e30 for value in row or ()):
+            raise Refusal(
+                400,
+                f"{name}[{index}] is not a finite number at a trained token: correct it, or mask "
+                "that token with -100",
+            )
 
 
 def _sampled(logprobs: tuple[float, ...] | None, index: int) -> tuple[float, ...] | None:

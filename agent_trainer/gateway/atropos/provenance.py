@@ -1,11 +1,12 @@
 """Atropos's groups do not say which weights sampled them, so the gateway remembers its replies."""
 
+import time
 from dataclasses import dataclass
 
 from agent_trainer.chat.reply import Reply
 from agent_trainer.trajectory import FinishReason, Ids
 
-_MAX_REMEMBERED_TOKENS = 2**23
+_MAX_REMEMBERED_TOKENS = 2**22
 _TOKENS_AN_ENTRY = 32  # Its own size, in the memory that a token takes.
 
 
@@ -14,6 +15,8 @@ class Origin:
     versions: tuple[int, ...]
     finish_reason: FinishReason | None
     temperature: float
+    logprobs: tuple[float, ...]
+    time: float
 
 
 class Provenance:
@@ -22,7 +25,9 @@ class Provenance:
         self._tokens = 0
 
     def add(self, prompt: Ids, reply: Reply, temperature: float) -> None:
-        origin = Origin(reply.versions, reply.finish_reason, temperature)
+        origin = Origin(
+            reply.versions, reply.finish_reason, temperature, reply.logprobs, time.time()
+        )
         for logprobs in (reply.logprobs, None):
             self._forget(key := hash((prompt, reply.ids, logprobs or ())))
             self._origins[key] = origin

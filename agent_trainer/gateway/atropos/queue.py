@@ -11,10 +11,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agent_trainer.config.schema import GatewayConfig
+from agent_trainer.data.arrivals import Arrivals
 from agent_trainer.data.inbox import Inbox
 from agent_trainer.data.quotas import apportion
 from agent_trainer.data.state import Job
 from agent_trainer.data.supply import Rules
+from agent_trainer.gateway.atropos.repeats import receipt_for
 from agent_trainer.gateway.refusal import Refusal
 from agent_trainer.trajectory import Episode, Group
 
@@ -39,9 +41,15 @@ class Environment:
 
 class AtroposQueue(Inbox):
     def __init__(
-        self, name: str, prefix: str, rules: Rules, config: GatewayConfig, patience: float
+        self,
+        name: str,
+        prefix: str,
+        rules: Rules,
+        arrivals: Arrivals,
+        config: GatewayConfig,
+        patience: float,
     ) -> None:
-        super().__init__(name, prefix, rules)
+        super().__init__(name, prefix, rules, arrivals)
         self._config, self._patience = config, patience
         self.environments: dict[str, Environment] = {}  # By the task of their groups.
         self._quota = rules.groups_per_step
@@ -108,14 +116,17 @@ class AtroposQueue(Inbox):
                 f"{most}: hold back while /status-env shows a queue",
             )
 
-    def add(self, environment: Environment, episodes: Sequence[Episode]) -> None:
+    def add(self, environment: Environment, episodes: Sequence[Episode], content: str) -> None:
+        """`content` is the name by which the same group is known if it is posted again."""
         index, name = self._new_name()
         environment.last_size = len(episodes)
         named = tuple(replace(one, id=f"{name}-{n}") for n, one in enumerate(episodes))
         group = Group(name, self.prefix + environment.name, named)
         version = self.version if group.version is None else group.version
-        if self._survives(job := Job(index, version=version, group=group)):
-            self._finished.append(job)
+        job = Job(index, version=version, group=group)
+        self._acknowledge(job, {content: receipt_for(environment.name)})
+        if self._survives(job):
+            self._place(job)
         elif self._counts["expired"] % 64 == 1:
             _log.warning(
                 "groups of %s come too late to be trained: raise rollout.max_staleness",

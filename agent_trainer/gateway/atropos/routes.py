@@ -9,8 +9,9 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response
 from pydantic import Field
 
-from agent_trainer.gateway.atropos.groups import GroupReader, parse_group
+from agent_trainer.gateway.atropos.groups import GroupReader, ScoredGroup, parse_group
 from agent_trainer.gateway.atropos.queue import AtroposQueue, Environment
+from agent_trainer.gateway.atropos.repeats import is_repeat, names_of
 from agent_trainer.gateway.openai.shapes import Json
 from agent_trainer.gateway.refusal import Body, Refusal, parse
 from agent_trainer.gateway.state import Gateway
@@ -124,50 +125,78 @@ async def latest_example(request: Request) -> Response:
 
 @router.post("/scored_data")
 async def scored_data(request: Request) -> Json:
-    _receive(request, [request.state.body])
+    await _receive(request, [request.state.body])
     return {"status": "received"}
 
 
 @router.post("/scored_data_list")
 async def scored_data_list(request: Request) -> Json:
     if not isinstance(groups := request.state.body, list):
-        raise Refusal(400, "send a JSON list of groups")
-    _receive(request, groups)
+        _gateway(request).note_refused(refusal := Refusal(400, "send a JSON list of groups"), 1)
+        raise refusal
+    await _receive(request, groups)
     return {"status": "received", "groups_processed": len(groups)}
 
 
-def _receive(request: Request, posted: list[Any]) -> None:
-    """All of them or none. An environment logs only the status, so the reason is shown here too."""
+async def _receive(request: Request, posted: list[Any]) -> None:
+    """All of them or none."""
     gateway = _gateway(request)
-    generator, config = gateway.ready(), gateway.config
-    accepted: list[tuple[AtroposQueue, Environment, list[Episode]]] = []
+    gateway.ready()
     try:
-        if len(posted) > (most := config.gateway.max_queued_groups):
-            raise Refusal(429, f"a list may hold {most} groups, which is gateway.max_queued_groups")
-        for group in map(parse_group, posted):
-            if group.env_id is None:
-                queue = _queue(gateway, request.state.task)
-                environment = queue.unnamed(len(group.tokens))
-            else:
-                queue, environment = _find(gateway, group.env_id)
-            environment.seen = time.monotonic()
-            if not queue.is_open:
-                raise Refusal(409, "the run has stopped taking groups")
-            queue.check_room(environment, 1 + sum(own is environment for _, own, _ in accepted))
-            limits = config.mix[queue.name].rollout
-            reader = GroupReader(generator, gateway.provenance, limits, config.rollout.temperature)
-            accepted.append((queue, environment, reader.episodes(group)))
-            if any(group.ref_logprobs) and not config.algo.kl_coef:
-                gateway.notice("ref_logprobs have no effect, because algo.kl_coef is 0")
+        new = _new_groups(gateway, request.state.task, posted)
     except Refusal as refusal:
-        gateway.counts["refused"] += len(posted)
-        if refusal.status != 409:
-            gateway.notice(f"a group was refused: {refusal}")
+        gateway.note_refused(refusal, len(posted))
         raise
-    for queue, environment, episodes in accepted:
-        queue.add(environment, episodes)
+    for queue, environment, episodes, content in new:
+        queue.add(environment, episodes, content)
+    if repeated := len(posted) - len(new):
+        gateway.counts["repeated"] += repeated
+        gateway.notice("a group was posted again, and counts once. See gateway/repeated_groups")
     if posted:
         gateway.latest_group = plain(posted[-1])
+    await gateway.synced()
+
+
+def _new_groups(
+    gateway: Gateway, task: str | None, posted: list[Any]
+) -> list[tuple[AtroposQueue, Environment, list[Episode], str]]:
+    if len(posted) > (most := gateway.config.gateway.max_queued_groups):
+        raise Refusal(429, f"a list may hold {most} groups, which is gateway.max_queued_groups")
+    groups = list(map(parse_group, posted))
+    new: list[tuple[AtroposQueue, Environment, list[Episode], str]] = []
+    for group, content in zip(groups, names_of(groups), strict=True):
+        if _was_received(gateway, task, group, content):
+            continue
+        if group.env_id is None:
+            queue = _queue(gateway, task)
+            environment = queue.unnamed(len(group.tokens))
+        else:
+            queue, environment = _find(gateway, group.env_id)
+        environment.seen = time.monotonic()
+        if not queue.is_open:
+            raise Refusal(409, "the run has stopped taking groups")
+        queue.check_room(environment, 1 + sum(other is environment for _, other, *_ in new))
+        new.append((queue, environment, _episodes(gateway, queue, group), content))
+        if any(group.ref_logprobs) and not gateway.config.algo.kl_coef:
+            gateway.notice("ref_logprobs have no effect, because algo.kl_coef is 0")
+    return new
+
+
+def _was_received(gateway: Gateway, task: str | None, group: ScoredGroup, content: str) -> bool:
+    """Its env_id may be from before a restart, and so be unknown."""
+    queues, name = [_queue(gateway, task)] if task else list(gateway.queues.values()), None
+    if known := _registered(gateway, group.env_id):
+        queues, name = [known[0]], known[1].name
+    return any(
+        is_repeat(receipt, name, _episodes(gateway, queue, group), gateway.provenance)
+        for queue in queues
+        if (receipt := queue.receipts.get(content))
+    )
+
+
+def _episodes(gateway: Gateway, queue: AtroposQueue, group: ScoredGroup) -> list[Episode]:
+    limits, temperature = gateway.config.mix[queue.name].rollout, gateway.config.rollout.temperature
+    return GroupReader(gateway.ready(), gateway.provenance, limits, temperature).episodes(group)
 
 
 def _gateway(request: Request) -> Gateway:
@@ -189,11 +218,17 @@ def _queue(gateway: Gateway, task: str | None, wish: str = "") -> AtroposQueue:
     return queues[name]
 
 
-def _find(gateway: Gateway, env_id: int) -> tuple[AtroposQueue, Environment]:
+def _registered(gateway: Gateway, env_id: int | None) -> tuple[AtroposQueue, Environment] | None:
     for queue in gateway.queues.values():
         for environment in queue.environments.values():
             if environment.id == env_id:
                 return queue, environment
+    return None
+
+
+def _find(gateway: Gateway, env_id: int) -> tuple[AtroposQueue, Environment]:
+    if known := _registered(gateway, env_id):
+        return known
     raise Refusal(404, f"env_id {env_id} is not registered: start the environment again")
 
 

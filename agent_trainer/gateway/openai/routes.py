@@ -15,7 +15,7 @@ from agent_trainer.gateway.calls import Call, ContextOverflow
 from agent_trainer.gateway.generation import while_connected, whole
 from agent_trainer.gateway.openai.shapes import Json, Shapes, event
 from agent_trainer.gateway.options import Options
-from agent_trainer.gateway.refusal import Body, Refusal, parse
+from agent_trainer.gateway.refusal import Body, Items, Refusal, parse
 from agent_trainer.gateway.state import Gateway
 
 OVERFLOW = "Exceeded max model context length. token_overflow"  # AgentJet's clients look for this.
@@ -33,13 +33,13 @@ class _Completion(Options):
 
 
 class _Chat(_Completion):
-    messages: list[OpenAiMessage] = Field(min_length=1, max_length=8192)
-    tools: list[dict[str, Any]] = Field([], max_length=512)
+    messages: Items[OpenAiMessage] = Field(min_length=1, max_length=8192)
+    tools: Items[dict[str, Any]] = Field([], max_length=512)
     tool_choice: Literal["auto", "none"] = "auto"
 
 
 class _Text(_Completion):
-    prompt: str | list[StrictInt] | Annotated[list[str], Field(min_length=1, max_length=1)]
+    prompt: str | Items[StrictInt] | Annotated[Items[str], Field(min_length=1, max_length=1)]
 
 
 @router.get("/health")
@@ -61,7 +61,7 @@ async def chat_completions(request: Request) -> Response:
     messages = plain_messages(body.messages)
 
     def prompt() -> Prompt:
-        call.check_characters(sum(len(text) for _, text in messages) + len(str(body.tools)))
+        call.check_text(" ".join([*(text for _, text in messages), *map(str, body.tools)]))
         return call.policy.transcript.chat_prompt(messages, body.tools)
 
     return await _respond(request, call, body, prompt)

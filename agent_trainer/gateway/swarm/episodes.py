@@ -3,7 +3,7 @@
 import secrets
 import time
 import uuid
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,16 +12,16 @@ from typing import Any
 from agent_trainer.config.schema import EpisodeConfig, GatewayConfig
 from agent_trainer.gateway.generation import Generator
 from agent_trainer.gateway.refusal import Refusal
+from agent_trainer.gateway.swarm.evaluations import Evaluations
 from agent_trainer.gateway.swarm.pool import Client, SwarmPool
 from agent_trainer.rollout.model_policy import ModelPolicy
-from agent_trainer.trajectory import Episode, Group
+from agent_trainer.trajectory import Episode
 
 KEY_PREFIX = "episode-"
 
 _MAX_CLIENTS = 4096  # Of a task.
 _MAX_REMEMBERED_ENDS = 2**16
 _MAX_EVALUATION_EPISODES = 2**16  # Of one step.
-_EVALUATIONS_KEPT = 4  # In memory, for episodes that still join them.
 
 
 @dataclass
@@ -34,6 +34,7 @@ class OpenEpisode:
     policy: ModelPolicy
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     key: str = field(default_factory=lambda: KEY_PREFIX + secrets.token_hex(24))
+    problem_hint: str = ""  # The task_id that its client means to end it with, if it has said.
     overflowed: bool = False
     replies_in_progress: int = 0
     _last_call: float = field(default_factory=time.monotonic)
@@ -61,14 +62,18 @@ class Verdict:
 
 
 class Swarm:
-    def __init__(self, pools: Mapping[str, SwarmPool], config: GatewayConfig) -> None:
-        self.pools, self._config = pools, config
+    def __init__(
+        self, pools: Mapping[str, SwarmPool], evaluations: Evaluations, config: GatewayConfig
+    ) -> None:
+        self.pools, self.evaluations, self._config = pools, evaluations, config
         self.open: dict[str, OpenEpisode] = {}
         self.by_key: dict[str, OpenEpisode] = {}
         self.counts: Counter[str] = Counter()  # Of episodes that entered no group.
         self._ends: dict[str, tuple[str, str | None]] = {}  # The client, and why it was not kept.
-        self._evaluated: dict[int, list[tuple[str, Episode]]] = defaultdict(list)  # By step.
-        self._new_evaluations: set[int] = set()
+
+    def recover(self) -> None:
+        """Call once the run has set aside the records of the steps that it lost."""
+        self._ends |= {uuid: (client, None) for uuid, client in self.evaluations.recover()}
 
     def pool(self, task: str | None) -> SwarmPool:
         if task in self.pools or (task is None and len(self.pools) == 1):
@@ -91,7 +96,7 @@ class Swarm:
             return f"{len(self.open)} episodes are open, which is gateway.max_open_episodes"
         if not evaluation:
             return pool.no_room() if pool.is_open else "the run takes no more training episodes"
-        if len(self._evaluated.get(pool.version, ())) >= _MAX_EVALUATION_EPISODES:
+        if self.evaluations.count(pool.version) >= _MAX_EVALUATION_EPISODES:
             return f"this step has been evaluated in {_MAX_EVALUATION_EPISODES} episodes"
         return None
 
@@ -124,6 +129,9 @@ class Swarm:
 
         A second end gets the answer of the first, since a client may have missed that.
         """
+        for pool in self.pools.values():
+            if name in pool.receipts:  # Perhaps from before a restart.
+                self._ends.setdefault(name, (pool.receipts[name], None))
         if name not in self.open and name not in self._ends:
             raise Refusal(400, "there is no such episode: it was idle, or the trainer restarted")
         if client != (self.open[name].client if name in self.open else self._ends[name][0]):
@@ -145,21 +153,6 @@ class Swarm:
         for pool in self.pools.values():
             pool.clients = {n: c for n, c in pool.clients.items() if n in busy or c.seen > oldest}
 
-    def take_evaluations(self) -> dict[int, list[Group]]:
-        """By step, all that are known of each step that has new ones."""
-        news, self._new_evaluations, found = self._new_evaluations, set(), {}
-        for step in sorted(news):
-            by_problem = defaultdict(list)
-            for task, episode in self._evaluated[step]:
-                by_problem[task, episode.problem_id].append(episode)
-            found[step] = [
-                Group(f"{task}/eval{step}-{n}", task, tuple(episodes))
-                for n, ((task, _), episodes) in enumerate(by_problem.items())
-            ]
-        for step in list(self._evaluated)[:-_EVALUATIONS_KEPT]:
-            del self._evaluated[step]
-        return found
-
     def _keep(self, episode: OpenEpisode, outcome: Verdict) -> str | None:
         if not episode.policy.turns:
             self.counts["empty"] += 1
@@ -174,11 +167,11 @@ class Swarm:
             outcome.success,
         )
         if episode.evaluation:
-            self._evaluated[episode.version].append((episode.pool.name, ended))
-            self._new_evaluations.add(episode.version)
+            task = episode.pool.name
+            self.evaluations.add(episode.version, task, ended, episode.id, episode.client)
         elif not episode.pool.is_open:
             return "the run had stopped taking episodes"
-        elif not episode.pool.add(ended, episode.version):
+        elif not episode.pool.add(ended, episode.version, episode.id, episode.client):
             return "it was sampled by weights that are too old now"
         return None
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from agent_trainer.algo.filters import has_spread
 from agent_trainer.config.schema import GatewayConfig
+from agent_trainer.data.arrivals import Arrivals
 from agent_trainer.data.inbox import Inbox
 from agent_trainer.data.state import Job
 from agent_trainer.data.supply import Rules
@@ -28,9 +29,15 @@ class Client:
 
 class SwarmPool(Inbox):
     def __init__(
-        self, name: str, prefix: str, rules: Rules, config: GatewayConfig, repeats: int
+        self,
+        name: str,
+        prefix: str,
+        rules: Rules,
+        arrivals: Arrivals,
+        config: GatewayConfig,
+        repeats: int,
     ) -> None:
-        super().__init__(name, prefix, rules)
+        super().__init__(name, prefix, rules, arrivals)
         self._config, self.repeats = config, repeats
         self.clients: dict[str, Client] = {}
         self.claimed: dict[str, int] = {}  # The version that each open training episode began at.
@@ -79,23 +86,19 @@ class SwarmPool(Inbox):
             return f"the episodes that {self.name} still needs are all claimed"
         return None
 
-    def add(self, episode: Episode, version: int) -> bool:
-        """Whether it came in time."""
-        same = [j for j in self._unfinished if _episodes(j)[0].problem_id == episode.problem_id]
+    def add(self, episode: Episode, version: int, uuid: str, client: str) -> bool:
+        """Returns whether it came in time. Only then is it in the journal."""
+        if not self._survives(Job(0, version=version)):
+            return False
+        same = [j for j in self._unfinished if j.episodes[0].problem_id == episode.problem_id]
         index, name = (same[0].index, "") if same else self._new_name()
         job = same[0] if same else Job(index, version=version, group=Group(name, self.name, ()))
         assert job.group is not None
-        group = replace(job.group, episodes=(*job.group.episodes, episode))
-        job = replace(job, version=min(job.version, version), group=group)
-        if not self._survives(replace(job, version=version)):
-            return False
+        new = replace(job.group, episodes=(episode,))
+        self._acknowledge(Job(index, version=version, group=new), {uuid: client})
         self._unfinished = [other for other in self._unfinished if other.index != index]
-        if len(group.episodes) < self.repeats:
-            self._unfinished.append(job)
-        elif "non_dummy" in self._config.collection and not has_spread(group):
-            self._replaced.append(replace(job, group=replace(group, set_aside=True)))
-        else:
-            self._finished.append(job)
+        group = replace(job.group, episodes=(*job.episodes, episode))
+        self._place(replace(job, version=min(job.version, version), group=group))
         self._shed(self._replaced, "have equal rewards: vary the problems or the rewards")
         if not self._takes_parts:
             self._shed(self._unfinished, f"lack episodes: end {self.repeats} with each task_id")
@@ -115,6 +118,15 @@ class SwarmPool(Inbox):
         last_chance = (self._rules.deadline(version) == step for version in self.claimed.values())
         return self.closing and not any(last_chance)
 
+    def _place(self, job: Job) -> None:
+        assert job.group is not None
+        if len(job.episodes) < self.repeats:
+            self._unfinished.append(job)
+        elif "non_dummy" in self._config.collection and not has_spread(job.group):
+            self._replaced.append(replace(job, group=replace(job.group, set_aside=True)))
+        else:
+            self._finished.append(job)
+
     def _take(self, quota: int) -> list[Job]:
         self.closing = False
         for client in self.clients.values():
@@ -123,10 +135,10 @@ class SwarmPool(Inbox):
         waiting = self._finished + self._unfinished * self._takes_parts
         room = math.inf if self.unbounded and quota else quota * self.repeats
         taken = []
-        for job in sorted(waiting, key=lambda job: job.version):
+        for job in sorted(waiting, key=lambda job: job.priority[:2]):
             if room > 0:
                 taken.append(job)
-                room -= len(_episodes(job))
+                room -= len(job.episodes)
         gone = {job.index for job in taken}
         self._finished = [job for job in self._finished if job.index not in gone]
         self._unfinished = [job for job in self._unfinished if job.index not in gone]
@@ -141,7 +153,7 @@ class SwarmPool(Inbox):
         if self._takes_parts:
             return self.places * self.repeats - self._pooled()
         count = self.places - self.finished
-        sizes = sorted((len(_episodes(job)) for job in self._unfinished), reverse=True)
+        sizes = sorted((len(job.episodes) for job in self._unfinished), reverse=True)
         return count * self.repeats - sum(sizes[:count]) + sum(sizes[count:]) if count > 0 else 0
 
     def _agreed(self) -> bool:
@@ -149,7 +161,7 @@ class SwarmPool(Inbox):
         return any(votes) and (self._config.collection.startswith("any") or all(votes))
 
     def _pooled(self) -> int:
-        return sum(len(_episodes(job)) for job in self._finished + self._unfinished)
+        return sum(len(job.episodes) for job in self._finished + self._unfinished)
 
     def _queue_is_full(self) -> bool:
         waiting = self.finished + len(self._unfinished) * self._takes_parts
@@ -157,11 +169,6 @@ class SwarmPool(Inbox):
 
     def _shed(self, jobs: list[Job], cause: str) -> None:
         if len(jobs) > (most := self._config.max_queued_groups):
-            del jobs[0]
-            self._counts["dropped"] += 1
+            self._drop(jobs.pop(0))
             if self._counts["dropped"] % most == 1 % most:
                 _log.warning("%s drops its oldest groups, as over %d %s", self.name, most, cause)
-
-
-def _episodes(job: Job) -> tuple[Episode, ...]:
-    return job.group.episodes if job.group else ()

@@ -26,7 +26,13 @@ class _FromClient(Body):
     task: Name | None = None
 
 
+class _Throttle(Body):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    current_task_id: Annotated[str, Field(max_length=256)] | None = None
+
+
 class _Claim(_FromClient):
+    throttle_policy: _Throttle = _Throttle()  # The client throttles itself, by the pool's report.
     episode_type: Literal["train", "eval"] = "train"
     discard_episode_timeout: float = 0  # 0 or less is the server's own.
     declare_client_active: bool | None = None
@@ -75,6 +81,7 @@ async def claim_episode(request: Request) -> Json:
         evaluates = step if evaluation else None
         limits = gateway.config.mix[pool.name].rollout
         episode = swarm.claim(body.client_uuid, pool, evaluates, timeout, gateway.ready(), limits)
+        episode.problem_hint = body.throttle_policy.current_task_id or ""
         name, url, key = episode.id, f"{request.base_url}v1", episode.key
     return {
         "success": not cause,
@@ -102,6 +109,7 @@ async def end_episode(request: Request) -> Json:
         gateway.add_client_metrics(info.get("log_metrics", {}))
     elif episode and not episode.policy.turns:
         gateway.notice("an episode ended with no reply, and is left out: its calls need its key")
+    await gateway.synced()
     return answer
 
 
@@ -148,6 +156,18 @@ async def agree_sync_weight(request: Request) -> Json:
     }
 
 
+@router.post("/start_engine")
+@router.post("/stop_engine")
+@router.post("/sync_train_config")
+async def control_the_engine() -> None:
+    raise Refusal(
+        403,
+        "a client cannot start, stop or configure this trainer, since that would let it run code "
+        "on the trainer's machine. The command that starts the trainer sets its config: leave out "
+        "force_restart, or restart the trainer there",
+    )
+
+
 def _gateway(request: Request) -> Gateway:
     gateway: Gateway = request.app.state.gateway
     if not gateway.swarm.pools:
@@ -156,6 +176,7 @@ def _gateway(request: Request) -> Gateway:
 
 
 def _end(gateway: Gateway, body: _OfEpisode, outcome: Verdict | None) -> Json:
+    gateway.ready()  # Before that, it cannot know an episode that was ended before a restart.
     if (episode := gateway.swarm.open.get(body.episode_uuid)) and episode.evaluation:
         gateway.last_evaluation = time.monotonic()
     lost = gateway.swarm.end(

@@ -36,6 +36,7 @@ async def get_pool_information(request: Request) -> Json:
         **_status(gateway, pools),
         "steps": gateway.config.run.steps,
         "completed_tasks_rewards": _rewards(pools),
+        **_by_problem(pools),
         "running_episode_details": {  # AgentJet takes only text here.
             name: {
                 "client_uuid": episode.client,
@@ -44,6 +45,9 @@ async def get_pool_information(request: Request) -> Json:
                 "llm_call_count": str(len(episode.policy.turns)),
                 "idle_seconds": f"{episode.idle_seconds:.1f}",
                 "discard_episode_timeout": f"{episode.timeout_seconds:g}",
+                "episode_status": "claimed",
+                "time_since_last_activity": f"{episode.idle_seconds:.1f}s",
+                "optional_task_id": episode.problem_hint,
             }
             for name, episode in gateway.swarm.open.items()
             if episode.pool in pools
@@ -57,6 +61,33 @@ async def get_pool_information(request: Request) -> Json:
         ],
         "environments": [one for queue in gateway.queues.values() for one in queue.describe()],
     }
+
+
+@router.post("/get_episode_buffer")
+async def get_episode_buffer(request: Request) -> Json:
+    """The open episodes, without their keys."""
+    episodes, pools = request.app.state.gateway.swarm.open.values(), _pools(request)
+    return {
+        "buffer": [
+            {
+                "episode_uuid": episode.id,
+                "episode_status": "claimed",
+                "episode_type": "eval" if episode.evaluation else "train",
+                "client_uuid": episode.client,
+                "latest_activity_timestamp": time.time() - episode.idle_seconds,
+                "discard_episode_timeout": episode.timeout_seconds,
+                "llm_call_count": len(episode.policy.turns),
+                "optional_task_id": episode.problem_hint,
+            }
+            for episode in episodes
+            if episode.pool in pools
+        ]
+    }
+
+
+@router.get("/get_server_experiment_dir")
+async def get_server_experiment_dir(request: Request) -> Json:
+    return {"server_experiment_dir": str(request.app.state.gateway.folder)}
 
 
 def _pools(request: Request) -> list[SwarmPool]:
@@ -94,6 +125,22 @@ def _progress(pools: Sequence[SwarmPool]) -> Json:
         "completed_task_target": quota,
         "completed_non_dummy_tasks": sum(map(has_spread, complete)),
         "completed_non_dummy_task_target": quota,
+    }
+
+
+def _by_problem(pools: Sequence[SwarmPool]) -> Json:
+    """What AgentJet's throttle reads: each problem's ended episodes, and their clients."""
+    episodes: dict[str, list[str]] = {}
+    clients: dict[str, list[str]] = {}
+    for pool in pools:
+        for episode in (episode for group in pool.groups for episode in group.episodes):
+            problem = (pool.prefix if len(pools) > 1 else "") + episode.problem_id
+            episodes.setdefault(problem, []).append(uuid := episode.id.removeprefix(pool.prefix))
+            clients.setdefault(problem, []).append(pool.receipts.get(uuid, ""))
+    return {
+        "completed_tasks_details": episodes,
+        "completed_tasks_client_uuids": clients,
+        "task_expected_num_repeat": max((pool.repeats for pool in pools), default=0),
     }
 
 

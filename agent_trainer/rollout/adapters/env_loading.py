@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 import envs  # noqa: F401  It registers ours.
 from agent_trainer.config.schema import EnvConfig
 from agent_trainer.errors import UserError, nearest, one_line
+from agent_trainer.user_code.copies import own_copy
 from agent_trainer.user_code.faults import place_of_error
 from agent_trainer.user_code.given import is_given
 from agent_trainer.user_code.loading import import_hint, load, load_module
@@ -24,8 +25,12 @@ def env_builder(config: EnvConfig) -> Callable[[], gymnasium.Env[str, str]]:
             hint = nearest(f"env.{key}", [f"env.{name}" for name in arguments])
             raise UserError(f"unknown key env.{key}. {hint}")
     if isinstance(creator, EnvSpec):
-        return partial(gymnasium.make, creator, disable_env_checker=True, **config.args)
-    return partial(creator, **config.args)
+        creator = partial(gymnasium.make, creator, disable_env_checker=True)
+    return partial(_built, creator, config.args)
+
+
+def _built(creator: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    return creator(**own_copy(arguments))
 
 
 def _find(env_id: str) -> tuple[Any, list[str] | None]:

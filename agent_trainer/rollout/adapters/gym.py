@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.utils import EzPickle
 
 from agent_trainer.errors import one_line
 from agent_trainer.hosting.call import is_async, then
 from agent_trainer.hosting.host import Adapter
 from agent_trainer.plain import plain
-from agent_trainer.user_code.faults import HookError, place_of
+from agent_trainer.user_code.faults import HookError, place_of, truth
 
 _OPTIONAL = (
     "legal_actions",
@@ -71,7 +72,7 @@ class EnvAdapter(Adapter):
     def reset(self, seed: int, options: dict[str, Any]) -> Any:
         def first_step(result: Any) -> Step:
             observation, info = result
-            return Step(_text(observation, "the observation"), plain(dict(info)), {})
+            return Step(_text(observation, "the observation"), _info(dict(info)), {})
 
         return self._call("reset", first_step, seed=seed, options=options)
 
@@ -146,7 +147,24 @@ def _step(result: Any) -> Step:
     if abs(rest := _rewards({"env": reward})["env"] - math.fsum(rewards.values())) > 1e-6:
         rewards["other"] = rewards.get("other", 0.0) + rest
     text = _text(observation, "the observation")
-    return Step(text, plain(info), rewards, bool(terminated), bool(truncated))
+    ends = _flag(terminated, "terminated"), _flag(truncated, "truncated")
+    return Step(text, _info(info), rewards, *ends)
+
+
+def _info(info: dict[str, Any]) -> dict[str, Any]:
+    """What the trainer reads is settled first, since even a tensor's False would become text."""
+    if info.get("success") is not None:
+        info["success"] = truth(info["success"], 'info["success"]')
+    if not isinstance(info.get("invalid_action"), str | None):  # Text may give the reason.
+        info["invalid_action"] = _flag(info["invalid_action"], 'info["invalid_action"]')
+    return plain(info)
+
+
+def _flag(value: Any, name: str) -> bool:
+    """A condition may come as a count or a list. Text or a fraction is a value out of place."""
+    if value and isinstance(value, str | float | np.floating):
+        return truth(value, name)
+    return bool(value)
 
 
 def _text(value: object, what: str = "its result") -> str:

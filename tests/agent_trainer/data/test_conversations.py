@@ -7,7 +7,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from agent_trainer.chat.template import Chat
-from agent_trainer.data.conversations import ConversationSource, read_conversations
+from agent_trainer.data.conversation_rows import read_conversations
+from agent_trainer.data.conversations import ConversationSource
 from agent_trainer.errors import UserError
 from tests.helpers import train, wait
 

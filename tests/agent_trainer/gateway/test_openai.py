@@ -159,6 +159,17 @@ def test_a_stream_that_is_left_early_keeps_what_was_seen(gate, claim):
     assert seen and turn.output.startswith(seen)
 
 
+def test_a_dropped_stream_that_is_asked_for_again_is_no_turn(gate, claim):
+    episode = gate.gateway.swarm.open[claim["episode_uuid"]]
+    gate.script("x" * 190, seconds=0.2)
+    with gate.say(claim, stream=True) as stream:
+        next(stream)
+    until(lambda: not episode.replies_in_progress)
+    gate.script("whole")
+    gate.say(claim)
+    assert [turn.output for turn in episode.policy.turns] == ["whole"]
+
+
 def test_text_that_the_template_cannot_take_is_the_callers_fault(gate, monkeypatch):
     monkeypatch.setattr(gate.gateway.generator.chat._tokenizer, "chat_template", "{{ 1 + 'a' }}")
     with pytest.raises(openai.BadRequestError, match="chat template failed"):

@@ -318,3 +318,25 @@ def test_a_pause_in_the_wait_for_a_batch_saves_what_has_come(tmp_path, mode):
     with served(tmp_path, *settings) as gate:
         gate.play("d", [0, 1])
         assert problems(gate.rows(2)) == list("ccdd")
+
+
+def test_the_pool_has_what_agentjets_throttle_reads_and_a_restart_is_refused_with_a_reason(
+    tmp_path,
+):
+    with served(tmp_path) as gate:
+        gate.say(claim := gate.claim("me"))
+        gate.end(claim, "p")
+        other = gate.claim("you", throttle_policy={"current_task_id": "q"})
+        pool = gate.pool()
+        assert pool["completed_tasks_client_uuids"] == {"p": ["me"]}
+        assert pool["completed_tasks_details"] == {"p": [claim["episode_uuid"]]}
+        assert pool["task_expected_num_repeat"] == 2
+        assert pool["running_episode_details"][other["episode_uuid"]]["optional_task_id"] == "q"
+        buffer = gate.post("get_episode_buffer")
+        assert [one["client_uuid"] for one in buffer.json()["buffer"]] == ["you"]
+        assert other["openai_api_key"] not in buffer.text
+        folder = gate.http.get("/get_server_experiment_dir").json()["server_experiment_dir"]
+        assert folder == str(tmp_path)
+        for route in ("start_engine", "stop_engine", "sync_train_config"):
+            answer = gate.post(route)
+            assert answer.status_code == 403 and "force_restart" in answer.json()["detail"]

@@ -1,0 +1,16 @@
+"""Copies of a problem or a setting, so that what one episode does to its own reaches no other."""
+
+import copy
+from typing import Any
+
+
+def own_copy(value: Any) -> Any:
+    """A deep copy. A part that cannot be copied, such as an open file, stays shared."""
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, RuntimeError, copy.Error):
+        if type(value) is dict:
+            return {key: own_copy(item) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(own_copy, value))
+        return value

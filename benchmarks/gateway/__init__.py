@@ -1,0 +1,1 @@
+"""Benchmarks of the gateway: its journal and its limits."""
