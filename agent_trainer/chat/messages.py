@@ -180,6 +180,6 @@ def without_tool_roles(messages: Sequence[Message], tools: Sequence[Any]) -> lis
 def parsed_json(text: str) -> Any:
     """None unless the text is strict JSON."""
     try:
-        return from_json(text, allow_inf_nan=False)
+        return from_json(text.encode(errors="surrogatepass"), allow_inf_nan=False)
     except ValueError:
         return None

@@ -71,8 +71,16 @@ def _snapped(answer: Any, targets: list[Any]) -> Any:
 
 
 def _replaced(answer: Any, changes: dict[Any, Any]) -> Any:
-    with sympy.evaluate(False):
-        return answer.xreplace(changes) if changes else answer
+    """Nothing is worked out, as that could take for ever. But sets must compare their members."""
+    if not changes or not answer.has(*changes):
+        return answer
+    if isinstance(answer, sympy.Expr | sympy.MatrixBase):
+        with sympy.evaluate(False):
+            return answer.xreplace(changes)
+    written = getattr(answer, "_unsorted_args", answer.args)  # A list may stand for a tuple.
+    parts = [_replaced(part, changes) for part in written]
+    with sympy.evaluate(isinstance(answer, sympy.Set)):
+        return answer.func(*parts)
 
 
 def _constants(answer: Any) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """The Atropos routes: by hand, and through the real `atroposlib`."""
 
 import gzip
+import itertools
 import json
 from collections import Counter
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from tests.helpers import jsonl
 
 ATROPOS = "experiment=atropos"
 PROMPT = [2, 50, 51, 0, 3]
+SCORES = itertools.count(100)
 
 
 def register(gate, name="env", **more):
@@ -24,6 +26,11 @@ def written(size=2, **more):
     tokens = [[*PROMPT, 60 + n, 0] for n in range(size)]
     masks = [[-100] * 5 + own[5:] for own in tokens]
     return {"tokens": tokens, "masks": masks, "scores": list(range(size)), **more}
+
+
+def several(count, size=2):
+    """No two are ever alike, since a group that comes again is taken for a retry."""
+    return [written(size, scores=[next(SCORES) for _ in range(size)]) for _ in range(count)]
 
 
 def sampled(gate, dialect="vllm", prompt=PROMPT, **options):
@@ -68,7 +75,7 @@ def test_both_dialects_give_exact_tokens_and_late_groups_are_known_to_be_stale(t
         second = gate.metrics(2)
         assert (second["staleness/max"], second["sampler/logprob_max_diff"]) == (1, None)
         assert second["mismatch/max_gap"] > 1e-3
-        send(gate, *groups[4:], written(), written())
+        send(gate, *groups[4:], *several(2))
         assert (gate.metrics(3)["groups/dropped"], gate.metrics(3)["staleness/max"]) == (2, None)
 
 
@@ -158,9 +165,9 @@ def test_a_group_sampled_at_another_temperature_is_recognised(idle):
 def test_weights_set_the_mix_however_much_an_environment_sends(tmp_path):
     with served(tmp_path, ATROPOS, "rollout.groups_per_step=4", "rollout.max_staleness=9") as gate:
         heavy, light = register(gate, "heavy", weight=5), register(gate, "light", weight=3)
-        send(gate, *[written()] * 12, env=light)
+        send(gate, *several(12), env=light)
         assert status(gate, heavy)["queue_size"] == 0 and status(gate, light)["queue_size"] == 24
-        send(gate, *[written()] * 10, env=heavy)
+        send(gate, *several(10), env=heavy)
         counts = [Counter(row["task"] for row in gate.rows(step)) for step in range(1, 5)]
     assert sum(counts, Counter()) == {"heavy_0": 20, "light_0": 12}
     assert {count["heavy_0"] for count in counts} == {4, 6}
@@ -172,7 +179,7 @@ def test_a_minimum_allocation_is_kept_and_the_queue_has_a_limit(tmp_path):
     ) as gate:
         big, small = register(gate, weight=99), register(gate, weight=0, min_batch_allocation=0.25)
         assert "over 1" in register(gate, min_batch_allocation=0.8)["detail"]
-        send(gate, *[written()] * 6, env=big)
+        send(gate, *several(6), env=big)
         full = gate.post("scored_data", **written(), env_id=big["env_id"])
         assert full.status_code == 429 and "gateway.max_queued_groups" in full.text
         send(gate, written(), env=small)
@@ -186,7 +193,7 @@ def test_an_environment_that_gives_nothing_does_not_block_the_others(tmp_path, m
     patience = f"rollout.task_timeout_seconds={1 if how == 'stalls' else 600}"
     with served(tmp_path, ATROPOS, patience) as gate:
         good, other = register(gate, "good"), register(gate, "other")
-        send(gate, written(), written(), env=good)
+        send(gate, *several(2), env=good)
         if how == "disconnects":
             gate.post("disconnect-env", **other)
         assert {row["task"] for row in gate.rows(1)} == {"good_0"}
@@ -200,7 +207,7 @@ def test_an_environment_exits_after_the_last_step_and_not_before_and_its_rest_is
     with served(tmp_path, ATROPOS, "run.steps=1") as gate:
         env, batch = register(gate, "a"), gate.http.get("/info").json()["batch_size"]
         blocker = register(gate, "b")
-        send(gate, *[written()] * 6, env=env)
+        send(gate, *several(6), env=env)
         assert not exits(1)
         gate.post("disconnect-env", **blocker)
         until(lambda: exits(1))
@@ -261,7 +268,7 @@ def test_an_environment_that_holds_back_as_told_can_still_fill_a_batch(tmp_path,
 
         def has_trained():
             if status(gate, env)["queue_size"] * size < 3 * 16:
-                send(gate, written(size), env=env)
+                send(gate, *several(1, size), env=env)
             return (tmp_path / "traj" / "1.jsonl").exists()
 
         assert until(has_trained) and len(gate.rows(1)) == 8 * size
