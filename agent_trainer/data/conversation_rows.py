@@ -114,6 +114,8 @@ def _from_alpaca(row: Json) -> list[Json]:
         raise ValueError('has a "history" that is not a list of [question, answer] pairs')
     parts = [row["instruction"], row.get("input")]
     question = "\n\n".join(str(part) for part in parts if part not in (None, ""))
+    if not question.strip():
+        raise ValueError('has no "instruction": fill it in, or remove the row')
     return [
         {"role": role, "content": text}
         for pair in [*history, [question, row["output"]]]

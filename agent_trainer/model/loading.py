@@ -145,7 +145,7 @@ def load_model(
         options["device_map"] = {"": torch.cuda.current_device()}
     if towers := has_towers(path):
         options["key_mapping"] = _TEXT_NAMES
-    if is_quantised(path):
+    if quantised := is_quantised(path):
         config.quantization_config = _dequantising(path)
     verbosity = transformers.logging.get_verbosity()
     if towers:  # transformers would list every weight of theirs as unexpected.
@@ -162,7 +162,7 @@ def load_model(
             "model.path must be a whole causal language model"
         )
     model.__class__ = stock
-    _forget_the_source(model)
+    _forget_the_source(model, quantised)
     if dtype == "float32":
         model.float()  # Some quantised formats expand to bfloat16 whatever is asked for.
     use_onednn(model.to(device))
@@ -181,11 +181,11 @@ def _dequantising(path: str) -> dict[str, Any]:
     return settings | {"dequantize": True}
 
 
-def _forget_the_source(model: CausalLM) -> None:
+def _forget_the_source(model: CausalLM, was_quantised: bool) -> None:
     """From here on it is a plain text model, and is saved under such a model's names."""
     if hasattr(model.config, "quantization_config"):
         del model.config.quantization_config
-    if getattr(model, "hf_quantizer", None) or any(
+    if was_quantised or any(
         "language_model" in str(step.source_patterns) for step in model._weight_conversions
     ):
         model._weight_conversions = None  # transformers then goes by the architecture.

@@ -14,7 +14,8 @@ from torch.nn import functional
 _MIN_WIDTH = 128  # Below this, the call costs more than it saves.
 _FEW_ROWS = 64
 _AVAILABLE = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-_PROCESSOR = getattr(torch.cpu, "get_capabilities", dict)()  # The GPU check may meet an old torch.
+# The GPU check also runs under a torch that is too old to say.
+_PROCESSOR = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
 _IS_FASTER = _AVAILABLE and "Intel" not in _PROCESSOR.get("cpu_name", "")
 # With AVX2 alone the two libraries are level, and MKL takes a transposed matrix without a copy.
 _WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import resource
 import shutil
 import subprocess
@@ -201,9 +202,9 @@ def test_another_model_or_task_cannot_resume_the_run(folder, finished, capsys, c
 @pytest.mark.parametrize("name", ["config.yaml", "checkpoints/step_2/state.json"])
 def test_a_newer_format_is_refused_and_left_as_it_is(folder, capsys, name):
     text = (folder / name).read_text()
-    (folder / name).write_text(text.replace(": 1", ": 2", 1))  # The version comes first.
+    (folder / name).write_text(re.sub(r": \d", ": 9", text, count=1))  # The version comes first.
     before = contents(folder)
-    assert "format 2: upgrade agent-trainer" in refusal(capsys, folder)
+    assert "format 9: upgrade agent-trainer" in refusal(capsys, folder)
     assert contents(folder) == before
 
 

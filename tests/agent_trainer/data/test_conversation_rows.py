@@ -112,6 +112,7 @@ def test_arrows_padding_is_no_data_and_a_null_in_json_is(tmp_path):
         ({"messages": [ASKED, calling(CALL) | {"weight": 0.5}]}, "weight 0.5"),
         ({"messages": [ASKED, calling(CALL) | {"weight": 0}]}, "has no reply"),
         ({"messages": [ASKED, calling(CALL) | {"reasoning": [1]}]}, "reasoning is not text"),
+        ({"instruction": None, "output": "Hello"}, 'no "instruction"'),
         ({"instruction": "Hi", "output": "Hello", "history": ["Hi"]}, "history"),
     ],
 )

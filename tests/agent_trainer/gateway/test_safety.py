@@ -96,7 +96,7 @@ def test_it_listens_on_loopback_and_keeps_browsers_out(gate):
         (gzip.compress(b'{"tokens": [[1, 2, 3]]}')[:20], "gzip", 400, "JSON"),
         (b"{}", "br", 415, "gzip or none"),
         (b"[" * 10**5, "", 400, "200 levels"),
-        (b'{"scores": [NaN]}', "", 400, "NaN"),
+        (b'{"tokens": [[5, 6]], "masks": [[-100, 6]], "scores": [NaN]}', "", 400, "scores.0"),
         (b'{"a": "\\ud800"}', "", 400, "JSON"),
         (b"\xff\xfe", "", 400, "JSON"),
         (b"[]", "", 400, "JSON object"),
@@ -106,6 +106,12 @@ def test_it_listens_on_loopback_and_keeps_browsers_out(gate):
 def test_a_bad_body_gets_its_reason(gate, content, encoding, status, reason):
     answer = gate.http.post("/scored_data", content=content, headers={"Content-Encoding": encoding})
     assert answer.status_code == status and reason in answer.json()["error"]["message"]
+
+
+@pytest.mark.xdist_group("safety")
+def test_only_a_group_may_hold_nan(gate):
+    answer = gate.http.post("/end_episode", content=b'{"workflow_output": {"reward": NaN}}')
+    assert answer.status_code == 400 and "no NaN" in answer.json()["detail"]
 
 
 GOOD = {

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_trainer.model.attention import TreeAttention
+from agent_trainer.model.scores import Scoring
 from agent_trainer.model.tree import build_tree, split_into_trees
 
 sequences = st.lists(
@@ -63,5 +64,5 @@ def test_attention_work_grows_with_the_branches_and_not_their_square(monkeypatch
             [(0,) * 100 + tuple(rng.choices(range(999), k=60)) for _ in range(branches)]
         )
         states = torch.zeros(1, 1, len(tree.ids), 2)
-        TreeAttention(tree, states.device)(0, states, states, states, 1.0)
+        TreeAttention(tree, states.device).attend(0, states, states, states, Scoring(1.0))
     assert pairs[1] / pairs[0] == pytest.approx(10, rel=0.2)

@@ -13,12 +13,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from agent_trainer import cli
-from agent_trainer.cluster.worker import Worker
 from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
 from agent_trainer.data.shards import shard_of
 from agent_trainer.errors import UserError
 from agent_trainer.recipes.skill.tutor import instructions, parse_skill
+from agent_trainer.sampler.local import LocalEngine
 from analysis import cli as analysis
 from envs.animals import _ANIMALS, AnimalsEnv
 from tests.helpers import MAIN, ROOT, jsonl, small_settings
@@ -197,9 +197,9 @@ def test_distillation_matches_stock_transformers_on_the_privileged_prompt(tmp_pa
 def test_a_local_executor_keeps_its_weights_though_it_is_the_policys_own_model(
     tmp_path, monkeypatch, writer
 ):
-    engines, start = [], Worker._start_engine
+    engines, start = [], LocalEngine.__init__
     monkeypatch.setattr(
-        Worker, "_start_engine", lambda *a: engines.append(start(*a)) or engines[-1]
+        LocalEngine, "__init__", lambda *a, **k: engines.append(a[0]) or start(*a, **k)
     )
     own = (f"model.path={writer}", f"skill.executor.path={writer}", "skill.length_penalty=0.2")
     go(tmp_path, *own, "rollout.temperature=2.0", "run.eval_every=2")
