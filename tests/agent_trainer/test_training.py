@@ -21,7 +21,7 @@ from tests.helpers import (
     train,
     weights,
 )
-from tests.models import stock_logprobs, stock_model
+from tests.models import stock_logprobs
 
 FIXED_METRICS = {
     *("step", "train/success", "train/grad_norm", "eval/success", "eval/random_success"),
@@ -132,7 +132,10 @@ def test_a_pretrained_model_with_tied_embeddings_trains(tmp_path, smollm2_tokeni
 
 def test_a_model_that_trees_cannot_serve_trains_on_rows(tmp_path, warm_model, capsys):
     tokenizer = load_tokenizer(warm_model)
-    for part in (tokenizer, stock_model("mistral", vocab_size=len(tokenizer))):
+    config = transformers.BloomConfig(
+        vocab_size=len(tokenizer), hidden_size=32, n_layer=2, n_head=2
+    )
+    for part in (tokenizer, transformers.BloomForCausalLM(config)):  # ALiBi knows no trees.
         part.save_pretrained(tmp_path / "model")
     train(
         tmp_path / "run",
