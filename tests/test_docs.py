@@ -69,7 +69,7 @@ def test_every_key_that_is_named_exists():
     source = "\n".join(path.read_text(encoding="utf-8") for path in ROOT.glob("config/**/*.yaml"))
     named = set(re.findall(rf"(?<![\w/.])((?:{sections})\.[a-z_]+)\b", TEXT + source))
     assert len(named) > 30 and not {
-        key for key in named - known if not key.endswith((".py", ".yaml", ".jsonl"))
+        key for key in named - known if not key.endswith((".py", ".yaml", ".jsonl", ".md"))
     }
 
 
