@@ -67,6 +67,8 @@ def engine_arguments(
         "worker_extension_cls": "agent_trainer.sampler.vllm_worker.Extension",
         "disable_log_stats": False,  # They count preemptions, and stay in this process.
     }
+    if not on_gpu:  # That kernel misreads queries that come split into heads, as LFM2's do.
+        arguments["compilation_config"] = {"custom_ops": ["all", "-rotary_embedding"]}
     if launch.adapter_rank:
         rank = min(rank for rank in _ADAPTER_RANKS if rank >= launch.adapter_rank)
         arguments |= {"enable_lora": True, "max_lora_rank": rank}

@@ -229,6 +229,8 @@ def test_stale_data_trains(tmp_path, small, placement):
 @pytest.mark.parametrize("kind", ["whole", "adapter", "adapter on experts", "tower"])
 def test_evaluation_matches_native(tmp_path, small, kind):
     path, outputs = small, []
+    if kind == "tower":
+        pytest.importorskip("torchvision", reason="vLLM needs torchvision for a model with a tower")
     if family := {"adapter on experts": "Mixtral", "tower": "Gemma 3"}.get(kind):
         for part in (FAMILIES[family].build(**WIDE), byte_tokenizer()):
             part.save_pretrained(path := tmp_path / "model")
