@@ -8,20 +8,30 @@ import sys
 import tempfile
 from pathlib import Path
 
+from analysis.runs import Run
+from envs.sokoban import SokobanEnv
+
 _MAIN = [sys.executable, str(Path(__file__).parents[1] / "main.py")]
+# At this temperature replies run to their limit, as the estimate assumes.
 _SHARED = (
-    "cluster=inline model.device=cpu run.steps=2 run.eval_every=0 log.report=false "
-    "warm_start.steps=2 algo.entropy_coef=0.001"  # With that, equal rewards still train.
+    "experiment=pomdp_smollm2 cluster=inline model.device=cpu run.steps=2 run.eval_every=0 "
+    "log.report=false warm_start.steps=0 rollout.temperature=2.0 rollout.max_turns=2 "
+    f"rollout.max_reply_tokens=32 rollout.episodes_per_group=8 env.id={__file__}:PaidByTheLetter"
 )
-_SMOLLM2 = "experiment=pomdp_smollm2 rollout.max_turns=4"
+_KEPT = "learner.recompute_activations=false"
 RUNS = [
-    f"{_SMOLLM2} learner.micro_batch_tokens=2048",
-    f"{_SMOLLM2} learner.micro_batch_tokens=1024 learner.recompute_activations=false algo=ppo",
-    f"{_SMOLLM2} learner.micro_batch_tokens=2048 learner.recompute_activations=false "
-    "model.lora.rank=8 model.lora.adapter_only=true",
-    f"{_SMOLLM2} model.path=HuggingFaceTB/SmolLM2-360M-Instruct learner.micro_batch_tokens=2048 "
-    "model.dtype=bfloat16 model.lora.rank=8 model.lora.adapter_only=true",
+    "learner.micro_batch_tokens=2048",
+    f"learner.micro_batch_tokens=2048 {_KEPT} algo.kl_coef=0.01",
+    f"learner.micro_batch_tokens=768 {_KEPT} algo=ppo",
+    f"learner.micro_batch_tokens=2048 {_KEPT} model.lora.rank=8 model.lora.adapter_only=true",
 ]
+
+
+class PaidByTheLetter(SokobanEnv):
+    """Rewards differ within each group, so that no update is skipped."""
+
+    def score_reply(self, reply: str) -> dict[str, float]:
+        return {"length": len(reply) / 100}
 
 
 def measure(overrides: str) -> tuple[float, float]:
@@ -32,8 +42,8 @@ def measure(overrides: str) -> tuple[float, float]:
         [estimate] = re.findall(r"Memory for training.*?([\d.]+) GB", checked)
         trainer = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(trainer.pid, 0)
-        if status:
-            sys.exit(f"this run failed: {overrides}")
+        if status or len(Run.read(Path(folder)).series("train/grad_norm")) != 2:
+            sys.exit(f"this run failed, or skipped an update: {overrides}")
     return float(estimate), usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 

@@ -91,7 +91,7 @@ def estimate_bytes(
             turns["sampling"] += 2 * shape.total
     if not on_gpu:
         whole = 0 if rank and config.model.lora.adapter_only else 4 * shape.total
-        turns["saving"] = max(3 * min(whole, _FILE_BYTES), 2 * min(8 * trained, _FILE_BYTES))
+        turns["saving"] = max(2 * min(whole, _FILE_BYTES), min(8 * trained, _FILE_BYTES))
     largest = max(turns, key=turns.__getitem__)
     return parts | {largest: turns[largest], "scratch": _SCRATCH_BYTES[on_gpu]}
 

@@ -16,7 +16,7 @@ from agent_trainer.learner.learner import Learner, LearnerSettings
 from agent_trainer.learner.networks import recompute_activations
 from agent_trainer.learner.stats import Metrics, UpdateResult
 from agent_trainer.model import adapter_files
-from agent_trainer.model.allocator import reuse_freed_memory
+from agent_trainer.model.allocator import release_freed_memory, reuse_freed_memory
 from agent_trainer.model.experts import follow_autocast
 from agent_trainer.model.loading import CausalLM, load_model
 from agent_trainer.model.lora import add_adapter
@@ -153,6 +153,7 @@ class Worker:
 
     def save_model(self, folder: Path) -> None:
         """The policy as a stock float32 model, with any adapter merged."""
+        release_freed_memory()
         save_model(self._model, plain_weights(self._model), folder, self._ranks.index == 0)
 
     def save_base(self, folder: Path) -> None:
@@ -169,6 +170,7 @@ class Worker:
             adapter_files.write_adapter(tensors, settings, folder, base, self._base_checksum)
 
     def save_learner(self, folder: Path) -> None:
+        release_freed_memory()
         self._learner.save(folder)
 
     def restore_learner(self, folder: Path) -> None:

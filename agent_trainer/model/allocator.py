@@ -1,4 +1,4 @@
-"""A glibc setting that saves about a sixth of an update's time on the CPU."""
+"""glibc's heap. Keeping freed memory saves about a sixth of an update's time on the CPU."""
 
 import ctypes
 import platform
@@ -14,3 +14,9 @@ def reuse_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES)
         mallopt(_M_TRIM_THRESHOLD, TRIM_THRESHOLD_BYTES)
+
+
+def release_freed_memory() -> None:
+    """Call before making buffers that are too large for the heap, and would come on top of it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

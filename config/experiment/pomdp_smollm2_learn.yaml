@@ -25,6 +25,9 @@ rollout:
   history_turns: null
   max_reply_tokens: 80
   temperature: 0.7
+  max_concurrent_episodes: 32  # so that their histories fit the cache, and none is computed twice
+sampler:
+  cache_mb: 3072
 algo:
   aggregation: sequence_mean  # under token_mean, long failures outweigh short wins
 learner:
