@@ -20,10 +20,10 @@ _SHARED = (
 )
 _KEPT = "learner.recompute_activations=false"
 RUNS = [
-    "learner.micro_batch_tokens=2048",
-    f"learner.micro_batch_tokens=2048 {_KEPT} algo.kl_coef=0.01",
-    f"learner.micro_batch_tokens=768 {_KEPT} algo=ppo",
-    f"learner.micro_batch_tokens=2048 {_KEPT} model.lora.rank=8 model.lora.adapter_only=true",
+    "learner.micro_batch_tokens=1536 rollout.episodes_per_group=6",
+    f"learner.micro_batch_tokens=1280 {_KEPT} algo.kl_coef=0.01 rollout.episodes_per_group=4",
+    "learner.micro_batch_tokens=1024 algo=ppo rollout.episodes_per_group=4",
+    f"learner.micro_batch_tokens=896 {_KEPT} model.lora.rank=8 model.lora.adapter_only=true",
 ]
 
 

@@ -21,6 +21,7 @@ from agent_trainer.sampler.vllm_settings import WORKSPACE_BYTES, least_cache_byt
 
 # On a GPU: its context, the head's blocks and workspaces. On a CPU: Python and the libraries.
 _SCRATCH_BYTES = {True: 2**30, False: 0.7e9}
+_HEAP_BYTES = 0.6e9  # What glibc's heap holds in an update beyond its tensors, as measured.
 _FILE_BYTES = 2**31  # The largest file of a checkpoint, which is built in host memory.
 _GATHERS = 6  # How often a tree's attention gathers each key, typically.
 
@@ -133,7 +134,8 @@ def _micro_batch_tokens(config: Config, prompt_tokens: int | None) -> float:
     longest = min(rollout.max_context_tokens, (prompt_tokens or 0) + own)
     if prompt_tokens is None or config.tasks:
         return max(budget, longest)
-    episode = own if rollout.history_turns is None else rollout.max_turns * own
+    is_one_sequence = _turns_in_a_context(config) == rollout.max_turns
+    episode = own if is_one_sequence else rollout.max_turns * own
     step = rollout.groups_per_step * (prompt_tokens + rollout.episodes_per_group * episode)
     if config.warm_start.steps:
         step = max(step, config.warm_start.episodes_per_step * (prompt_tokens + episode))
@@ -154,6 +156,8 @@ def _update_bytes(
         keys = min(KEYS_PER_CALL, 64 * tokens) * kv_values_per_token(architecture) / layers
         scores = min(PAIRS_PER_CALL, tokens**2) * getattr(architecture, "num_attention_heads", 0)
         needed += max(2 * size * keys, 12 * scores)
+    else:
+        needed += min(_HEAP_BYTES, needed)
     if learners > 1:  # The embeddings and two layers are whole at a time, with their gradients.
         whole = shape.total - shape.in_layers + 2 * shape.in_layers / layers
         needed += (size + (4 if is_full else 0)) * whole

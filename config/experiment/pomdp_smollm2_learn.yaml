@@ -8,9 +8,9 @@ defaults:
   - override /env: sokoban_brief
 run:
   name: pomdp_smollm2_learn
-  steps: 3
+  steps: 2
   save_every: 1
-  eval_every: 3
+  eval_every: 2
 model:
   lora:
     adapter_only: true
