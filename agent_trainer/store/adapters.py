@@ -17,12 +17,17 @@ def is_adapter(path: str | Path) -> bool:
 
 
 def adapter_settings(folder: str | Path) -> dict[str, Any]:
+    file = Path(folder, SETTINGS_FILE)
     try:
-        return dict(json.loads(Path(folder, SETTINGS_FILE).read_bytes()))
+        settings = dict(json.loads(file.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise UserError(
-            f"cannot read {Path(folder, SETTINGS_FILE)}: restore that file. {one_line(error)[:200]}"
+            f"cannot read {file}: restore that file. {one_line(error)[:200]}"
         ) from error
+    for key, kind in (("r", int), ("lora_alpha", int | float)):
+        if not isinstance(settings.get(key, 1), kind):
+            raise UserError(f"{file} has {key}: {settings[key]!r}. Write a plain number, such as 8")
+    return settings
 
 
 def base_of(path: str | Path) -> str:

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 import agent_trainer as at
 from agent_trainer.cli import main
 from agent_trainer.errors import UserError
+from agent_trainer.store.adapters import adapter_settings
 from tests.helpers import jsonl, train
 from tests.models import stock_logprobs
 
@@ -165,3 +166,10 @@ def test_merge_refuses_a_whole_model_and_a_folder_in_use(tmp_path, base, capsys)
     run = train(tmp_path / "run", f"model.path={base}", *LORA, ONLY, "run.steps=1")
     assert main(["merge", str(run), str(base)]) == 1
     assert "exists already" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("settings", [{"r": "8"}, {"r": None}, {"r": 8.0}, {"lora_alpha": "n/a"}])
+def test_a_rank_or_an_alpha_that_is_no_number_is_named(tmp_path, settings):
+    (tmp_path / "adapter_config.json").write_text(json.dumps(settings))
+    with pytest.raises(UserError, match=f"has {next(iter(settings))}: .* a plain number"):
+        adapter_settings(tmp_path)
