@@ -118,7 +118,7 @@ def _clients(pool: Row) -> str:
 
 
 def _episodes(pool: Row) -> str:
-    episodes = pool["running_episode_details"]
+    episodes = pool["running_episode_details"] or {}
     rows = [
         [
             name[:12],

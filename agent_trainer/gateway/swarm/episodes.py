@@ -69,6 +69,7 @@ class Swarm:
         self.open: dict[str, OpenEpisode] = {}
         self.by_key: dict[str, OpenEpisode] = {}
         self.counts: Counter[str] = Counter()  # Of episodes that entered no group.
+        self.is_throttled = False  # Whether any claim has come with a throttle policy.
         self._ends: dict[str, tuple[str, str | None]] = {}  # The client, and why it was not kept.
 
     def recover(self) -> None:

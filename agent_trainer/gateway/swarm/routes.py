@@ -82,6 +82,7 @@ async def claim_episode(request: Request) -> Json:
         limits = gateway.config.mix[pool.name].rollout
         episode = swarm.claim(body.client_uuid, pool, evaluates, timeout, gateway.ready(), limits)
         episode.problem_hint = body.throttle_policy.current_task_id or ""
+        swarm.is_throttled |= bool(episode.problem_hint)
         name, url, key = episode.id, f"{request.base_url}v1", episode.key
     return {
         "success": not cause,

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request
 from agent_trainer.algo.filters import has_spread
 from agent_trainer.gateway.openai.shapes import Json
 from agent_trainer.gateway.state import Gateway
+from agent_trainer.gateway.swarm.episodes import Swarm
 from agent_trainer.gateway.swarm.pool import SwarmPool
 
 router = APIRouter()
@@ -37,21 +38,7 @@ async def get_pool_information(request: Request) -> Json:
         "steps": gateway.config.run.steps,
         "completed_tasks_rewards": _rewards(pools),
         **_by_problem(pools),
-        "running_episode_details": {  # AgentJet takes only text here.
-            name: {
-                "client_uuid": episode.client,
-                "task": episode.pool.name,
-                "episode_type": "eval" if episode.evaluation else "train",
-                "llm_call_count": str(len(episode.policy.turns)),
-                "idle_seconds": f"{episode.idle_seconds:.1f}",
-                "discard_episode_timeout": f"{episode.timeout_seconds:g}",
-                "episode_status": "claimed",
-                "time_since_last_activity": f"{episode.idle_seconds:.1f}s",
-                "optional_task_id": episode.problem_hint,
-            }
-            for name, episode in gateway.swarm.open.items()
-            if episode.pool in pools
-        },
+        "running_episode_details": _running(gateway.swarm, pools),
         "tasks": {pool.name: _progress([pool]) for pool in pools},
         "clients": [
             {"client_uuid": name, "task": pool.name, "active": client.active}
@@ -126,6 +113,30 @@ def _progress(pools: Sequence[SwarmPool]) -> Json:
         "completed_non_dummy_tasks": sum(map(has_spread, complete)),
         "completed_non_dummy_task_target": quota,
     }
+
+
+def _running(swarm: Swarm, pools: Sequence[SwarmPool]) -> Json | None:
+    """The open episodes, in text only, as AgentJet takes them.
+
+    Only a null tells its throttle that nobody else is filling the batch. Without one, a lone
+    client whose ratio is under 1 would wait for ever.
+    """
+    running = {
+        name: {
+            "client_uuid": episode.client,
+            "task": episode.pool.name,
+            "episode_type": "eval" if episode.evaluation else "train",
+            "llm_call_count": str(len(episode.policy.turns)),
+            "idle_seconds": f"{episode.idle_seconds:.1f}",
+            "discard_episode_timeout": f"{episode.timeout_seconds:g}",
+            "episode_status": "claimed",
+            "time_since_last_activity": f"{episode.idle_seconds:.1f}s",
+            "optional_task_id": episode.problem_hint,
+        }
+        for name, episode in swarm.open.items()
+        if episode.pool in pools
+    }
+    return None if swarm.is_throttled and not running else running
 
 
 def _by_problem(pools: Sequence[SwarmPool]) -> Json:

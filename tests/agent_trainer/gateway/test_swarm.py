@@ -326,6 +326,7 @@ def test_the_pool_has_what_agentjets_throttle_reads_and_a_restart_is_refused_wit
     with served(tmp_path) as gate:
         gate.say(claim := gate.claim("me"))
         gate.end(claim, "p")
+        assert gate.pool()["running_episode_details"] == {}
         other = gate.claim("you", throttle_policy={"current_task_id": "q"})
         pool = gate.pool()
         assert pool["completed_tasks_client_uuids"] == {"p": ["me"]}
@@ -335,6 +336,8 @@ def test_the_pool_has_what_agentjets_throttle_reads_and_a_restart_is_refused_wit
         buffer = gate.post("get_episode_buffer")
         assert [one["client_uuid"] for one in buffer.json()["buffer"]] == ["you"]
         assert other["openai_api_key"] not in buffer.text
+        gate.end(other, route="abort_episode")
+        assert gate.pool()["running_episode_details"] is None
         folder = gate.http.get("/get_server_experiment_dir").json()["server_experiment_dir"]
         assert folder == str(tmp_path)
         for route in ("start_engine", "stop_engine", "sync_train_config"):
