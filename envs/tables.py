@@ -81,6 +81,10 @@ def _from_json(path: Path, text: str) -> Rows:
         except json.JSONDecodeError as error:
             line = first_line + error.lineno - 1
             raise ValueError(f"{path}, line {line}, is not valid JSON: {error.msg}") from error
+        except ValueError as error:  # Python reads no whole number of over 4,300 digits.
+            raise ValueError(
+                f"{path}, line {first_line}, has a number of thousands of digits: put it in quotes"
+            ) from error
         except RecursionError as error:
             raise ValueError(
                 f"{path}, line {first_line}, is nested too deeply: flatten it"
