@@ -1,6 +1,7 @@
 """The training loop."""
 
 import time
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 
 from agent_trainer import pause
@@ -15,6 +16,7 @@ from agent_trainer.errors import UserError
 from agent_trainer.evaluation.evaluator import AllFailedError, Evaluation, Evaluator
 from agent_trainer.seeds import derive_seed
 from agent_trainer.training.logbook import Logbook
+from agent_trainer.training.profiling import profiling
 from agent_trainer.training.saver import Saver
 from agent_trainer.training.scoring import Algorithm, score_groups
 from agent_trainer.training.step import StepRecord
@@ -81,26 +83,30 @@ class Training:
 
     async def run(self, buffer: Buffer, done: int) -> None:
         """Runs the steps after `done`."""
-        config = self.trainer.config
-        for step in range(done + 1, config.run.steps + 1):
-            started = time.perf_counter()
-            async with self.saver.saving_on_stop(step - 1, buffer):
-                batch = await buffer.take()
-            with pause.finishing_a_step():
-                record = await self.trainer.learn(
-                    step, batch, buffer, time.perf_counter() - started
-                )
-                metrics = self.logbook.record_turns(record, self.trainer.samplers.step_metrics())
-                try:
-                    evaluation = await self._evaluate(step) if config.evaluates(step) else None
-                except AllFailedError as error:
-                    self.logbook.record_metrics(metrics, [])
-                    await self.saver.save(step, buffer.snapshot(final=True))
-                    raise UserError(
-                        f"step {step} is saved without its evaluation: {error}"
-                    ) from error
-                self.logbook.record_step(record, metrics, evaluation)
-                await self.saver.after_step(step, buffer, evaluation)
+        for step in range(done + 1, self.trainer.config.run.steps + 1):
+            async with self._profiling(step):
+                await self._step(step, buffer)
+
+    async def _step(self, step: int, buffer: Buffer) -> None:
+        config, started = self.trainer.config, time.perf_counter()
+        async with self.saver.saving_on_stop(step - 1, buffer):
+            batch = await buffer.take()
+        with pause.finishing_a_step():
+            record = await self.trainer.learn(step, batch, buffer, time.perf_counter() - started)
+            metrics = self.logbook.record_turns(record, self.trainer.samplers.step_metrics())
+            try:
+                evaluation = await self._evaluate(step) if config.evaluates(step) else None
+            except AllFailedError as error:
+                self.logbook.record_metrics(metrics, [])
+                await self.saver.save(step, buffer.snapshot(final=True))
+                raise UserError(f"step {step} is saved without its evaluation: {error}") from error
+            self.logbook.record_step(record, metrics, evaluation)
+            await self.saver.after_step(step, buffer, evaluation)
+
+    def _profiling(self, step: int) -> AbstractAsyncContextManager[None]:
+        if step != self.trainer.config.log.profile_step:
+            return nullcontext()
+        return profiling(self.trainer.worker, self.logbook.folder.profile / f"step_{step}")
 
     async def _evaluate(self, step: int) -> Evaluation:
         config, samplers, started = self.trainer.config, self.trainer.samplers, time.perf_counter()

@@ -143,6 +143,7 @@ log:
   wandb_project: agent-trainer  # the project that wandb files the run under
   token_ids: false  # whether trajectory files also hold token ids and log-probs
   report: true  # whether a run ends by writing report.html
+  profile_step: null  # a step whose trace is written to profile/ in the run folder, for Perfetto
 
 check:
   device_gb: null  # mode=check compares its estimate with this much memory; null is this machine's

@@ -6,12 +6,11 @@ import socket
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import distributed
 
 from agent_trainer.cluster.ray_session import WorkerDiedError
 from agent_trainer.cluster.reservation import Place, Reservation
-from agent_trainer.cluster.worker import Worker
+from agent_trainer.cluster.worker import Worker, default_threads
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.model.sharding import Ranks
 
@@ -23,7 +22,7 @@ def start_actor(reserved: Reservation, place: Place) -> Any:
     from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
     on_node = sum(other.node == place.node for other in reserved.learners + reserved.samplers)
-    threads = max(1, torch.get_num_threads() // on_node)  # Ray would give one.
+    threads = max(1, default_threads() // on_node)  # Ray would give one.
     kind = _SamplerActor if place in reserved.samplers else _Actor
     actor: Any = ray.remote(kind).options(
         num_cpus=1,

@@ -13,10 +13,12 @@ from agent_trainer.model.architecture import (
     layer_matrices,
     recurrent_state_bytes,
 )
+from agent_trainer.model.arithmetic import experts_per_token
 from agent_trainer.model.attention import PAIRS_PER_CALL
 from agent_trainer.model.experts import experts_of, matrix_names
 from agent_trainer.model.mixing import recurrent_layers
 from agent_trainer.model.varlen import KEYS_PER_CALL
+from agent_trainer.sampler.drafting import MAX_PASS_TOKENS
 from agent_trainer.sampler.vllm_settings import WORKSPACE_BYTES, least_cache_bytes
 
 # On a GPU: its context, the head's blocks and workspaces. On a CPU: Python and the libraries.
@@ -41,8 +43,7 @@ class _Shape:
         weights = ((n, p) for n, p in model.named_parameters() if not n.endswith("bias"))
         matrices = [matrix.shape for matrix in layer_matrices(weights)]
         experts = [getattr(e, m).shape for e in experts_of(model).values() for m in matrix_names(e)]
-        names = ("num_experts_per_tok", "top_k_experts")
-        chosen = next(filter(None, (getattr(architecture, name, 0) for name in names)), 1)
+        chosen = experts_per_token(architecture)
         mixers = [mixer for _, mixer in recurrent_layers(model)]
         # About one input and one output of every matrix, and a sixth more for norms and gates.
         ends = sum(map(sum, matrices)) + chosen * sum(sum(shape[1:]) for shape in experts)
@@ -183,5 +184,7 @@ def _sampling_bytes(config: Config, architecture: Any, episodes: float, on_gpu: 
     played = episodes / config.cluster.learners * rollout.max_turns
     played *= _turn_tokens(config) if rollout.history_turns is None else own
     cache = min(limit * 2**20 + size * kv * tokens, size * kv * played)
-    per_reply = 24 * architecture.vocab_size + 3 * recurrent_state_bytes(architecture)
-    return 4 * kv * tokens + 1.25 * cache + replies * per_reply
+    in_a_pass = max(replies, min(MAX_PASS_TOKENS, replies * (1 + sampler.draft_tokens)))
+    logits = 12 * architecture.vocab_size * in_a_pass
+    states = 3 * replies * recurrent_state_bytes(architecture)
+    return 4 * kv * tokens + 1.25 * cache + logits + states

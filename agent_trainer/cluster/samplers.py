@@ -12,6 +12,7 @@ from agent_trainer.cluster.worker import Worker
 from agent_trainer.concurrency import together
 from agent_trainer.config.schema import Config
 from agent_trainer.model.weights import Checksums
+from agent_trainer.sampler.interface import Work
 from agent_trainer.sampler.pool import SamplerPool
 from agent_trainer.sampler.queue import Advance, QueuedSampler
 from agent_trainer.store.atomic import explaining
@@ -26,6 +27,10 @@ def sampler_pool(config: Config, worker: WorkerHandle) -> SamplerPool:
     return SamplerPool(engines, config.sampler.max_batch_replies, config.lockstep)
 
 
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
+
+
 class Samplers:
     def __init__(self, config: Config, worker: WorkerHandle, model: str, scratch: Path) -> None:
         """A sampler with its own copy starts from `model`. `scratch` is a new path for weights."""
@@ -35,13 +40,18 @@ class Samplers:
         self._sums: Checksums = {}
 
     def step_metrics(self) -> dict[str, float | None]:
-        """Restarts count from the start of this process, and preemptions from the last call."""
-        preemptions = sum(engine.preemptions for engine in self.pool.engines)
+        """Restarts count from the start of this process, and the rest from the last call."""
+        done, training = [e.work for e in self.pool.engines], self.pool.take_training_work()
         for engine in self.pool.engines:
-            engine.preemptions = 0
+            engine.work = Work()
+        preemptions = sum(work.preemptions for work in done)
+        rate = sum(work.tokens / work.seconds for work in done if work.seconds)
         return {
             "sampler/restarts": sum(sampler.restarts for sampler in self._worker.samplers),
             "sampler/preemptions": preemptions if self._config.sampler.backend == "vllm" else None,
+            "sampler/draft_acceptance": _share(training.accepted, training.drafted),
+            "sampler/drafted_share": _share(training.accepted, training.tokens),
+            "time/sampled_tokens_per_second": rate or None,
         }
 
     async def start(self, version: int, probe: Ids, stop_ids: Ids) -> None:

@@ -1,8 +1,10 @@
 """One device's learner or sampler, or both, which then take turns on it."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,12 +13,14 @@ import torch
 
 from agent_trainer.cluster.engines import outgoing_weights, start_native, start_vllm
 from agent_trainer.config.worker_settings import WorkerSettings
+from agent_trainer.cores import usable_cores
 from agent_trainer.errors import UserError, os_errors
 from agent_trainer.learner.learner import Learner, LearnerSettings
 from agent_trainer.learner.networks import recompute_activations
 from agent_trainer.learner.stats import Metrics, UpdateResult
 from agent_trainer.model import adapter_files
 from agent_trainer.model.allocator import release_freed_memory, reuse_freed_memory
+from agent_trainer.model.arithmetic import peak_flops
 from agent_trainer.model.experts import follow_autocast
 from agent_trainer.model.loading import CausalLM, load_model
 from agent_trainer.model.lora import add_adapter
@@ -39,6 +43,12 @@ from agent_trainer.trajectory import Sample
 T = TypeVar("T")
 
 
+def default_threads() -> int:
+    """torch's own choice knows the affinity mask, but no quota. The user's variables win."""
+    is_chosen = any(name in os.environ for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"))
+    return torch.get_num_threads() if is_chosen else min(torch.get_num_threads(), usable_cores())
+
+
 class Worker:
     """With several learners, `advance` goes to one and every other call to all."""
 
@@ -47,11 +57,12 @@ class Worker:
         self._engine: Engine | None = None  # None where sampling is another worker's job.
         self._version: int | None = None
         self._no_trees: str | None = None
+        self._profile: torch.profiler.profile | None = None
 
     def run(self, method: Callable[..., T], args: Any, kwargs: Any) -> T:
         """Every call from outside comes through here."""
         try:
-            with os_errors():
+            with os_errors(), self._named_in_profile(method.__name__):
                 return method(self, *args, **kwargs)
         except torch.OutOfMemoryError as error:
             raise UserError(
@@ -65,8 +76,7 @@ class Worker:
     ) -> tuple[str, str | None]:
         """Returns the device, and why trees cannot be used, if so."""
         self._config, self._version = config, None
-        if config.threads:
-            torch.set_num_threads(config.threads)
+        torch.set_num_threads(config.threads or default_threads())
         if self._device.type == "cpu":
             reuse_freed_memory()
         elif config.deterministic:
@@ -76,6 +86,7 @@ class Worker:
         if not self._learns:
             self._start_engine(path)
         else:
+            self._peak_flops = sum(self._ranks.gather(peak_flops(self._device, config.model.dtype)))
             self._model, self._sampler_path = self._load_learner(path), path
             if not config.sampler_has_copy:
                 trees = not self._no_trees
@@ -146,7 +157,11 @@ class Worker:
         return self._take_turn().values(samples)
 
     def update(self, samples: Sequence[Sample], step: int, train_policy: bool) -> UpdateResult:
+        started = time.perf_counter()
         result = self._take_turn().update(samples, step, train_policy)
+        seconds = max(self._ranks.gather(time.perf_counter() - started))
+        result.metrics["time/trained_tokens_per_second"] = result.computed_tokens / seconds or None
+        result.metrics["time/share_of_peak"] = result.flops / seconds / self._peak_flops or None
         peak = torch.cuda.max_memory_allocated() / 1e9 if self._device.type == "cuda" else 0
         result.metrics["memory/gpu_peak_gb"] = max(self._ranks.gather(peak)) or None
         return result
@@ -178,9 +193,24 @@ class Worker:
             self._load_adapter(self._model, folder / "adapter")
         self._learner.restore(folder)
 
+    def start_profile(self) -> None:
+        self._profile = torch.profiler.profile()
+        self._profile.start()
+
+    def end_profile(self, folder: Path) -> None:
+        profile, self._profile = self._profile, None
+        assert profile is not None
+        profile.stop()
+        folder.mkdir(parents=True, exist_ok=True)
+        profile.export_chrome_trace(str(folder / f"learner_{self._ranks.index}.json.gz"))
+
     def close(self) -> None:
         if self._engine:
             self._engine.close()
+
+    def _named_in_profile(self, name: str) -> AbstractContextManager[Any]:
+        is_traced = self._profile is not None and name != Worker.end_profile.__name__
+        return torch.profiler.record_function(name) if is_traced else nullcontext()
 
     def _outgoing(self, sums: Checksums) -> Weights:
         yield from summed(outgoing_weights(self._config, self._model), sums)

@@ -6,7 +6,6 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +39,6 @@ class Size:
     system_tokens: int
     observation_tokens: int
     reply_tokens: int
-    product_width: int  # Of the square matrices whose product gives the device's peak rate.
 
 
 REAL = Size(
@@ -58,7 +56,6 @@ REAL = Size(
     system_tokens=450,
     observation_tokens=35,
     reply_tokens=128,
-    product_width=8192,
 )
 TINY = Size(
     name="a tiny Qwen2",
@@ -75,7 +72,6 @@ TINY = Size(
     system_tokens=40,
     observation_tokens=5,
     reply_tokens=8,
-    product_width=512,
 )
 
 
@@ -167,13 +163,6 @@ class Bench:
         started, result = time.perf_counter(), work()
         self._wait()
         return time.perf_counter() - started, result
-
-    @cached_property
-    def peak_flops(self) -> float:
-        """The best rate of a large product in bfloat16. A maker's figure is somewhat higher."""
-        width = self.size.product_width
-        matrix = torch.randn(width, width, device=self.device).bfloat16()
-        return 2 * width**3 / min(self.timed(lambda: matrix @ matrix)[0] for _ in range(10))
 
     def free_memory(self) -> None:
         gc.collect()

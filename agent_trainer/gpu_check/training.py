@@ -17,6 +17,7 @@ from agent_trainer.gpu_check.bench import SHALLOW, Bench, flat
 from agent_trainer.gpu_check.report import Finding, SkippedError
 from agent_trainer.gpu_check.sampling import gap_to_learner, requests_for, sample_all
 from agent_trainer.model.architecture import empty_model
+from agent_trainer.model.arithmetic import ActiveWeights, peak_flops
 from agent_trainer.model.precision import GAP_TOLERANCE
 from agent_trainer.model.sharding import ALONE, Ranks
 from agent_trainer.store.checksums import write_checksums
@@ -32,7 +33,7 @@ def steps(bench: Bench, rank: int) -> Iterator[Finding]:
     layers = bench.fitting_layers(config)
     yield Finding("Layers", f"{layers} of {bench.size.layers}")
     bench.model(layers)
-    peak_flops = bench.peak_flops
+    best = peak_flops(bench.device, "bfloat16")
     bench.free_memory()
     worker = bench.worker(config, layers)
     before = _objective(worker, samples)
@@ -42,8 +43,8 @@ def steps(bench: Bench, rank: int) -> Iterator[Finding]:
     yield Finding("Gain in the objective after two steps", f"{gain:.2g} a token", gain > 0)
     yield Finding("Update", f"{unique / seconds:,.0f} computed tokens a second")
     rate = _needed_flops(bench, layers, rank, unique, samples) / seconds
-    peak = f"{peak_flops / 1e12:.3g} TFLOP/s"
-    yield Finding("Share of the device's peak", f"{rate / peak_flops:.0%} of {peak}")
+    peak = f"{best / 1e12:.3g} TFLOP/s"
+    yield Finding("Share of the device's peak", f"{rate / best:.0%} of {peak}")
     sample_all(worker, requests_for(bench, samples[: bench.size.episodes]))
     yield _memory(bench, bench.estimate(config, layers))
     del worker
@@ -134,10 +135,9 @@ def _needed_flops(
 ) -> float:
     """The products of the policy's passes and the reference's. Attention is not counted."""
     model = empty_model(bench.architecture(layers))
-    head = model.get_output_embeddings().weight.numel()
     replies = sum(len(sample.reply_ids) for sample in samples)
     passes = 3 if rank else 4  # Reference, forward, and backward to the inputs and the weights.
-    return 2 * passes * ((model.num_parameters() - head) * unique + head * replies)
+    return passes * ActiveWeights.of(model).forward_flops(unique, replies)
 
 
 def _memory(bench: Bench, estimate: float) -> Finding:

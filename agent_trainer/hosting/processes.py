@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from agent_trainer.cores import usable_cores
 from agent_trainer.hosting import child
 from agent_trainer.hosting.call import Call
 from agent_trainer.hosting.child import Order
@@ -22,7 +23,7 @@ from agent_trainer.hosting.pickling import CannotSend, pickled
 from agent_trainer.user_code.faults import HookError
 from agent_trainer.user_code.loading import user_folders
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = usable_cores()
 
 _START_SECONDS = 600  # To import the user's modules.
 _GRACE_SECONDS = 3.0  # For a process to interrupt its own call, or to end one that was cancelled.

@@ -21,6 +21,7 @@ from agent_trainer.learner.optimizer import Optimizer
 from agent_trainer.learner.packing import MicroBatch, pack
 from agent_trainer.learner.stats import Metrics, Tally, UpdateResult
 from agent_trainer.model.adapter_files import load_policy
+from agent_trainer.model.arithmetic import ActiveWeights
 from agent_trainer.model.experts import routing_metrics
 from agent_trainer.model.loading import CausalLM, check_same_tokens
 from agent_trainer.model.lora import has_adapter
@@ -49,6 +50,8 @@ class Learner:
 
     def __init__(self, model: CausalLM, settings: LearnerSettings, ranks: Ranks = ALONE) -> None:
         self._settings, self._ranks = settings, ranks
+        self._active = ActiveWeights.of(model)
+        self._products_per_weight = 2 if has_adapter(model) else 3
         self._skeleton = skeleton(model.base_model) if ranks.mesh and settings.algo.critic else None
         self.policy = ranks.shard(Policy(model, settings.dtype), settings.dtype)
         self.critic: Critic | None = None
@@ -117,6 +120,7 @@ class Learner:
                 weights = self._weights(kept, objective.kept_tokens)
                 for batch in self._pack(needed):
                     (objective.losses(batch) * _weights_T(batch, weights)).sum().backward()
+                    self._count_arithmetic(batch, tally)
                     if index < len(minibatches):
                         _count_tokens(batch, tally)
                 if not objective.frozen:
@@ -127,10 +131,16 @@ class Learner:
         if minibatches and not objective.frozen:  # No policy update: still check the sampler.
             with torch.no_grad():
                 objective.losses(next(self._pack(minibatches[0])))
-        metrics = _metrics(tally.across(ranks), settings.optim.lr * share)
+        total = tally.across(ranks)
+        metrics = _metrics(total, settings.optim.lr * share)
         metrics |= objective.mismatch(samples) | routing_metrics(ranks.gather(objective.loads()))
         metrics["sampler/logprob_gap"] = objective.sampler_gap()
-        return UpdateResult(metrics, ranks.merge(objective.kl_by_sample))
+        return UpdateResult(
+            metrics,
+            ranks.merge(objective.kl_by_sample),
+            total.count("computed"),
+            total.count("flops"),
+        )
 
     def bytes_to_come(self) -> int:
         """The memory that the optimizers will take on this device at their first step."""
@@ -170,6 +180,13 @@ class Learner:
             scorer = self._ranks.shard(Policy(frozen, settings.dtype), settings.dtype)
             self._frozen[name] = scorer, as_trees
         return self._frozen[name]
+
+    def _count_arithmetic(self, batch: MicroBatch, tally: Tally) -> None:
+        """Of one forward and backward pass. Frozen weights get no gradient, which saves a third."""
+        tokens = batch.ids_BN.numel() if batch.samples else 0
+        forward = self._active.forward_flops(tokens, len(batch.targets_U))
+        tally.add("computed", tokens)
+        tally.add("flops", self._products_per_weight * forward)
 
     def _fit_critic(self, samples: Sequence[Sample], lr: float, tally: Tally) -> None:
         assert self.critic is not None

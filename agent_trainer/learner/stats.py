@@ -15,6 +15,8 @@ Metrics = dict[str, float | None]
 class UpdateResult:
     metrics: Metrics = field(default_factory=dict)
     kl: dict[tuple[str, int], float] = field(default_factory=dict)  # By sample, a token's mean.
+    computed_tokens: int = 0  # In the policy's forward and backward passes, over all epochs.
+    flops: int = 0  # That those passes need.
 
 
 class Tally:

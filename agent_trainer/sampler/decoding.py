@@ -1,7 +1,11 @@
-"""Attention and recurrence for one new token in each row.
+"""Attention for a few new tokens in each row of a batch.
 
-Shapes: B rows, H key heads, G query heads per key head, L tokens, D head width.
+Shapes: N new tokens of all rows, B rows, K new tokens of the row that has most, H key heads,
+G query heads per key head, Q for G x K, L keys, D head width.
 """
+
+from bisect import bisect_left
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -9,116 +13,191 @@ from torch import Tensor
 
 from agent_trainer.model.recurrence import Step
 from agent_trainer.model.scores import Scoring
-from agent_trainer.sampler.kv_cache import SCRATCH, KVCache
-from agent_trainer.sampler.states import Snapshot
+from agent_trainer.model.tree import Ints
+from agent_trainer.sampler.kv_cache import KVCache
+from agent_trainer.sampler.states import RowStates
+
+_SPARE_COLUMNS = 64
+_LEAST_SHARED = 32  # A shorter prefix is not worth products of its own.
 
 
-class Decoding:
-    """A working copy of the rows' keys, values and states, so that a step copies nothing.
+class Seats:
+    """A working copy of the rows' keys and values, so that a pass reads each row in one piece.
 
-    The prefix that all rows share is held once and read once a step. The rest of each row is
-    right-aligned in a buffer with `room` columns to spare, so all rows write to one column.
+    The prefix that all rows share is held once. Seat n has the rest of row n. A seat keeps what it
+    has when its reply ends, so the episode's next turn copies only its new tokens from the cache.
     It is always float32, because attention scores are too large to survive bfloat16.
     """
+
+    def __init__(self, cache: KVCache, paths: list[list[int]], count: int, width: int) -> None:
+        """`width` is the most tokens that a pass adds to a row."""
+        self._cache, self._width = cache, width
+        shared = _shared_length(paths)
+        self.prefix = paths[0][: shared if shared >= _LEAST_SHARED else 0]
+        own = max(map(len, paths)) - len(self.prefix)
+        self.columns = own + min(own // 4, 3 * _SPARE_COLUMNS) + width + _SPARE_COLUMNS
+        self._held = [self.prefix] * count
+        self._in_use = 0
+        self._buffers: dict[int, list[tuple[Tensor, Tensor]]] = {}
+
+    def has_room(self, paths: list[list[int]]) -> bool:
+        longest = max(map(len, paths)) - len(self.prefix)
+        return len(paths) <= len(self._held) and longest + self._width <= self.columns
+
+    def suits(self, paths: list[list[int]]) -> bool:
+        """Whether the rows all have its prefix, and not much more in common."""
+        shared = _shared_length(paths)
+        has_prefix = _common_length(self.prefix, paths[0]) == len(self.prefix) <= shared
+        return has_prefix and shared <= len(self.prefix) + _SPARE_COLUMNS
+
+    def order(self, paths: list[list[int]], first: int) -> list[int]:
+        """In which order new rows take the seats from `first` on, so that most find their past."""
+        vacant = range(first, min(first + len(paths), len(self._held)))
+        by_end = {
+            held[-1]: seat for seat in vacant if (held := self._held[seat]) is not self.prefix
+        }
+        seated: dict[int, int] = {}
+        for index, path in enumerate(paths):
+            if end := next((slot for slot in reversed(path) if slot in by_end), None):
+                seated[by_end.pop(end)] = index
+        others = iter(sorted(set(range(len(paths))) - set(seated.values())))
+        seats = range(first, first + len(paths))
+        return [seated[seat] if seat in seated else next(others) for seat in seats]
+
+    def take(self, paths: list[list[int]]) -> list[int]:
+        """Gives seat n to `paths[n]`. Returns how many of its tokens each seat already has.
+
+        The list itself is held, so a seat has the tokens that a pass adds to it.
+        """
+        lengths = []
+        for seat, path in enumerate(paths):
+            held, self._held[seat] = self._held[seat], path
+            lengths.append(len(path) if held is path else _common_length(held, path))
+        for seat in range(len(paths), self._in_use):  # Its row may go on in another seat.
+            self._held[seat] = list(self._held[seat])
+        self._in_use = len(paths)
+        return lengths
+
+    def buffers(self, layer: int) -> list[tuple[Tensor, Tensor]]:
+        """For the keys and then the values: the prefix's as (H, L, D), and the seats'."""
+        if layer not in self._buffers:
+            self._buffers[layer] = []
+            for pool in self._cache.layers[layer]:
+                shared_HLD = pool[self.prefix].transpose(0, 1).contiguous().float()
+                heads, _, width = shared_HLD.shape
+                own_BHLD = shared_HLD.new_zeros(len(self._held), heads, self.columns, width)
+                self._buffers[layer].append((shared_HLD, own_BHLD))
+        return self._buffers[layer]
+
+
+class DecodingPass:
+    """One forward pass, in which row n has `counts[n]` new tokens. They go to `slots`."""
 
     def __init__(
         self,
         cache: KVCache,
+        seats: Seats,
+        states: RowStates,
         paths: list[list[int]],
-        states: Snapshot,
-        max_rows: int,
-        room: int,
+        counts: Sequence[int],
+        slots: Sequence[int],
         device: torch.device,
     ) -> None:
-        self._cache, self._states, self._max_rows, self.room = cache, states, max_rows, room
-        # Paths through a tree never meet again, so the first and the last in order tell it all.
-        shared = sum(a == b for a, b in zip(min(paths), max(paths), strict=False))
-        self._length = max(map(len, paths)) - shared
-        own = np.full((len(paths), self._length), SCRATCH)
-        for row, path in zip(own, paths, strict=True):
-            row[self._length - len(path) + shared :] = path[shared:]
-        self._shared_slots = torch.tensor(paths[0][:shared], dtype=torch.long, device=device)
-        self._own_slots = torch.from_numpy(own).to(device)
-        self._mask = torch.zeros(max_rows, 1, 1, self._length + room, device=device)
-        padding = self._own_slots == SCRATCH
-        self._mask[: len(paths), 0, 0, : self._length].masked_fill_(padding, -torch.inf)
-        self._own_slots.masked_fill_(padding, max(max(path, default=0) for path in paths))
-        self._shared: dict[int, list[Tensor]] = {}
-        self._own: dict[int, list[Tensor]] = {}
+        self._cache, self._seats, self._states, self._device = cache, seats, states, device
+        counts_B, lengths_B = np.array(counts), np.array([len(path) for path in paths])
+        starts_B, self._shape = counts_B.cumsum() - counts_B, (len(paths), max(counts))
+        rows_N = np.repeat(np.arange(len(paths)), counts_B)
+        depths_N = np.arange(len(rows_N)) - starts_B[rows_N]
+        positions_N = lengths_B[rows_N] + depths_N
+        self.positions_N, self._slots_N = self._tensor(positions_N), self._tensor(np.array(slots))
+        self._end = int(positions_N.max()) + 1
 
-    def begin_step(self, slots: Tensor, positions: Tensor) -> None:
-        """`slots` says where in the cache each row's new key and value also go."""
-        self._slots, self._positions = slots, positions
-        self._length += 1
-        self.room -= 1
+        # A row with fewer tokens than the others repeats its last, and that output is dropped.
+        depths_BK = np.minimum(np.arange(max(counts)), counts_B[:, None] - 1)
+        self._positions_BK = self._tensor(lengths_B[:, None] + depths_BK)
+        self._padded_BK = self._tensor((starts_B[:, None] + depths_BK).ravel())
+        self._real_N = self._tensor(rows_N * max(counts) + depths_N)
+
+        # What the seats lack: seat, position and slot of each new token, and of moved rows' tokens.
+        lacking = [np.stack([rows_N, positions_N, slots])]
+        for seat, (path, held) in enumerate(zip(paths, seats.take(paths), strict=True)):
+            if held < len(path):
+                places = np.arange(held, len(path))
+                lacking.append(np.stack([np.full_like(places, seat), places, path[held:]]))
+        self._lacking = self._tensor(np.concatenate(lacking, 1)).unbind()
+        self._places: dict[int, Tensor] = {}  # By the number of key heads.
+        self._masks: dict[int | None, Tensor] = {}  # By window.
 
     def attend(
-        self, layer: int, query_BHND: Tensor, key: Tensor, value: Tensor, scoring: Scoring
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring
     ) -> Tensor:
-        query = query_BHND
-        rows, heads, length = len(query), key.shape[1], self._length
-        self._cache.write(layer, self._slots, key[:, :, 0], value[:, :, 0])
-        if layer not in self._own:
-            self._gather(layer)
-        keys_BHLD, values_BHLD = (buffer[:rows, :, :length] for buffer in self._own[layer])
-        keys_BHLD[:, :, -1:], values_BHLD[:, :, -1:] = key, value
-        shared_keys_HLD, shared_values_HLD = self._shared[layer]
+        """Each token comes as a sequence of its own: (N, heads, 1, D)."""
+        self._cache.write(layer, self._slots_N, key[:, :, 0], value[:, :, 0])
+        (shared_keys_HLD, keys_BHLD), (shared_values_HLD, values_BHLD) = self._filled(layer)
+        (rows, most), heads, shared = self._shape, key.shape[1], len(self._seats.prefix)
+        is_ragged = rows * most > len(query)
 
         with torch.autocast(query.device.type, enabled=False):
-            query_BHGD = query.float().reshape(rows, heads, -1, query.shape[-1]) * scoring.scale
-            own = scoring.capped(query_BHGD @ keys_BHLD.mT).add_(self._mask[:rows, :, :, :length])
-            shared = scoring.capped(_times_shared(query_BHGD, shared_keys_HLD.mT))
-            if scoring.window:
-                own[..., : -scoring.window] = -torch.inf
-                places = torch.arange(shared.shape[-1], device=shared.device)
-                too_old = places <= (self._positions - scoring.window)[:, None]
-                shared = shared.masked_fill(too_old[:, None, None], -torch.inf)
-            scores_BHGL = torch.cat([shared, own], -1)
-            weights = scoring.softmax(scores_BHGL.flatten(1, 2)[:, :, None]).view_as(scores_BHGL)
-            output = weights[..., -length:] @ values_BHLD
-            output += _times_shared(weights[..., :-length], shared_values_HLD)
-        return output.reshape(rows, 1, query.shape[1], -1)
+            query = query.float() * scoring.scale
+            if is_ragged:
+                query = query.index_select(0, self._padded_BK)
+            query_BHQD = query.view(rows, most, -1, query.shape[-1]).transpose(1, 2)
+            query_BHQD = query_BHQD.reshape(rows, heads, -1, query.shape[-1])
+            scores_BHQL = query_BHQD @ keys_BHLD.mT
+            if shared:
+                early_BHQL = _times_shared(query_BHQD, shared_keys_HLD.mT)
+                scores_BHQL = torch.cat([early_BHQL, scores_BHQL], -1)
+            scores = scoring.capped(scores_BHQL).view(rows, -1, most, self._end)
+            weights_BHQL = scoring.softmax(scores.add_(self._mask_B1KL(scoring.window)))
+            weights_BHQL = weights_BHQL.view(scores_BHQL.shape)
+            output_BHQD = weights_BHQL[..., shared:] @ values_BHLD
+            if shared:
+                output_BHQD += _times_shared(weights_BHQL[..., :shared], shared_values_HLD)
+        output = output_BHQD.view(rows, -1, most, output_BHQD.shape[-1]).transpose(1, 2)
+        output = output.reshape(rows * most, 1, *output.shape[2:])
+        return output.index_select(0, self._real_N) if is_ragged else output
 
     def recur(self, layer: int, step: Step, hidden_BND: Tensor) -> Tensor:
-        output, self._states[layer] = step(hidden_BND, self._states.get(layer, {}))
-        return output
+        return self._states.advance(layer, step, hidden_BND)
 
-    def save_state(self, row: int, slot: int) -> None:
-        """Puts a row's present state into the cache, as the state after the token in `slot`."""
-        for layer, state in self._states.items():
-            own = {kind: rows[row : row + 1].clone() for kind, rows in state.items()}
-            self._cache.states.put(slot, layer, own)
+    def _filled(self, layer: int) -> list[tuple[Tensor, Tensor]]:
+        """As `Seats.buffers`, with all that this pass sees, and cut to that."""
+        seats, positions, slots = self._lacking
+        pools, shared_length, filled = self._cache.layers[layer], len(self._seats.prefix), []
+        if (heads := pools[0].shape[1]) not in self._places:
+            lines = seats[:, None] * heads + torch.arange(heads, device=self._device)
+            columns = positions[:, None] - shared_length
+            self._places[heads] = (lines * self._seats.columns + columns).flatten()
+        for pool, (shared, own) in zip(pools, self._seats.buffers(layer), strict=True):
+            new = pool.index_select(0, slots).flatten(0, 1).float()
+            own.flatten(0, 2).index_copy_(0, self._places[heads], new)
+            filled.append((shared, own[: self._shape[0], :, : self._end - shared_length]))
+        return filled
 
-    def reorder(self, sources: list[int]) -> None:
-        """Row n goes on from what row `sources[n]` was."""
-        moved = [(source, row) for row, source in enumerate(sources) if source != row]
-        for state in self._states.values():
-            for kind, rows in state.items():
-                state[kind] = rows[sources] if moved else rows[: len(sources)]
-        if not moved:
-            return
-        source, target = torch.tensor(moved, device=self._mask.device).T
-        self._mask[target] = self._mask[source]
-        for pair in self._own.values():
-            for buffer in pair:
-                buffer[target, :, : self._length] = buffer[source, :, : self._length]
+    def _mask_B1KL(self, window: int | None) -> Tensor:
+        if window not in self._masks:
+            ages = self._positions_BK[:, None, :, None] - torch.arange(
+                self._end, device=self._device
+            )
+            hidden = (ages < 0) | (ages >= window) if window else ages < 0
+            self._masks[window] = torch.where(hidden, -torch.inf, 0.0)
+        return self._masks[window]
 
-    def _gather(self, layer: int) -> None:
-        pools, (rows, length) = self._cache.layers[layer], self._own_slots.shape
-        self._shared[layer] = [
-            p[self._shared_slots].transpose(0, 1).contiguous().float() for p in pools
-        ]
-        self._own[layer] = []
-        for pool in pools:
-            _, heads, width = pool.shape
-            buffer = self._mask.new_empty(self._max_rows, heads, self._mask.shape[-1], width)
-            gathered = pool.index_select(0, self._own_slots.flatten())
-            buffer[:rows, :, :length] = gathered.view(rows, length, heads, width).transpose(1, 2)
-            self._own[layer].append(buffer)
+    def _tensor(self, array: Ints) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
 
 
-def _times_shared(rows_BHGX: Tensor, shared_HXY: Tensor) -> Tensor:
+def _common_length(one: list[int], other: list[int]) -> int:
+    """Paths through a tree never meet again."""
+    return bisect_left(range(min(len(one), len(other))), True, key=lambda n: one[n] != other[n])
+
+
+def _shared_length(paths: list[list[int]]) -> int:
+    return min(_common_length(paths[0], path) for path in paths)
+
+
+def _times_shared(rows_BHQX: Tensor, shared_HXY: Tensor) -> Tensor:
     """One product a head for all rows; broadcasting would copy the shared matrix for each."""
-    rows, _, group, _ = rows_BHGX.shape
-    product = rows_BHGX.transpose(0, 1).flatten(1, 2) @ shared_HXY
-    return product.unflatten(1, (rows, group)).transpose(0, 1)
+    rows, _, queries, _ = rows_BHQX.shape
+    product = rows_BHQX.transpose(0, 1).flatten(1, 2) @ shared_HXY
+    return product.unflatten(1, (rows, queries)).transpose(0, 1)

@@ -1,25 +1,44 @@
-"""Drawing tokens. Temperature is the only transform: no top-k, no top-p, no penalty."""
+"""Drawing tokens. Temperature is the only transform: no top-k, no top-p, no penalty.
+
+Shapes: N distributions, V vocabulary, P draws, C blocks of the vocabulary, W a block's width.
+"""
 
 import random
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from agent_trainer.errors import UserError
 from agent_trainer.sampler.interface import Completion, Request
 
+_BLOCK = 128
+_BELOW_ONE = 1 - 2**-52
 
-class Draft:
+
+class OpenReply:
     """A reply in progress. Its own generator makes it independent of the rest of the batch."""
 
     def __init__(self, ticket: int, request: Request) -> None:
         self.ticket, self.request = ticket, request
         self.ids: list[int] = []
-        self.done, self.preemptions = False, 0
+        self.done = False
+        self.preemptions = self.drafted = self.accepted = 0
         self.rng = random.Random(request.seed)
+        self._points: list[float] = []
         self._logprobs: list[float] = []
         self._versions: list[int] = []
+
+    def points(self, count: int) -> list[float]:
+        """The random numbers of the next positions.
+
+        A position keeps its number however often it is asked for, so drafts change no token.
+        """
+        start = len(self.ids)
+        while len(self._points) < start + count:
+            self._points.append(self.rng.random())
+        return self._points[start : start + count]
 
     def append(self, token: int, logprob: float, version: int) -> None:
         self.ids.append(token)
@@ -27,30 +46,69 @@ class Draft:
         self._versions.append(version)
         self.done = token in self.request.stop_ids or len(self.ids) >= self.request.max_tokens
 
+    def follow(
+        self, draft: Sequence[int], tokens: Sequence[int], logprobs: Sequence[float], version: int
+    ) -> int:
+        """Takes the drawn tokens up to the first that is not the draft's. Returns their count.
+
+        That one is kept too: drawing it again would favour the draft. The later ones were drawn
+        after a token that the reply does not have.
+        """
+        for place, token in enumerate(tokens):
+            self.append(token, logprobs[place], version)
+            if self.done or place == len(draft) or token != draft[place]:
+                break
+        self.drafted += len(draft)
+        self.accepted += place + (place < len(draft) and token == draft[place])
+        return place + 1
+
     def completion(self) -> Completion:
-        stopped = self.ids[-1] in self.request.stop_ids
-        ids, logprobs, versions = tuple(self.ids), tuple(self._logprobs), tuple(self._versions)
         return Completion(
-            ids, logprobs, versions, "stop" if stopped else "length", self.preemptions
+            tuple(self.ids),
+            tuple(self._logprobs),
+            tuple(self._versions),
+            "stop" if self.ids[-1] in self.request.stop_ids else "length",
+            preemptions=self.preemptions,
+            drafted=self.drafted,
+            accepted=self.accepted,
         )
 
 
-def draw(logits_BV: Tensor, drafts: Sequence[Draft], version: int) -> None:
-    """Add one token to each draft, by inverting the cumulative distribution."""
-    logits_BV = logits_BV.float()
-    temperatures = logits_BV.new_tensor([[draft.request.temperature] for draft in drafts])
-    greedy = temperatures == 0
-    logprobs_BV = (logits_BV / temperatures.masked_fill(greedy, 1.0)).log_softmax(-1)
-    cumulative = logprobs_BV.exp().cumsum(-1, dtype=torch.float64)
-    if not cumulative[:, -1].isfinite().all():
+def draw(
+    logits_NV: Tensor, temperatures: Sequence[float], sources: Sequence[int], points: list[float]
+) -> tuple[list[int], list[float]]:
+    """For each point, a token of its source's distribution, and that token's log-prob.
+
+    It inverts the cumulative distribution, first over blocks and then within one, because a
+    running sum over a whole vocabulary is slow.
+    """
+    logits_NV = logits_NV.float()
+    scaled_NV = logits_NV / logits_NV.new_tensor([t or 1.0 for t in temperatures])[:, None]
+    chances_NV = scaled_NV.softmax(-1)
+    if padding := -chances_NV.shape[1] % _BLOCK:
+        chances_NV = functional.pad(chances_NV, (0, padding))
+    chances_NCW = chances_NV.unflatten(1, (-1, _BLOCK))
+    masses_NC = chances_NCW.sum(-1)
+    if not masses_NC.isfinite().all():
         raise UserError(
             "the model's logits are not finite, so its weights have diverged: "
             "lower the learning rate and fork an earlier checkpoint with run.fork_from"
         )
-    points = cumulative.new_tensor([[draft.rng.random()] for draft in drafts]) * cumulative[:, -1:]
-    tokens = torch.searchsorted(cumulative, points, right=True)
-    if greedy.any():
-        tokens = torch.where(greedy, logits_BV.argmax(-1, keepdim=True), tokens)
-    chosen = zip(tokens[:, 0].tolist(), logprobs_BV.gather(-1, tokens)[:, 0].tolist(), strict=True)
-    for draft, (token, logprob) in zip(drafts, chosen, strict=True):
-        draft.append(token, logprob, version)
+    sources_P = torch.tensor(sources, device=logits_NV.device)
+    points_P1 = torch.tensor(points, dtype=torch.float64, device=logits_NV.device)[:, None]
+    blocks_P1, points_P1 = _invert(masses_NC[sources_P], points_P1)
+    places_P1, _ = _invert(chances_NCW[sources_P, blocks_P1[:, 0]], points_P1)
+    tokens_P = (blocks_P1 * _BLOCK + places_P1)[:, 0]
+    if not all(temperatures):
+        greedy_N = torch.tensor([not t for t in temperatures], device=logits_NV.device)
+        tokens_P = torch.where(greedy_N[sources_P], logits_NV.argmax(-1)[sources_P], tokens_P)
+    return tokens_P.tolist(), chances_NV[sources_P, tokens_P].log().tolist()
+
+
+def _invert(masses_PX: Tensor, points_P1: Tensor) -> tuple[Tensor, Tensor]:
+    """Which mass each point from 0 to 1 falls in, and where in that mass, from 0 to 1."""
+    edges_PX = functional.pad(masses_PX.cumsum(-1, dtype=torch.float64), (1, 0))
+    scaled_P1 = points_P1.clamp(max=_BELOW_ONE) * edges_PX[:, -1:]
+    upper_P1 = torch.searchsorted(edges_PX, scaled_P1, right=True)
+    low_P1, high_P1 = edges_PX.gather(1, upper_P1 - 1), edges_PX.gather(1, upper_P1)
+    return upper_P1 - 1, (scaled_P1 - low_P1) / (high_P1 - low_P1)

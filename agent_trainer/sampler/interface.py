@@ -25,6 +25,25 @@ class Completion:
     versions: tuple[int, ...]
     finish_reason: FinishReason
     preemptions: int = 0  # How often the engine dropped its keys for lack of room, and began again.
+    drafted: int = 0  # Tokens that were guessed ahead and checked,
+    accepted: int = 0  # and those of them that the model then drew.
+
+
+@dataclass
+class Work:
+    """Sums over some replies, for the metrics."""
+
+    seconds: float = 0.0  # That their engine was at work.
+    tokens: int = 0
+    preemptions: int = 0
+    drafted: int = 0
+    accepted: int = 0
+
+    def add(self, completion: Completion) -> None:
+        self.tokens += len(completion.ids)
+        self.preemptions += completion.preemptions
+        self.drafted += completion.drafted
+        self.accepted += completion.accepted
 
 
 class Sampler(Protocol):

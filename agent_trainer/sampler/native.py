@@ -4,139 +4,179 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from agent_trainer.config.schema import SamplerConfig
 from agent_trainer.model.loading import CausalLM, head_logits
 from agent_trainer.model.mixing import hidden_states, recurrent_layers
-from agent_trainer.sampler.decoding import Decoding
-from agent_trainer.sampler.drawing import Draft, draw
+from agent_trainer.sampler.decoding import DecodingPass, Seats
+from agent_trainer.sampler.drafting import Drafter, Guess, PassCost, as_text
+from agent_trainer.sampler.drawing import OpenReply, draw
 from agent_trainer.sampler.interface import Completion, Request
-from agent_trainer.sampler.kv_cache import SCRATCH, KVCache
+from agent_trainer.sampler.kv_cache import KVCache
 from agent_trainer.sampler.prefill import prefill
-from agent_trainer.sampler.states import stacked
+from agent_trainer.sampler.states import RowStates
 from agent_trainer.trajectory import Ids
 
-_STEPS_PER_CALL = 16  # The longest that a new request waits for a place in the batch.
-_SPARE_COLUMNS = 64
+_PASSES_PER_CALL = 16  # The longest that a new request waits for a place in the batch.
 
 
-@dataclass
+@dataclass(slots=True)
 class _Row:
     """Replies that are the same so far. They share one row of the batch until they part."""
 
     path: list[int]  # Cache slots of all tokens but the last.
-    last_token: int
-    drafts: list[Draft]
+    text: str  # Its tokens, as the drafter takes them.
+    replies: list[OpenReply]
+    guess: Guess | None = None
+    draft: Ids = ()  # What the next pass checks after the last token.
+
+    @property
+    def inputs(self) -> Ids:
+        return ord(self.text[-1]), *self.draft
 
 
 class NativeEngine:
     def __init__(self, model: CausalLM, config: SamplerConfig) -> None:
-        self._model, self._config = model, config
+        self._model, self._config, self._cost = model, config, PassCost.of(model)
         self._is_recurrent = bool(recurrent_layers(model))
-        self._waiting: list[Draft] = []
+        # A recurrent layer's state cannot be taken back to where a draft went wrong.
+        self._draft_tokens = 0 if self._is_recurrent else config.draft_tokens
+        self._waiting: list[OpenReply] = []
         self._rows: list[_Row] = []
         self.reset(version=0)
 
     def reset(self, version: int) -> None:
         """Forget all keys and values, as new weights require. Replies in progress go on."""
         self._version = version
-        self._waiting = [draft for row in self._rows for draft in row.drafts] + self._waiting
+        self._waiting = self._running() + self._waiting
         self._rows = []
         self._cache = KVCache(self._config.cache_mb * 2**20)
-        self._decoding: Decoding | None = None
-        self._steps_since_admission = 0
+        self._seats: Seats | None = None
+        self._states = RowStates([])
+        self._drafter = Drafter(self._draft_tokens, self._cost)  # As new as in a resumed run.
+        self._passes_since_admission = 0
 
     def cancel(self, tickets: Collection[int]) -> None:
-        self._waiting = [draft for draft in self._waiting if draft.ticket not in tickets]
-        for draft in (draft for row in self._rows for draft in row.drafts):
-            if draft.ticket in tickets:  # Its next token is its last.
-                draft.request = replace(draft.request, max_tokens=0)
+        self._waiting = [reply for reply in self._waiting if reply.ticket not in tickets]
+        for reply in self._running():
+            if reply.ticket in tickets:  # Its next token is its last.
+                reply.request = replace(reply.request, max_tokens=0)
 
     @torch.inference_mode()
     def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:
-        """Take new requests, and decode until a reply ends or a few steps have passed."""
+        """Take new requests, and decode until a reply ends or a few passes are over."""
         # Sorted, so that the order of arrival changes nothing and like prompts enter together.
         self._waiting += [
-            Draft(t, r) for t, r in sorted(requests.items(), key=lambda item: item[1])
+            OpenReply(t, r) for t, r in sorted(requests.items(), key=lambda item: item[1])
         ]
-        for _ in range(_STEPS_PER_CALL):
+        for _ in range(_PASSES_PER_CALL):
             self._admit()
             if not self._rows:
                 break
             if finished := self._decode():
-                return {draft.ticket: draft.completion() for draft in finished}
+                return {reply.ticket: reply.completion() for reply in finished}
         return {}
+
+    def _running(self) -> list[OpenReply]:
+        return [reply for row in self._rows for reply in row.replies]
 
     def _admit(self) -> None:
         if not self._waiting:
             return
-        running = sum(len(row.drafts) for row in self._rows)
+        running = len(self._running())
         count = min(len(self._waiting), self._config.max_batch_replies - running)
-        # Admission lays the batch out again, so a few latecomers wait a little for company.
-        if not count or (4 * count < running and self._steps_since_admission < _STEPS_PER_CALL):
+        # Admission takes a pass of its own, so a few latecomers wait a little for company.
+        if not count or (4 * count < running and self._passes_since_admission < _PASSES_PER_CALL):
             return
-        by_context: dict[Ids, list[Draft]] = defaultdict(list)
-        for draft in self._waiting[:count]:
-            by_context[draft.request.prompt_ids + tuple(draft.ids)].append(draft)
+        alike: dict[tuple[Ids, float], list[OpenReply]] = defaultdict(list)
+        for reply in self._waiting[:count]:
+            request = reply.request
+            alike[request.prompt_ids + tuple(reply.ids), request.temperature].append(reply)
         del self._waiting[:count]
-        self._end_layout()
-        self._steps_since_admission = 0
-        self._cache.trim([row.path for row in self._rows])
-        contexts = [context[:-1] for context in by_context]
-        paths = prefill(self._model, self._cache, contexts, self._is_recurrent)
-        for path, (context, drafts) in zip(paths, by_context.items(), strict=True):
-            self._rows.append(_Row(path, context[-1], drafts))
+        self._passes_since_admission = 0
+        self._drafter.wake()
+        self._add_rows([(context, replies) for (context, _), replies in alike.items()])
 
-    def _lay_out(self, max_rows: int) -> Decoding:
-        cache, paths = self._cache, [row.path for row in self._rows]
-        states = [cache.states.get(p[-1]) if p and self._is_recurrent else {} for p in paths]
-        return Decoding(cache, paths, stacked(states), max_rows, _SPARE_COLUMNS, self._model.device)
+    def _add_rows(self, new: list[tuple[Ids, list[OpenReply]]]) -> None:
+        cache, old_paths = self._cache, [row.path for row in self._rows]
+        for index, path in enumerate(old_paths):
+            self._states.save(index, cache.states, path[-1])
+        if cache.trim(old_paths):  # The slots that idle seats remember may get other tokens.
+            self._seats = None
+        paths = prefill(self._model, cache, [ids[:-1] for ids, _ in new], self._is_recurrent)
+        if self._seats and not self._seats.suits(old_paths + paths):
+            self._seats = None
+        order = self._seats.order(paths, len(old_paths)) if self._seats else range(len(paths))
+        self._rows += [_Row(paths[n], as_text(new[n][0]), new[n][1]) for n in order]
+        if self._is_recurrent:
+            ends = (cache.states.get(row.path[-1]) if row.path else {} for row in self._rows)
+            self._states = RowStates(list(ends))
 
-    def _end_layout(self) -> None:
-        if self._decoding:
-            for index, row in enumerate(self._rows):
-                self._decoding.save_state(index, row.path[-1])
-        self._decoding = None
+    def _decode(self) -> list[OpenReply]:
+        """One forward pass, which gives each reply a token or more. Returns those that ended."""
+        self._draft()
+        rows, model, replies = self._rows, self._model, self._running()
+        paths, counts = [row.path for row in rows], [1 + len(row.draft) for row in rows]
+        if self._seats is None or not self._seats.has_room(paths):
+            self._seats = None  # First, so that two are never held.
+            self._seats = Seats(self._cache, paths, len(replies), 1 + self._draft_tokens)
+        slots = self._cache.reserve(sum(counts))
+        mixing = DecodingPass(
+            self._cache, self._seats, self._states, paths, counts, slots, model.device
+        )
+        ids = torch.tensor([token for row in rows for token in row.inputs], device=model.device)
+        hidden = hidden_states(model.base_model, ids[:, None], mixing.positions_N[:, None], mixing)
+        self._regroup(self._verify(head_logits(model, hidden[:, 0])), slots)
+        self._passes_since_admission += 1
+        return [reply for reply in replies if reply.done]
 
-    def _decode(self) -> list[Draft]:
-        """One more token for every reply. Returns those that ended."""
-        rows, model = self._rows, self._model
-        drafts = [draft for row in rows for draft in row.drafts]
-        if self._decoding is None or not self._decoding.room:
-            self._end_layout()
-            in_use = {row.path[-1] for row in rows if row.path}
-            self._cache.trim_states(in_use)
-            self._decoding = self._lay_out(len(drafts))
-        positions = self._tensor([len(row.path) for row in rows])
-        ids = self._tensor([row.last_token for row in rows])
-        slots = [
-            r.path[-1] if self._cache.claim(r.path, (r.last_token,)) else SCRATCH for r in rows
-        ]
-        self._decoding.begin_step(self._tensor(slots), positions)
-        hidden = hidden_states(model.base_model, ids[:, None], positions[:, None], self._decoding)
-        row_of_draft = self._tensor([i for i, row in enumerate(rows) for _ in row.drafts])
-        draw(head_logits(model, hidden[:, 0]).index_select(0, row_of_draft), drafts, self._version)
-        self._regroup(self._decoding)
-        self._steps_since_admission += 1
-        return [draft for draft in drafts if draft.done]
+    def _draft(self) -> None:
+        rows = self._rows
+        if guesses := self._drafter.guesses([row.text for row in rows]):
+            room = [max(r.request.max_tokens - len(r.ids) for r in row.replies) - 1 for row in rows]
+            lengths = self._drafter.lengths(guesses, room, max(len(row.path) for row in rows))
+            for row, guess, length in zip(rows, guesses, lengths, strict=True):
+                row.guess, row.draft = guess, tuple(map(ord, guess.text[:length]))
 
-    def _regroup(self, decoding: Decoding) -> None:
+    def _verify(self, logits_NV: torch.Tensor) -> list[dict[str, list[OpenReply]]]:
+        """Draws at every position. Returns each row's replies, by the tokens that they kept."""
+        temperatures: list[float] = []
+        sources: list[int] = []
+        points: list[float] = []
+        for row in self._rows:
+            start, count = len(temperatures), 1 + len(row.draft)
+            temperatures += [row.replies[0].request.temperature] * count
+            for reply in row.replies:
+                sources += range(start, start + count)
+                points += reply.points(count)
+        tokens, logprobs = draw(logits_NV, temperatures, sources, points)
+        branches: list[dict[str, list[OpenReply]]] = []
+        start = 0
+        for row in self._rows:
+            branches.append({})
+            for reply in row.replies:
+                own = slice(start, start := start + 1 + len(row.draft))
+                kept = reply.follow(row.draft, tokens[own], logprobs[own], self._version)
+                branches[-1].setdefault(as_text(reply.ids[-kept:]), []).append(reply)
+        return branches
+
+    def _regroup(self, branches: list[dict[str, list[OpenReply]]], slots: list[int]) -> None:
         """Split rows whose replies parted and drop those that ended, moving as few as possible."""
         heirs: list[tuple[int, _Row]] = []
-        for index, row in enumerate(self._rows):
-            by_token: dict[int, list[Draft]] = {}
-            for draft in row.drafts:
-                if not draft.done:
-                    by_token.setdefault(draft.ids[-1], []).append(draft)
-            if any(draft.done for draft in row.drafts):  # The episode's next prompt may go on here.
-                decoding.save_state(index, row.path[-1])
-            if not by_token:
-                self._cache.touch(row.path)
-            for n, (token, drafts) in enumerate(by_token.items()):
-                heirs.append((index, _Row(list(row.path) if n else row.path, token, drafts)))
+        start = 0
+        for index, (row, by_tokens) in enumerate(zip(self._rows, branches, strict=True)):
+            known, own = len(row.path), slots[start : (start := start + 1 + len(row.draft))]
+            self._cache.adopt(row.path, row.inputs[: max(map(len, by_tokens))], own)
+            # The longest branch gets the row's own list, which its seat holds.
+            for n, added in enumerate(sorted(by_tokens, key=len, reverse=True)):
+                path = row.path[: known + len(added)] if n else row.path
+                heir = _Row(path, row.text + added, by_tokens[added])
+                if row.guess:
+                    self._drafter.learn(row.guess, added)
+                self._release_ended(heir, index)
+                if heir.replies:
+                    heirs.append((index, heir))
         placed: dict[int, tuple[int, _Row]] = {}
         moving = []
         for index, row in heirs:
@@ -146,8 +186,13 @@ class NativeEngine:
                 moving.append((index, row))
         vacant = [index for index in range(len(heirs)) if index not in placed]
         placed.update(zip(vacant, moving, strict=True))
-        decoding.reorder([placed[index][0] for index in range(len(heirs))])
+        self._states.reorder([placed[index][0] for index in range(len(heirs))])
         self._rows = [placed[index][1] for index in range(len(heirs))]
 
-    def _tensor(self, values: list[int]) -> Tensor:
-        return torch.from_numpy(np.asarray(values, np.int64)).to(self._model.device)
+    def _release_ended(self, row: _Row, index: int) -> None:
+        """What an ended reply leaves is kept, since the episode's next prompt may go on from it."""
+        if ended := [reply for reply in row.replies if reply.done]:
+            row.replies = [reply for reply in row.replies if not reply.done]
+            self._states.save(index, self._cache.states, row.path[-1])
+            self._cache.touch(row.path)
+            self._drafter.remember(row.text, len(ended[0].ids))

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
-from agent_trainer.sampler.interface import Completion, Request, Sampler
+from agent_trainer.sampler.interface import Completion, Request, Sampler, Work
 from agent_trainer.sampler.queue import QueuedSampler
 
 
@@ -24,6 +24,11 @@ class SamplerPool:
     def close(self) -> None:
         for engine in self.engines:
             engine.close()
+
+    def take_training_work(self) -> Work:
+        """Of the training replies that have ended since the last call."""
+        work, self._training.work = self._training.work, Work()
+        return work
 
     def choose(self, seed: int) -> QueuedSampler:
         if self._by_seed:
@@ -55,7 +60,9 @@ class _Route:
         async with self._lane.place():
             if self._home is None or self._home[0] != self._pool.version:
                 self._home = self._pool.version, self._pool.choose(self._seed)
-            return await self._home[1].generate(request)
+            completion = await self._home[1].generate(request)
+        self._lane.work.add(completion)
+        return completion
 
 
 class _Lane:
@@ -64,6 +71,7 @@ class _Lane:
     def __init__(self) -> None:
         self._limit: float = math.inf
         self._taken = 0
+        self.work = Work()
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     def set_limit(self, limit: float) -> None:

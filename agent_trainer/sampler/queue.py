@@ -2,10 +2,11 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-from agent_trainer.sampler.interface import Completion, Request
+from agent_trainer.sampler.interface import Completion, Request, Work
 
 # (new requests by ticket, tickets that were cancelled) -> the replies that finished
 Advance = Callable[[dict[int, Request], list[int]], Awaitable[dict[int, Completion]]]
@@ -22,7 +23,7 @@ class QueuedSampler:
         self._cancelled: list[int] = []
         self._pump: asyncio.Task[None] | None = None
         self._paused = self._draining = False
-        self.preemptions = 0
+        self.work = Work()  # Its reader replaces it.
 
     @property
     def load(self) -> int:
@@ -73,8 +74,11 @@ class QueuedSampler:
                 if not self._paused:
                     requests, self._unsent = self._unsent, {}
                 cancelled, self._cancelled = self._cancelled, []
-                for ticket, completion in (await self._advance(requests, cancelled)).items():
-                    self.preemptions += completion.preemptions
+                started = time.perf_counter()
+                finished = await self._advance(requests, cancelled)
+                self.work.seconds += time.perf_counter() - started
+                for ticket, completion in finished.items():
+                    self.work.add(completion)
                     if (future := self._futures.pop(ticket, None)) and not future.done():
                         future.set_result(completion)
                 await asyncio.sleep(0)  # Episodes that got a reply can join the next call.

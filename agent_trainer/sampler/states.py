@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import torch
 
-from agent_trainer.model.recurrence import State
+from agent_trainer.model.recurrence import State, Step
 
 Snapshot = dict[int, State]  # By layer.
 
@@ -48,13 +48,33 @@ class StateCache:
             del self._snapshots[slot]
 
 
-def stacked(snapshots: list[Snapshot]) -> Snapshot:
-    """One batch out of rows. An empty snapshot stands before the first token, where all is zero."""
-    model = max(snapshots, key=len)
-    return {
-        layer: {
-            kind: torch.cat([s[layer][kind] if s else torch.zeros_like(like) for s in snapshots])
-            for kind, like in state.items()
+class RowStates:
+    """The present states of a batch's rows. For a model with no recurrent layer it is empty."""
+
+    def __init__(self, snapshots: list[Snapshot]) -> None:
+        """An empty snapshot stands before the first token, where all is zero."""
+        self._layers = {
+            layer: {
+                kind: torch.cat(
+                    [s[layer][kind] if s else torch.zeros_like(like) for s in snapshots]
+                )
+                for kind, like in state.items()
+            }
+            for layer, state in max(snapshots, key=len, default={}).items()
         }
-        for layer, state in model.items()
-    }
+
+    def advance(self, layer: int, step: Step, hidden_BND: torch.Tensor) -> torch.Tensor:
+        output, self._layers[layer] = step(hidden_BND, self._layers.get(layer, {}))
+        return output
+
+    def save(self, row: int, cache: StateCache, slot: int) -> None:
+        """Puts a row's present state into the cache, as the state after the token in `slot`."""
+        for layer, state in self._layers.items():
+            cache.put(slot, layer, {kind: t[row : row + 1].clone() for kind, t in state.items()})
+
+    def reorder(self, sources: list[int]) -> None:
+        """Row n goes on from what row `sources[n]` was."""
+        for state in self._layers.values():
+            stay = sources == list(range(len(sources)))
+            for kind, rows in state.items():
+                state[kind] = rows[: len(sources)] if stay else rows[sources]

@@ -10,7 +10,7 @@ from transformers import GenerationConfig, LogitsProcessorList
 from agent_trainer.config.schema import SamplerConfig
 from agent_trainer.model.architecture import kv_values_per_token
 from agent_trainer.model.loading import CausalLM
-from agent_trainer.sampler.drawing import Draft, draw
+from agent_trainer.sampler.drawing import OpenReply, draw
 from agent_trainer.sampler.interface import Completion, Request
 
 _PREFILL_TOKENS = 2**14
@@ -32,40 +32,44 @@ class StockEngine:
 
     @torch.inference_mode()
     def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:
-        drafts = [Draft(t, r) for t, r in sorted(requests.items(), key=lambda item: item[1])]
-        batch: list[Draft] = []
-        for draft in drafts:
-            if batch and not self._fits([*batch, draft]):
+        replies = [OpenReply(t, r) for t, r in sorted(requests.items(), key=lambda item: item[1])]
+        batch: list[OpenReply] = []
+        for reply in replies:
+            if batch and not self._fits([*batch, reply]):
                 self._generate(batch)
                 batch = []
-            batch.append(draft)
+            batch.append(reply)
         if batch:
             self._generate(batch)
-        return {draft.ticket: draft.completion() for draft in drafts}
+        return {reply.ticket: reply.completion() for reply in replies}
 
-    def _fits(self, drafts: list[Draft]) -> bool:
+    def _fits(self, replies: list[OpenReply]) -> bool:
         """Whether the padded prompts fit in one pass, and their keys and values in the cache."""
-        width = max(len(draft.request.prompt_ids) for draft in drafts)
-        longest = width + max(draft.request.max_tokens for draft in drafts)
+        width = max(len(reply.request.prompt_ids) for reply in replies)
+        longest = width + max(reply.request.max_tokens for reply in replies)
         return (
-            len(drafts) <= self._batch_size
-            and len(drafts) * width <= _PREFILL_TOKENS
-            and len(drafts) * longest <= self._cached_tokens
+            len(replies) <= self._batch_size
+            and len(replies) * width <= _PREFILL_TOKENS
+            and len(replies) * longest <= self._cached_tokens
         )
 
-    def _generate(self, drafts: list[Draft]) -> None:
+    def _generate(self, replies: list[OpenReply]) -> None:
         model: Any = self._model
 
         def choose(_: Tensor, logits: Tensor) -> Tensor:
-            live = [index for index, draft in enumerate(drafts) if not draft.done]
-            draw(logits[live], [drafts[index] for index in live], self._version)
-            chosen = torch.tensor([[draft.ids[-1]] for draft in drafts], device=logits.device)
+            live = [index for index, reply in enumerate(replies) if not reply.done]
+            temperatures = [replies[index].request.temperature for index in live]
+            points = [replies[index].points(1)[0] for index in live]
+            drawn = draw(logits[live], temperatures, range(len(live)), points)
+            for index, token, logprob in zip(live, *drawn, strict=True):
+                replies[index].append(token, logprob, self._version)
+            chosen = torch.tensor([[reply.ids[-1]] for reply in replies], device=logits.device)
             return torch.zeros_like(logits).scatter_(1, chosen, 1.0)
 
         def ended(ids: Tensor, *_: Any, **__: Any) -> Tensor:
-            return torch.tensor([draft.done for draft in drafts], device=ids.device)
+            return torch.tensor([reply.done for reply in replies], device=ids.device)
 
-        prompts = [list(draft.request.prompt_ids) for draft in drafts]
+        prompts = [list(reply.request.prompt_ids) for reply in replies]
         width = max(map(len, prompts))
         ids = [[0] * (width - len(prompt)) + prompt for prompt in prompts]
         mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
@@ -75,7 +79,7 @@ class StockEngine:
             model.generate(
                 input_ids=torch.tensor(ids, device=model.device),
                 attention_mask=torch.tensor(mask, device=model.device),
-                max_new_tokens=max(draft.request.max_tokens for draft in drafts),
+                max_new_tokens=max(reply.request.max_tokens for reply in replies),
                 logits_processor=LogitsProcessorList([choose]),
                 stopping_criteria=[ended],
                 use_cache=True,

@@ -17,7 +17,7 @@ from agent_trainer.config.worker_settings import WorkerSettings
 from agent_trainer.environment_variables import LOOPBACK_INTERFACE, variables
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.model.weights import Checksums
-from agent_trainer.sampler.drawing import Draft
+from agent_trainer.sampler.drawing import OpenReply
 from agent_trainer.sampler.interface import Completion, Request, Weights
 from agent_trainer.sampler.vllm_delivery import Delivery
 from agent_trainer.sampler.vllm_settings import Launch, engine_arguments
@@ -121,46 +121,46 @@ class VllmEngine:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _generate(self, ticket: int, request: Request) -> Completion:
-        draft = Draft(ticket, request)
-        while not draft.done:
+        reply = OpenReply(ticket, request)
+        while not reply.done:
             if not self._open.is_set():
                 await self._open.wait()
                 continue
             self._decoding.add(name := uuid.uuid4().hex)
             try:
-                await self._extend(name, draft)
+                await self._extend(name, reply)
             finally:
                 self._decoding.remove(name)
-        return draft.completion()
+        return reply.completion()
 
-    async def _extend(self, name: str, draft: Draft) -> None:
+    async def _extend(self, name: str, reply: OpenReply) -> None:
         """To its end, or until it is interrupted."""
         from vllm import SamplingParams
         from vllm.inputs import tokens_input
         from vllm.lora.request import LoRARequest
         from vllm.sampling_params import RequestOutputKind
 
-        request = draft.request
+        request = reply.request
         options = SamplingParams(
             temperature=request.temperature,
-            seed=draft.rng.getrandbits(63),
-            max_tokens=request.max_tokens - len(draft.ids),
+            seed=reply.rng.getrandbits(63),
+            max_tokens=request.max_tokens - len(reply.ids),
             stop_token_ids=list(request.stop_ids),
             ignore_eos=True,
             logprobs=0,
             detokenize=False,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
-        prompt = tokens_input([*request.prompt_ids, *draft.ids])
+        prompt = tokens_input([*request.prompt_ids, *reply.ids])
         adapter = LoRARequest(*self._delivery.adapter) if self._delivery.adapter else None
         outputs = self._llm.generate(prompt, options, name, lora_request=adapter)
         [result] = [output async for output in outputs]
-        draft.preemptions += result.metrics.num_preemptions
-        [reply] = result.outputs
-        for token, row in zip(reply.token_ids, reply.logprobs or (), strict=True):
-            draft.append(token, row[token].logprob, self._version)
-        if not draft.done and self._open.is_set():
-            raise RuntimeError(f"a reply ended as {reply.finish_reason!r}")
+        reply.preemptions += result.metrics.num_preemptions
+        [new] = result.outputs
+        for token, row in zip(new.token_ids, new.logprobs or (), strict=True):
+            reply.append(token, row[token].logprob, self._version)
+        if not reply.done and self._open.is_set():
+            raise RuntimeError(f"a reply ended as {new.finish_reason!r}")
 
     def _tell(self, method: str, *arguments: str | int) -> list[Any]:
         """Call a method of `vllm_worker.Extension` in every worker."""

@@ -39,6 +39,7 @@ _OURS = (
     "log.jsonl",
     "finished_ids.txt",
     "report.html",
+    "profile",
 )
 
 _claims: dict[Path, object] = {}
@@ -53,6 +54,7 @@ class RunFolder:
         self.base = path / BASE_FOLDER  # The weights beneath an adapter, if the run has a copy.
         self.progress = path / "progress.jsonl"
         self.report = path / "report.html"
+        self.profile = path / "profile"
         self._metrics = path / "metrics.jsonl"
 
     @contextmanager

@@ -27,6 +27,12 @@ def test_endless_nesting_is_refused_with_its_line(tmp_path):
         list(read_rows(str(tmp_path / "p.jsonl"), None, "train", bool))
 
 
+def test_an_endless_number_is_refused_with_its_line(tmp_path):
+    (tmp_path / "p.jsonl").write_text('{"a": 1}\n{"a": ' + "1" * 5000 + "}")
+    with pytest.raises(ValueError, match="line 2, has a number of thousands of digits"):
+        list(read_rows(str(tmp_path / "p.jsonl"), None, "train", bool))
+
+
 def rows(path, text):
     path.write_text(text)
     return [row for _, row in read_rows(str(path), None, "train", lambda names: "b" in names)]

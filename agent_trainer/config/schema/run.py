@@ -29,3 +29,4 @@ class LogConfig(Section):
     wandb_project: Annotated[Text, NO_RESULT]
     token_ids: Annotated[bool, NO_RESULT]
     report: Annotated[bool, NO_RESULT]
+    profile_step: Annotated[Count | None, NO_RESULT.added(before=None)]

@@ -25,7 +25,7 @@ from agent_trainer.model.loading import load_model
 from agent_trainer.model.lora import adapter_weights, add_adapter
 from agent_trainer.model.trial import enable_trees
 from agent_trainer.model.weights import frozen_weights, plain_weights, save_model
-from agent_trainer.sampler import native, prefill
+from agent_trainer.sampler import decoding, prefill
 from agent_trainer.sampler.interface import Request
 from agent_trainer.sampler.native import NativeEngine
 from tests.families import FAMILIES, WINDOW
@@ -164,7 +164,8 @@ def test_the_manuals_table_is_what_was_found(compared):
 def test_the_sampler_gives_stock_logprobs(saved, monkeypatch, name, cache_mb, device):
     """Prompts arrive while others decode, cross prefill passes, and go on from earlier replies."""
     monkeypatch.setattr(prefill, "PREFILL_TOKENS", 16)
-    monkeypatch.setattr(native, "_SPARE_COLUMNS", 5)
+    monkeypatch.setattr(decoding, "_SPARE_COLUMNS", 5)
+    monkeypatch.setattr(decoding, "_LEAST_SHARED", 2)
     stock = FAMILIES[name].load_stock(saved(name)).to(device)
     limits = small_config(f"sampler.cache_mb={cache_mb}", "sampler.max_batch_replies=5").sampler
     engine, rng = NativeEngine(on_trees(saved(name), device), limits), random.Random(0)
@@ -181,7 +182,8 @@ def test_the_sampler_gives_stock_logprobs(saved, monkeypatch, name, cache_mb, de
 @pytest.mark.parametrize("name", ["Gemma 3", "Qwen3.5", "LFM2"])
 def test_the_sampler_computes_shared_prefixes_and_earlier_turns_once(saved, name):
     model = on_trees(saved(name))
-    engine, counts = NativeEngine(model, small_config().sampler), count_tokens(model)
+    engine = NativeEngine(model, small_config("sampler.draft_tokens=0").sampler)
+    counts = count_tokens(model)
     prompts = [(*range(20), n, n) for n in range(4)]
     replies = complete(engine, [Request(prompt, 5, 1.0, 0, ()) for prompt in prompts])
     assert sum(counts) == 20 + 4 * (2 + 4)

@@ -49,7 +49,9 @@ def test_logprobs_are_stock_whatever_the_arrivals_batch_and_cache(
         Request(prompt, rng.randint(1, 20), rng.choice([0, 0.3, 0.7, 1.5]), n, (2,))
         for n, prompt in enumerate(rng.choices(prompts, k=16))
     ]
-    engine = NativeEngine(ours, limits(max_batch_replies=batch, cache_mb=cache_mb))
+    engine = NativeEngine(
+        ours, limits(max_batch_replies=batch, cache_mb=cache_mb, draft_tokens=seed % 9)
+    )
     unsent, done = list(enumerate(requests)), {}
     while len(done) < len(requests):
         done |= engine.advance(dict(unsent.pop() for _ in range(rng.randint(0, len(unsent)))))
