@@ -11,6 +11,7 @@ from agent_trainer.chat.syntaxes import THINK, CallSyntax, Reasoning
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")  # As templates name it.
 
 _ANCHOR = "\ufdd0"  # Stands for the prompt, of which only an open reasoning block matters.
+_PIECE = 256  # Characters.
 _PARSER_ERRORS = (ValueError, KeyError, TypeError, RecursionError)
 
 Event = dict[str, Any]
@@ -77,7 +78,9 @@ class ReplyFormat:
         if self.response_template is None:
             prompt = _ANCHOR + (self.reasoning.open if self.reasoning.is_open_after(prompt) else "")
         parser = ResponseParser(self._template(tools is not None), prompt, tools=list(tools or ()))
-        events = parser.feed(text)
+        # After each marker it searches all that it has been fed, which is slow on a long reply.
+        pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
+        events = [event for piece in pieces for event in parser.feed(piece)]
         last = parser.finalize()[1] if ended else []
         events += last
         if last and last[-1]["type"] == "region_close" and text.endswith(_last_region(events)):

@@ -130,7 +130,7 @@ CALL_SYNTAXES = (
     CallSyntax(
         {
             "open_pattern": r"<\|python_tag\|>"
-            r'|(?<=\A|</think>)\s*(?=\{\s*"(?:name|type)"\s*:.*"parameters"\s*:)',
+            r'|(?<=\A|</think>)\s*(?=\{\s*"(?:name|type)"\s*:[^{}]{0,256}"parameters"\s*:)',
             "content": "json",
         }
     ),

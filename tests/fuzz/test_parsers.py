@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import agent_trainer as at
+from agent_trainer.chat import formats
 from agent_trainer.chat.messages import parsed_json
 from agent_trainer.data.conversation_rows import read_conversations
 from agent_trainer.data.rows import read_dataset
@@ -50,17 +51,29 @@ def test_replies():
 
 
 def test_tool_calls():
-    formats = [family.chat().format for family in FAMILIES.values()]
+    forms = [family.chat().format for family in FAMILIES.values()]
     tools = [at.tool_schema(forecast)]
 
     def check(reply, rng):
-        readings = [form.read(reply, rng.choice(["", "<think>"]), tools) for form in formats]
+        readings = [form.read(reply, rng.choice(["", "<think>"]), tools) for form in forms]
         for reading in readings:
             json.dumps(reading.message(), allow_nan=False)
         return any(reading.calls for reading in readings)
 
     examples = [f.thought.format("Hm.") + f.call for f in FAMILIES.values()]
     assert fuzz(check, list(dict.fromkeys(examples)), 100) == {True, False}
+
+
+def test_a_reply_reads_the_same_wherever_it_is_cut_for_the_parser(monkeypatch):
+    tools = [at.tool_schema(forecast)]
+    for family in FAMILIES.values():
+        form, reply = family.chat().format, family.thought.format("Hm.") + family.call
+        for text in (reply, reply + family.call, reply[:-3], family.saying("Rain.")):
+            readings = []
+            for piece in (10_000, 1, 2, 3, 7, 19):
+                monkeypatch.setattr(formats, "_PIECE", piece)
+                readings.append(form.read(text, "", tools))
+            assert readings[1:] == readings[:1] * 5, text
 
 
 def test_maps(tmp_path):
