@@ -51,7 +51,7 @@ def reachable(start: Cell, floor: frozenset[Cell]) -> set[Cell]:
     found, stack = {start}, [start]
     while stack:
         cell = stack.pop()
-        fresh = {shift(cell, delta) for delta in MOVES.values()} & floor - found
+        fresh = ({shift(cell, delta) for delta in MOVES.values()} & floor) - found
         found |= fresh
         stack.extend(fresh)
     return found

@@ -118,3 +118,8 @@ def test_a_broken_run_length_or_xml_file_is_named(tmp_path, text, message):
     (tmp_path / "levels").write_text(text)
     with pytest.raises(ValueError, match=message):
         read_levels(tmp_path / "levels")
+
+
+def test_a_very_large_room_loads(tmp_path):
+    (tmp_path / "l").write_text("300#|#@$.295-#|297(#298-#|)300#")
+    assert len(read_levels(tmp_path / "l")[0].floor) == 298**2
