@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
+TORCH := $(shell grep '^torch==' requirements.txt)
+HAS_CUDA := $(BIN)/python -c 'import sys, torch; sys.exit(not torch.version.cuda)' 2>/dev/null
 
 TRL_RELEASES := 1.20.0 1.10.0 1.0.0
 
@@ -7,14 +10,16 @@ TRL_RELEASES := 1.20.0 1.10.0 1.0.0
 
 setup: .venv/installed
 
-# Into the same .venv. flash-attn is optional and compiles for a long time, so it is left out.
-setup-gpu: setup
-	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.version.cuda else \
-		"pip chose a CPU-only torch: point it at an index with CUDA builds, remove .venv and try again")'
-	$(BIN)/python -m pip install --disable-pip-version-check -r requirements-gpu.txt
+# Into the same .venv, and always the CUDA build, since a login node has no GPU to tell by.
+# Only === refuses a CPU build of the same version. flash-attn is optional, and is left out.
+setup-gpu: $(BIN)/python
+	$(HAS_CUDA) || $(INSTALL) '$(subst ==,===,$(TORCH))'
+	@$(HAS_CUDA) || { echo "pip found no CUDA build of torch: point it at an index that has one"; exit 1; }
+	$(INSTALL) -r requirements-gpu.txt
+	touch .venv/core .venv/installed
 
 # Overrides go in ARGS, as in: make run ARGS="run.seed=1"
-run: setup
+run: .venv/core
 	$(BIN)/python main.py $(ARGS)
 
 test: setup
@@ -32,7 +37,7 @@ fuzz: setup
 	FUZZ_SECONDS=600 $(BIN)/python -m pytest -n 2 -rP tests/fuzz $(ARGS)
 
 # With a GPU it takes up to ten minutes. Without one it runs at a tiny size.
-gpu-check: setup
+gpu-check: .venv/core
 	$(BIN)/python -m agent_trainer.gpu_check $(ARGS)
 
 # Run nothing beside these. ARGS="--out FOLDER" goes on from what that folder has.
@@ -70,11 +75,23 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: requirements.txt
+$(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
 		"Python 3.11 or newer is needed: name one, as in make setup PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --disable-pip-version-check -r requirements.txt
+
+# What training needs, at the tested versions: no extra, no test tool, and nothing to compile.
+# Without a GPU it first asks for torch's CPU build, which spares Linux gigabytes of CUDA.
+.venv/core: requirements.txt pyproject.toml | $(BIN)/python
+	@$(BIN)/python -c 'import torch' 2>/dev/null || command -v nvidia-smi >/dev/null || [ "$$(uname)" != Linux ] || \
+		$(INSTALL) --no-deps $(TORCH_INDEX:%=--index-url %) '$(TORCH)+cpu' || \
+		echo "pip found no CPU build of torch, so it takes the usual one. TORCH_INDEX=URL names an index that has it."
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' >$@.txt
+	$(INSTALL) -c requirements.txt -r $@.txt
+	touch $@
+
+.venv/installed: .venv/core
+	$(INSTALL) -r requirements.txt
 	touch $@
 
 .venv-vllm/installed: requirements.txt tests/with_vllm/install_stand_in.sh
