@@ -1,6 +1,5 @@
 """A gymnasium environment seen through our contract, in which most parts are optional."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -133,7 +132,7 @@ class EnvAdapter(Adapter):
     def _attribute(self, name: str) -> Any:
         """Look through wrappers. Unlike hasattr, this lets a property's own errors through."""
         env: Any = self._env
-        while inspect.getattr_static(env, name, None) is None:
+        while getattr(env, "__dict__", {}).get(name, getattr(type(env), name, None)) is None:
             if not isinstance(env, gymnasium.Wrapper):
                 return None
             env = env.env
