@@ -68,7 +68,10 @@ _NAMED = {"function": {"name": "{name}", "arguments": "{content}"}}
 
 
 def _tagged(opening: str, argument: str) -> CallSyntax:
-    """Each argument stands in tags of its own. The tool's schema gives its value a type."""
+    """Each argument stands in tags of its own. The tool's schema gives its value a type.
+
+    An argument that is not closed matches with no key, which the parser takes for an error.
+    """
     field = {
         "open_pattern": opening,
         "close": "</tool_call>",
@@ -84,12 +87,12 @@ CALL_SYNTAXES = (
     # The template puts a value on lines of its own. Any further white space is part of the value.
     _tagged(
         r"<tool_call>\s*<function=(?P<name>[^<>\s]+)>",
-        r"<parameter=(?P<key>[^<>\n]+)>\n?(?P<value>.*?)\n?</parameter>",
+        r"<parameter=(?:(?P<key>[^<>\n]+)>\n?(?P<value>.*?)\n?</parameter>)?",
     ),
     # <tool_call>add<arg_key>a</arg_key><arg_value>1</arg_value></tool_call>
     _tagged(
         r"<tool_call>\s*(?P<name>[\w.-]+)\s*(?=<arg_key>|</tool_call>)",
-        r"<arg_key>(?P<key>[^<]+)</arg_key>\s*<arg_value>(?P<value>.*?)</arg_value>",
+        r"<arg_key>(?:(?P<key>[^<]+)</arg_key>\s*<arg_value>(?P<value>.*?)</arg_value>)?",
     ),
     # <|channel|>commentary to=functions.add <|constrain|>json<|message|>{"a": 1}
     # The recipient may also come before the channel.

@@ -160,3 +160,13 @@ def test_the_gateways_bodies(tmp_path):
 
         assert fuzz(check, list(bodies.values()), 300) == {True, False}
         assert gate.healthy()
+
+
+@pytest.mark.parametrize(
+    ("name", "tag"), [("Qwen3.5", "</parameter>"), ("GLM-4.7", "</arg_value>")]
+)
+def test_an_argument_that_is_never_closed_makes_its_call_malformed(name, tag):
+    family = FAMILIES[name]
+    reply = "".join(family.call.rsplit(tag, 1))
+    reading = family.chat().format.read(reply, "", [at.tool_schema(forecast)])
+    assert reading.has_malformed_call and not reading.calls
