@@ -6,7 +6,7 @@ HAS_CUDA := $(BIN)/python -c 'import sys, torch; sys.exit(not torch.version.cuda
 
 TRL_RELEASES := 1.20.0 1.10.0 1.0.0
 
-.PHONY: setup setup-gpu run test test-slurm test-vllm fuzz lint gpu-check bench bench-memory bench-scaling bench-async bench-waiting bench-kills bench-journal bench-limits bench-soak
+.PHONY: setup setup-gpu run test test-slurm test-vllm fuzz lint gpu-check bench bench-quick bench-memory bench-scaling bench-async bench-waiting bench-kills bench-journal bench-limits bench-soak
 
 setup: .venv/installed
 
@@ -41,8 +41,12 @@ gpu-check: .venv/core
 	$(BIN)/python -m agent_trainer.gpu_check $(ARGS)
 
 # Run nothing beside these. ARGS="--out FOLDER" goes on from what that folder has.
-bench: .venv-bench/installed
-	.venv-bench/bin/python -m benchmarks.speed --trl $(TRL_RELEASES:%=.venv-bench/trl/%) $(ARGS)
+bench: .venv-bench/installed .venv-vllm/installed
+	.venv-bench/bin/python -m benchmarks.speed --trl $(TRL_RELEASES:%=.venv-bench/trl/%) \
+		--vllm .venv-vllm/bin/python $(ARGS)
+
+bench-quick: setup
+	$(BIN)/python -m benchmarks.speed --quick --repeats 1 $(ARGS)
 
 bench-scaling: setup
 	$(BIN)/python -m benchmarks.speed.scaling $(ARGS)

@@ -1,4 +1,4 @@
-"""`make bench`: the reference step, ours beside the baselines. The last line printed is JSON.
+"""`make bench`: the reference step and an agent's, beside the baselines. Its last line is JSON.
 
 First each baseline's fastest settings are found, from one update each. Then all trainers take
 turns, several times, and their medians are compared.
@@ -6,44 +6,84 @@ turns, several times, and their medians are compared.
 
 import argparse
 import json
-import math
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks.speed import agent
 from benchmarks.speed.arithmetic import Need
-from benchmarks.speed.trial import Result, Trial, add_options, measure, medians, print_table
+from benchmarks.speed.episodes import AGENT_RUN, agent_model
+from benchmarks.speed.trial import (
+    Result,
+    Trial,
+    add_options,
+    check_same_work,
+    fastest_update,
+    measure,
+    medians,
+    print_table,
+)
 from benchmarks.speed.workload import Workload
-
-_MICRO_BATCHES = (1, 2, 4)
 
 
 def main() -> None:
+    options = _options()
+    reference = Workload(options.model)
+    rates = measure(options.out / "sgemm.json", "arithmetic.sgemm", reference)
+    rate = max(rates["stock"], rates["ours"])
+    trl: dict[str, Trial] = {
+        f"TRL {path.name}": partial(measure, function="baselines.trl_step", library=path.resolve())
+        for path in options.trl
+    }
+    summary = {"sgemm_gflops": rate / 1e9, "sgemm_gflops_stock": rates["stock"] / 1e9}
+    if options.only != "agent" and not options.quick:
+        summary |= _reference_step(reference, trl, rate, options)
+    if options.only != "reference":
+        summary |= _agents_step(reference, trl, rate, options)
+    print(json.dumps({name: round(value, 2) for name, value in summary.items()}))
+
+
+def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="One training step, against the baselines.")
-    parser.add_argument("--trl", type=Path, nargs="+", required=True, help="folders with releases")
-    parser.add_argument("--model", default=Workload.model)
+    parser.add_argument("--trl", type=Path, nargs="+", default=[], help="folders with releases")
+    parser.add_argument("--vllm", help="a Python that has vLLM")
+    parser.add_argument("--model", default=Workload.model, help="of the reference step")
+    parser.add_argument("--agent-model", help=f"in place of the one that is trained in {AGENT_RUN}")
+    parser.add_argument("--only", choices=["reference", "agent"])
+    parser.add_argument("--quick", action="store_true", help="the agent's full history, no search")
     add_options(parser)
     options = parser.parse_args()
-    full = Workload(options.model)
-    windowed = replace(full, history_turns=1)
-    rates = measure(options.out / "sgemm.json", "arithmetic.sgemm", full)
-    best_rate = max(rates["stock"], rates["ours"])
+    if not (options.trl or options.quick):
+        parser.error("name TRL's releases with --trl, as make bench does, or give --quick")
+    return options
 
-    trl = partial(measure, function="baselines.trl_step", workload=full)
-    releases = {f"TRL {path.name}": partial(trl, library=path.resolve()) for path in options.trl}
+
+def _reference_step(
+    full: Workload, trl: Mapping[str, Trial], rate: float, options: argparse.Namespace
+) -> dict[str, float]:
+    windowed = replace(full, history_turns=1)
+    releases = {name: partial(trial, workload=full) for name, trial in trl.items()}
     rows = {"rows": partial(measure, function="baselines.rows_step", workload=windowed)}
-    against_trl = _compare("Full history", full, releases, best_rate, options)
-    against_rows = _compare("Windowed", windowed, rows, best_rate, options)
-    summary = {
+    against_trl = _compare("Full history", full, releases, rate, options)
+    against_rows = _compare("Windowed", windowed, rows, rate, options)
+    return {
         **{f"{name}_full": value for name, value in against_trl.items()},
         **{f"{name}_windowed": value for name, value in against_rows.items()},
-        "sgemm_gflops": best_rate / 1e9,
-        "sgemm_gflops_stock": rates["stock"] / 1e9,
     }
-    print(json.dumps({name: round(value, 2) for name, value in summary.items()}))
+
+
+def _agents_step(
+    reference: Workload, trl: Mapping[str, Trial], rate: float, options: argparse.Namespace
+) -> dict[str, float]:
+    full = Workload.of_agent(options.agent_model or agent_model())
+    figures = agent.compare(full, trl, rate, options)
+    figures |= {n: figures[f"{n}_full"] for n in ("sampler_speedup", "update_share_of_sgemm")}
+    if not options.quick:
+        figures |= agent.compare(replace(full, history_turns=1), {}, rate, options)
+        figures |= agent.other_batches(full, options) | agent.cost_of_drafts(reference, options)
+    return figures
 
 
 def _compare(
@@ -51,8 +91,8 @@ def _compare(
 ) -> dict[str, float]:
     folder = options.out / title.lower().replace(" ", "_")
     ours = partial(measure, function="ours.step", workload=work)
-    replies = ours(folder / "ours, run 1.json")["replies"]
-    name, best = _fastest(title, baselines, replies, folder)
+    played = ours(folder / "ours, run 1.json")["played"]
+    name, best = fastest_update(title, baselines, played, folder)
     trials: dict[str, Trial] = {
         "ours": ours,
         "ours, without oneDNN": partial(ours, onednn=False),
@@ -62,10 +102,9 @@ def _compare(
         trials[f"{name}, keeping its KV cache"] = partial(best, rollout="cached")
     results = medians(trials, folder, options.repeats)
     us, stock_kernels, them, *cached = results.values()
-    if not math.isclose(us["grad_norm"], them["grad_norm"], rel_tol=0.01):
-        sys.exit(f"the gradients differ, so the trainers did not do the same work: see {folder}")
+    check_same_work(us, them, folder)
 
-    need = Need.of(work, replies[-1])
+    need = Need.of(work, played[-1])
     print_table(
         f"{title}: {need.unique_tokens:,} unique tokens, {need.row_tokens:,} as a row a turn",
         ["Trainer", "Rollout s", "Update s", "Step s", "Range", "Peak GB", "Of SGEMM", "Grad norm"],
@@ -79,30 +118,6 @@ def _compare(
         "peak_gb": us["peak_gb"],
         "baseline_peak_gb": them["peak_gb"],
     }
-
-
-def _fastest(
-    title: str, baselines: Mapping[str, Trial], replies: Any, folder: Path
-) -> tuple[str, Trial]:
-    """Larger micro-batches are tried for as long as they help."""
-    trials: dict[str, Trial] = {}
-    results: dict[str, Result] = {}
-    for baseline, trial in baselines.items():
-        before = math.inf
-        for size in _MICRO_BATCHES:
-            name = f"{baseline}, micro-batch {size}"
-            trials[name] = partial(trial, replies=replies, micro_batch=size)
-            results[name] = trials[name](folder / f"{name}, update only.json", rollout="skip")
-            if results[name]["update"] > before:
-                break
-            before = results[name]["update"]
-    print_table(
-        f"{title}: the baseline's settings, one update each",
-        ["Settings", "Update s", "Peak GB"],
-        [[name, f"{r['update']:.1f}", f"{r['peak_gb']:.1f}"] for name, r in results.items()],
-    )
-    fastest = min(results, key=lambda name: results[name]["update"])
-    return fastest, trials[fastest]
 
 
 def _cells(result: Result, ideal_seconds: float) -> list[str]:

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
-from agent_trainer.model.architecture import empty_model, layer_matrices
+from agent_trainer.model.architecture import empty_model
+from agent_trainer.model.arithmetic import ActiveWeights
 from agent_trainer.model.loading import load_model_config
 from agent_trainer.model.products import use_onednn
 from agent_trainer.model.tree import build_tree
-from benchmarks.speed.workload import Replies, Workload
+from benchmarks.speed.workload import Played, Workload
 
 _SGEMM_SIZE = 2048
 
@@ -20,22 +21,34 @@ _SGEMM_SIZE = 2048
 class Need:
     row_tokens: int  # With one row a turn.
     unique_tokens: int
-    flops: float  # One forward pass to sample, and a forward and a backward pass to update.
+    reply_tokens: int
+    forward_flops: float
 
     @classmethod
-    def of(cls, work: Workload, replies: Replies) -> "Need":
-        rows = [
-            work.prompt(episode, list(map(tuple, own[:turn]))) + tuple(own[turn][:-1])
-            for episode, own in enumerate(replies)
-            for turn in range(work.turns)
-        ]
+    def of(cls, work: Workload, played: Played) -> "Need":
+        turns = [turn for episode in played for turn in episode]
+        rows = [(*prompt, *reply[:-1]) for prompt, reply in turns]
         tree, shape = build_tree(rows), load_model_config(work.model)
-        weights = sum(m.numel() for m in layer_matrices(empty_model(shape).named_parameters()))
-        head = shape.hidden_size * shape.vocab_size * len(rows) * work.reply_tokens
+        predicting = {
+            node
+            for path, (prompt, _) in zip(tree.paths, turns, strict=True)
+            for node in path[len(prompt) - 1 :]
+        }
+        weights = ActiveWeights.of(empty_model(shape)).forward_flops(len(tree.ids), len(predicting))
         pairs = int((tree.positions + 1).sum())
-        attention = 2 * shape.hidden_size * shape.num_hidden_layers * pairs
-        products = weights * len(tree.ids) + head + attention
-        return cls(sum(map(len, rows)), len(tree.ids), 4 * 2.0 * products)
+        attention = 4 * shape.hidden_size * shape.num_hidden_layers * pairs
+        replies = sum(len(reply) for _, reply in turns)
+        return cls(sum(map(len, rows)), len(tree.ids), replies, weights + attention)
+
+    @property
+    def update_flops(self) -> float:
+        """A forward pass, and a backward pass of twice that. Nothing is computed again."""
+        return 3 * self.forward_flops
+
+    @property
+    def flops(self) -> float:
+        """With one more forward pass, to sample."""
+        return self.forward_flops + self.update_flops
 
 
 def sgemm(workload: Workload) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The same step in TRL, and in plain transformers with one row a turn.
+"""The same step in TRL, and in plain transformers.
 
 `generate` does all its usual work, but is steered to the replies that our sampler drew. So every
 trainer updates on the same tokens, and their gradient norms can be compared.
@@ -7,37 +7,42 @@ trainer updates on the same tokens, and their gradient norms can be compared.
 import statistics
 import tempfile
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
 from torch import Tensor
 
-from benchmarks.speed.workload import LEARNING_RATE, Replies, Workload
+from benchmarks.speed.workload import LEARNING_RATE, Exchange, Ids, Played, Workload
 
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
+class _Row(NamedTuple):
+    episode: int
+    ids: Ids
+    is_reply: list[int]
+
+
 def trl_step(
-    workload: Workload, replies: list[Replies], micro_batch: int, rollout: str
+    workload: Workload, played: list[Played], micro_batch: int, rollout: str
 ) -> dict[str, Any]:
+    """For full histories only, since TRL takes an episode as one sequence."""
     import datasets
     import trl
 
-    works, rollouts = [workload.warm_up, workload], []
+    rollouts = []
     ends: list[float] = []
 
     def rollout_func(prompts: list[str], trainer: Any) -> dict[str, Any]:
-        work, sampled = works[len(ends)], replies[len(ends)]
-        rollouts.append((_now(), _roll_out(trainer.model, work, sampled, rollout)))
-        firsts = [work.prompt(episode, []) for episode in work.episodes]
-        wholes = [work.prompt(e, sampled[e][:-1]) + sampled[e][-1] for e in work.episodes]
-        mask = ([0] * work.observation_tokens + [1] * work.reply_tokens) * work.turns
+        episodes = played[len(ends)]
+        rollouts.append((_now(), _roll_out(trainer.model, workload, episodes, rollout)))
+        rows = [(row, row.is_reply.index(1)) for row in _rows(episodes, joined=True)]
         return {
-            "prompt_ids": [list(first) for first in firsts],
-            "completion_ids": [list(whole[len(firsts[0]) :]) for whole in wholes],
+            "prompt_ids": [list(row.ids[:start]) for row, start in rows],
+            "completion_ids": [list(row.ids[start:]) for row, start in rows],
             "logprobs": None,
-            "env_mask": [mask[work.observation_tokens :]] * len(firsts),
+            "env_mask": [row.is_reply[start:] for row, start in rows],
         }
 
     class Clock(transformers.TrainerCallback):
@@ -47,12 +52,13 @@ def trl_step(
     with tempfile.TemporaryDirectory() as folder:
         settings = trl.GRPOConfig(
             folder,
-            max_steps=len(works),
+            max_steps=len(played),
             num_generations=workload.group_size,
             per_device_train_batch_size=micro_batch,
             gradient_accumulation_steps=len(workload.episodes) // micro_batch,
             learning_rate=LEARNING_RATE,
             lr_scheduler_type="constant",
+            temperature=workload.temperature,
             loss_type="dapo",
             beta=0.0,
             use_cpu=_DEVICE == "cpu",
@@ -68,7 +74,7 @@ def trl_step(
             _load(workload),
             rewards,
             settings,
-            datasets.Dataset.from_dict({"prompt": ["unused"] * len(works) * workload.groups}),
+            datasets.Dataset.from_dict({"prompt": ["unused"] * len(played) * workload.groups}),
             processing_class=transformers.AutoTokenizer.from_pretrained(workload.model),
             callbacks=[Clock()],
             rollout_func=rollout_func,
@@ -80,61 +86,105 @@ def trl_step(
 
 
 def rows_step(
-    workload: Workload, replies: list[Replies], micro_batch: int, rollout: str
+    workload: Workload, played: list[Played], micro_batch: int, rollout: str
 ) -> dict[str, Any]:
-    """Leaner than RAGEN itself: no padding, no pass for old log-probs, logits for replies only."""
+    """Leaner than RAGEN itself: little padding, no pass for old log-probs, few logits.
+
+    The reference step has a row for each turn, as RAGEN does. An agent's turns share a row
+    wherever one goes on from another.
+    """
     model = _load(workload)
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, weight_decay=0, fused=True)
-    for work, sampled in zip([workload.warm_up, workload], replies, strict=True):
-        seconds, started = _roll_out(model, work, sampled, rollout), _now()
-        _backward_rows(model, work, sampled, micro_batch)
+    for episodes in played:
+        seconds, started = _roll_out(model, workload, episodes, rollout), _now()
+        _backward_rows(model, workload, _rows(episodes, workload.is_agent), micro_batch)
         norm = float(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0))
         optimizer.step()
         optimizer.zero_grad()
     return {"rollout": seconds, "update": _now() - started, "grad_norm": norm}
 
 
-def _backward_rows(model: Any, work: Workload, replies: Replies, micro_batch: int) -> None:
+def generate_rollout(workload: Workload, played: list[Played], rollout: str) -> dict[str, Any]:
+    model = _load(workload)
+    seconds = [_roll_out(model, workload, episodes, rollout) for episodes in played]
+    return {"rollout": seconds[-1], "update": 0.0}
+
+
+def _rows(played: Played, joined: bool) -> list[_Row]:
+    rows: list[_Row] = []
+    for episode, turns in enumerate(played):
+        for before, turn in zip([None, *turns], turns, strict=False):
+            known = rows.pop().is_reply if joined and before and before.starts(turn.prompt) else []
+            is_reply = known + [0] * (len(turn.prompt) - len(known)) + [1] * len(turn.reply)
+            rows.append(_Row(episode, turn.prompt + turn.reply, is_reply))
+    return rows
+
+
+def _backward_rows(model: Any, work: Workload, rows: list[_Row], micro_batch: int) -> None:
     rewards = [work.reward(episode) for episode in work.episodes]
     group = rewards[: work.group_size]  # All groups have the same rewards.
     advantages = (torch.tensor(rewards) - statistics.mean(group)) / statistics.stdev(group)
-    tokens = len(rewards) * work.turns * work.reply_tokens
-    for turn in range(work.turns):
-        rows = [work.prompt(e, replies[e][:turn]) + replies[e][turn] for e in work.episodes]
-        for ids, advantage in zip(
-            torch.tensor(rows, device=_DEVICE).split(micro_batch),
-            advantages.to(_DEVICE).split(micro_batch),
-            strict=True,
-        ):
-            logits = model(ids[:, :-1], logits_to_keep=work.reply_tokens, use_cache=False).logits
-            logprobs = logits.log_softmax(-1).gather(-1, ids[:, -work.reply_tokens :, None])
-            ratios = (logprobs - logprobs.detach()).exp()
-            (-(ratios * advantage[:, None, None]).sum() / tokens).backward()
+    tokens, rows = sum(sum(row.is_reply) for row in rows), sorted(rows, key=lambda r: len(r.ids))
+    for start in range(0, len(rows), micro_batch):
+        batch = rows[start : start + micro_batch]
+        ids = _padded([row.ids for row in batch], "right")
+        trained = _padded([row.is_reply for row in batch], "right")[:, 1:].bool()
+        hidden = model.base_model(ids[:, :-1], use_cache=False).last_hidden_state
+        logits = model.get_output_embeddings()(hidden[trained]) / work.temperature
+        logprobs = logits.log_softmax(-1).gather(-1, ids[:, 1:][trained][:, None])[:, 0]
+        own = advantages[[row.episode for row in batch]].to(_DEVICE)
+        ratios = (logprobs - logprobs.detach()).exp()
+        (-(ratios * own[:, None].expand_as(trained)[trained]).sum() / tokens).backward()
 
 
-def _roll_out(model: Any, work: Workload, replies: Replies, kind: str) -> float:
+def _roll_out(model: Any, work: Workload, played: Played, kind: str) -> float:
     """Seconds taken. `kind` is plain, cached (keeps the KV cache between turns) or skip."""
     started = _now()
-    cache = transformers.DynamicCache(config=model.config) if kind == "cached" else None
-    for turn in range(0 if kind == "skip" else work.turns):
-        prompts = [work.prompt(episode, replies[episode][:turn]) for episode in work.episodes]
-        ids = torch.tensor(prompts, device=_DEVICE)
-        wanted = torch.tensor([episode[turn] for episode in replies], device=_DEVICE)
-        output = model.generate(
-            input_ids=ids,
-            attention_mask=torch.ones_like(ids),
-            past_key_values=cache,
-            logits_processor=[_Steering(wanted)],
-            do_sample=True,
-            top_k=0,
-            max_new_tokens=work.reply_tokens,
-            eos_token_id=[],
-            pad_token_id=0,
-            use_cache=True,
+    if kind == "skip":
+        return 0.0
+    cache = ids = mask = None
+    for turn in range(max(map(len, played))):
+        going_on = [index for index, turns in enumerate(played) if turn < len(turns)]
+        played = [played[index] for index in going_on]
+        prompts, replies = zip(*(turns[turn] for turns in played), strict=True)
+        keeps = (
+            kind == "cached" and turn and all(e[turn - 1].starts(e[turn].prompt) for e in played)
         )
-        if not torch.equal(output[:, ids.shape[1] :], wanted):
-            raise RuntimeError("generate did not produce the replies that it was steered to")
+        if keeps:
+            prompts = tuple(_new_part(e[turn - 1], e[turn].prompt) for e in played)
+        new_ids, new_mask = _padded(prompts, "left"), _padded(_ones(prompts), "left")
+        if keeps and cache and ids is not None and mask is not None:
+            if len(going_on) < len(ids):
+                cache.batch_select_indices(torch.tensor(going_on, device=_DEVICE))
+            ids = torch.cat([ids[going_on], new_ids], 1)
+            mask = torch.cat([mask[going_on], new_mask], 1)
+        else:
+            cache, ids, mask = transformers.DynamicCache(config=model.config), new_ids, new_mask
+        ids = _generate(model, work, ids, mask, cache, _padded(replies, "right"))
+        mask = torch.cat([mask, _padded(_ones(replies), "right")], 1)
     return _now() - started
+
+
+def _generate(
+    model: Any, work: Workload, ids: Tensor, mask: Tensor, cache: Any, wanted: Tensor
+) -> Tensor:
+    """As ever in `generate`, a row that has ended is padded until the longest ends."""
+    output = model.generate(
+        input_ids=ids,
+        attention_mask=mask,
+        past_key_values=cache,
+        logits_processor=[_Steering(wanted)],
+        do_sample=True,
+        temperature=work.temperature,
+        top_k=0,
+        max_new_tokens=wanted.shape[1],
+        eos_token_id=[],
+        pad_token_id=0,
+        use_cache=True,
+    )
+    if not torch.equal(output[:, ids.shape[1] :], wanted):
+        raise RuntimeError("generate did not produce the replies that it was steered to")
+    return output
 
 
 class _Steering:
@@ -143,6 +193,19 @@ class _Steering:
 
     def __call__(self, ids: Tensor, logits: Tensor) -> Tensor:
         return logits.scatter_(1, next(self._columns)[:, None], 1e4)
+
+
+def _new_part(before: Exchange, prompt: Ids) -> Ids:
+    return prompt[len(before.prompt) + len(before.reply) :]
+
+
+def _ones(rows: Any) -> list[list[int]]:
+    return [[1] * len(row) for row in rows]
+
+
+def _padded(rows: Any, side: str) -> Tensor:
+    tensors = [torch.tensor(row, device=_DEVICE) for row in rows]
+    return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_side=side)
 
 
 def _load(workload: Workload) -> Any:

@@ -1,7 +1,8 @@
 """A step of agent-trainer: its own loop, sampler and learner, on the workload's tokens."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,73 +23,104 @@ from agent_trainer.sampler.interface import Request, Sampler
 from agent_trainer.seeds import derive_seed
 from agent_trainer.training.scoring import Algorithm
 from agent_trainer.training.step import StepRecord
-from agent_trainer.trajectory import Episode, Group, Turn, episodes_of
-from benchmarks.speed.workload import LEARNING_RATE, Workload
+from agent_trainer.trajectory import episodes_of
+from benchmarks.speed.episodes import Episodes
+from benchmarks.speed.workload import LEARNING_RATE, Exchange, Played, Workload
 
 
 def step(workload: Workload, overrides: Sequence[str] = (), onednn: bool = True) -> dict[str, Any]:
-    """Also returns what it sampled in the warm-up and in the step, for the baselines to repeat."""
+    """Also returns what it played in the warm-up and in the step, for the baselines to repeat."""
     torch.backends.mkldnn.enabled = onednn  # type: ignore[assignment]
-    records = run_until_stopped(lambda: _train(workload, overrides))
-    metrics = records[-1].update.metrics
+    records, sampling = run_until_stopped(lambda: _train(workload, overrides))
+    metrics, steps = records[-1].update.metrics, [episodes_of(r.batch.groups) for r in records]
     return {
         **records[-1].seconds,
         "grad_norm": metrics["train/grad_norm"],
         "logprob_max_diff": metrics["sampler/logprob_max_diff"],
         "computed_tokens": metrics["tokens/unique"],
-        "replies": [
-            [[t.reply_ids for t in e.turns] for e in episodes_of(r.batch.groups)] for r in records
-        ],
+        "draft_acceptance": sampling["sampler/draft_acceptance"],
+        "drafted_share": sampling["sampler/drafted_share"],
+        "played": [[[(t.prompt_ids, t.reply_ids) for t in e.turns] for e in s] for s in steps],
     }
 
 
-async def _train(workload: Workload, overrides: Sequence[str]) -> list[StepRecord]:
+def rollout(workload: Workload, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """The step without its update."""
+
+    async def play() -> dict[str, Any]:
+        async with _trainer(workload, overrides) as trainer:
+            source = Episodes(workload, trainer.config, trainer.samplers.pool.route(0))
+            await together(map(source.group, range(workload.groups)))
+            await trainer.samplers.publish(0)
+            started, timed = time.perf_counter(), range(workload.groups, 2 * workload.groups)
+            episodes = episodes_of(await together(map(source.group, timed)))
+            seconds = time.perf_counter() - started
+        played = [[(turn.prompt_ids, turn.reply_ids) for turn in e.turns] for e in episodes]
+        return {"rollout": seconds, "update": 0.0, "played": [played]}
+
+    return run_until_stopped(play)
+
+
+def vllm_rollout(workload: Workload, played: list[Played]) -> dict[str, Any]:
+    """vLLM with prefix caching, started as `sampler=vllm` starts it. No episode waits for another.
+
+    It cannot be steered, so it draws its own replies, of the recorded lengths.
+    """
+
+    async def play() -> dict[str, Any]:
+        async with _trainer(workload, ["sampler=vllm", "sampler.cache_mb=2048"]) as trainer:
+            sampler = trainer.samplers.pool.route(0)
+            await together(_replay(workload, sampler, n, e[:1]) for n, e in enumerate(played[-1]))
+            await trainer.samplers.publish(0)
+            started = time.perf_counter()
+            await together(_replay(workload, sampler, n, e) for n, e in enumerate(played[-1]))
+            return {"rollout": time.perf_counter() - started, "update": 0.0}
+
+    return run_until_stopped(play)
+
+
+async def _replay(work: Workload, sampler: Sampler, episode: int, turns: list[Exchange]) -> None:
+    """A prompt that goes on from a reply gets the sampler's own, so that its cache serves."""
+    recorded = own = Exchange((), ())
+    for number, turn in enumerate(turns):
+        known = own.prompt + own.reply if recorded.starts(turn.prompt) else ()
+        prompt, seed = known + turn.prompt[len(known) :], derive_seed(episode, number)
+        reply = await sampler.generate(Request(prompt, len(turn.reply), work.temperature, seed, ()))
+        recorded, own = turn, Exchange(prompt, reply.ids)
+
+
+@asynccontextmanager
+async def _trainer(workload: Workload, overrides: Sequence[str]) -> AsyncIterator[Trainer]:
     config = load_config(
         [
-            "experiment=pomdp_smollm2",
+            "experiment=pomdp_smollm2" + ("_learn" if workload.is_agent else ""),
             "cluster=inline",
             "run.steps=2",
-            "rollout.temperature=1.0",
-            f"rollout.max_context_tokens={2**16}",
+            "algo.aggregation=token_mean",
+            f"rollout.temperature={workload.temperature}",
+            f"rollout.max_context_tokens={4096 if workload.is_agent else 2**16}",
             f"optim.lr={LEARNING_RATE}",
             *overrides,
         ]
     )
-    records = []
     async with place_workers(config, Path()) as worker:
         await worker.call(Worker.load, WorkerSettings.of(config), workload.model)
         samplers = Samplers(config, worker, workload.model, Path())
-        feeds = {"benchmark": Feed(_Source(workload, samplers.pool.engines[0]))}
-        async with open_buffer(feeds, Rules(workload.groups, 2), BufferState(), 0) as buffer:
-            trainer = Trainer(config, Algorithm.of(config.algo), worker, samplers)
+        await samplers.publish(0)
+        yield Trainer(config, Algorithm.of(config.algo), worker, samplers)
+
+
+async def _train(
+    workload: Workload, overrides: Sequence[str]
+) -> tuple[list[StepRecord], dict[str, float | None]]:
+    records = []
+    async with _trainer(workload, overrides) as trainer:
+        source = Episodes(workload, trainer.config, trainer.samplers.pool.route(0))
+        feeds, rules = {"benchmark": Feed(source)}, Rules(workload.groups, 2)
+        async with open_buffer(feeds, rules, BufferState(), 0) as buffer:
             for step in (1, 2):
                 started = time.perf_counter()
                 batch = await buffer.take()
-                records.append(
-                    await trainer.learn(step, batch, buffer, time.perf_counter() - started)
-                )
-    return records
-
-
-class _Source:
-    def __init__(self, workload: Workload, sampler: Sampler) -> None:
-        self._workload, self._sampler = workload, sampler
-
-    async def group(self, index: int) -> Group:
-        timed, group = divmod(index, self._workload.groups)
-        work = self._workload if timed else self._workload.warm_up
-        episodes = range(group * work.group_size, (group + 1) * work.group_size)
-        played = await together(self._play(work, episode) for episode in episodes)
-        return Group(str(index), "benchmark", tuple(played))
-
-    async def _play(self, work: Workload, episode: int) -> Episode:
-        turns: list[Turn] = []
-        for turn in range(work.turns):
-            prompt = work.prompt(episode, [past.reply_ids for past in turns])
-            request = Request(prompt, work.reply_tokens, 1.0, derive_seed(episode, turn), ())
-            reply = await self._sampler.generate(request)
-            reward = {"env": work.reward(episode) * (turn == work.turns - 1)}
-            turns.append(
-                Turn("", "", prompt, reply.ids, reply.logprobs, reply.versions, None, None, reward)
-            )
-        return Episode(str(episode), "", tuple(turns), "max_turns")
+                seconds, sampling = time.perf_counter() - started, trainer.samplers.step_metrics()
+                records.append(await trainer.learn(step, batch, buffer, seconds))
+    return records, sampling

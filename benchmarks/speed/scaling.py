@@ -61,7 +61,7 @@ def _report(title: str, works: dict[str, Workload], folder: Path, repeats: int) 
         name: partial(measure, function="ours.step", workload=work) for name, work in works.items()
     }
     results, rows = medians(trials, folder, repeats), []
-    needs = {name: Need.of(works[name], results[name]["replies"][-1]) for name in works}
+    needs = {name: Need.of(works[name], results[name]["played"][-1]) for name in works}
     for name, result in results.items():
         need, first = needs[name], results["reference"]
         rows.append(

@@ -3,21 +3,23 @@
 import argparse
 import importlib
 import json
+import math
 import os
 import resource
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from agent_trainer.model import allocator
-from benchmarks.speed.workload import Workload
+from benchmarks.speed.workload import Exchange, Workload
 
 _ROOT = Path(__file__).parent.parent.parent
 # The baselines get the allocator settings that agent-trainer gives itself.
@@ -28,6 +30,7 @@ _VARIABLES = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "TRL_EXPERIMENTAL_SILENCE": "1",
 }
+_MICRO_BATCHES = (1, 2, 4)
 
 Result = dict[str, Any]
 Trial = Callable[..., Result]  # `measure`, with all but the file given.
@@ -49,6 +52,35 @@ def medians(trials: dict[str, Trial], folder: Path, repeats: int) -> dict[str, R
     return {name: _summary(results) for name, results in runs.items()}
 
 
+def fastest_update(
+    title: str, baselines: Mapping[str, Trial], played: Any, folder: Path
+) -> tuple[str, Trial]:
+    """Larger micro-batches are tried for as long as they help."""
+    trials: dict[str, Trial] = {}
+    results: dict[str, Result] = {}
+    for baseline, trial in baselines.items():
+        before = math.inf
+        for size in _MICRO_BATCHES:
+            name = f"{baseline}, micro-batch {size}"
+            trials[name] = partial(trial, played=played, micro_batch=size)
+            results[name] = trials[name](folder / f"{name}, update only.json", rollout="skip")
+            if results[name]["update"] > before:
+                break
+            before = results[name]["update"]
+    print_table(
+        f"{title}: the baseline's settings, one update each",
+        ["Settings", "Update s", "Peak GB"],
+        [[name, f"{r['update']:.1f}", f"{r['peak_gb']:.1f}"] for name, r in results.items()],
+    )
+    fastest = min(results, key=lambda name: results[name]["update"])
+    return fastest, trials[fastest]
+
+
+def check_same_work(ours: Result, theirs: Result, folder: Path) -> None:
+    if not math.isclose(ours["grad_norm"], theirs["grad_norm"], rel_tol=0.01):
+        sys.exit(f"the gradients differ, so the trainers did not do the same work: see {folder}")
+
+
 def _summary(results: list[Result]) -> Result:
     keys, steps = ("rollout", "update", "step", "peak_gb"), [r["step"] for r in results]
     middle = {key: statistics.median(result[key] for result in results) for key in keys}
@@ -61,11 +93,16 @@ def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
 
 
 def measure(
-    file: Path, function: str, workload: Workload, library: Path | None = None, **arguments: Any
+    file: Path,
+    function: str,
+    workload: Workload,
+    library: Path | None = None,
+    python: Path | str = sys.executable,
+    **arguments: Any,
 ) -> Result:
     """Call `function`, as `module.name`. A result that is already in `file` is not measured again.
 
-    `library` goes first on the import path.
+    `library` goes first on the import path of `python`.
     """
     if not file.exists():
         print(f"measuring {file.with_suffix('')}", file=sys.stderr)
@@ -73,7 +110,7 @@ def measure(
         path = os.pathsep.join(map(str, filter(None, [library, _ROOT])))
         with file.with_suffix(".log").open("w") as log:
             status = subprocess.run(
-                [sys.executable, "-m", __name__, str(file)],
+                [python, "-m", __name__, str(file)],
                 input=json.dumps([function, asdict(workload), arguments]).encode(),
                 env=os.environ | _VARIABLES | {"PYTHONPATH": path},
                 stdout=log,
@@ -94,9 +131,11 @@ def peak_bytes() -> int:
 
 def _main(file: Path) -> None:
     function, fields, arguments = json.load(sys.stdin)
-    if "replies" in arguments:
-        steps = arguments["replies"]
-        arguments["replies"] = [[list(map(tuple, episode)) for episode in step] for step in steps]
+    if "played" in arguments:
+        arguments["played"] = [
+            [[Exchange(*map(tuple, turn)) for turn in episode] for episode in step]
+            for step in arguments["played"]
+        ]
     module, name = function.split(".")
     call = getattr(importlib.import_module(f"benchmarks.speed.{module}"), name)
     result = call(Workload(**fields), **arguments)
