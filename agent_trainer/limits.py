@@ -1,7 +1,9 @@
-"""How many processor cores this process may use."""
+"""The limits that a container or a cluster's job sets on this process, through control groups."""
 
 import math
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -12,18 +14,32 @@ def usable_cores(root: Path = Path("/")) -> int:
     return max(1, math.floor(min([cores, *_quotas(root)])))
 
 
-def _quotas(root: Path) -> list[float]:
-    """In cores, of this process's control group and of those above it, in both cgroup versions."""
-    quotas = []
+def memory_left(root: Path = Path("/")) -> float:
+    """Bytes, under the tightest limit. Cached files do not count, since the kernel drops them."""
+    left = math.inf
+    for folder in _groups(root):
+        limit = (_text(folder / "memory.max") + _text(folder / "memory.limit_in_bytes")).strip()
+        used = re.search(r"^(?:anon|total_rss) (\d+)", _text(folder / "memory.stat"), re.M)
+        if limit.isdecimal() and used:
+            left = min(left, int(limit) - int(used[1]))
+    return left
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """In cores."""
+    for folder in _groups(root):
+        names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        numbers = " ".join(_text(folder / name) for name in names).split()
+        if len(numbers) == 2 and numbers[0].isdecimal():  # No limit is `max` or -1.
+            yield int(numbers[0]) / int(numbers[1])
+
+
+def _groups(root: Path) -> Iterator[Path]:
+    """The folders of this process's control groups and of those above them, in both versions."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
-        top = root / "sys/fs/cgroup" / controllers
-        for folder in (top / part.relative_to("/") for part in (Path(group), *Path(group).parents)):
-            names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-            numbers = " ".join(_text(folder / name) for name in names).split()
-            if len(numbers) == 2 and numbers[0].isdecimal():  # No limit is `max` or -1.
-                quotas.append(int(numbers[0]) / int(numbers[1]))
-    return quotas
+        for part in (Path(group), *Path(group).parents):
+            yield root / "sys/fs/cgroup" / controllers / part.relative_to("/")
 
 
 def _text(file: Path) -> str:

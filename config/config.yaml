@@ -112,8 +112,8 @@ optim:
 
 learner:
   packing: tree  # tree computes a shared prefix once; rows is the plain reference
-  micro_batch_tokens: 4096  # computed tokens in one pass; sets memory use, and the gradient only under micro_token_mean
-  recompute_activations: false  # compute each layer again in the backward pass: far less memory, a third more arithmetic
+  micro_batch_tokens: 4096  # computed tokens in one pass, or auto for as many as fit; sets memory use, and the gradient only under micro_token_mean
+  recompute_activations: false  # compute each layer again in the backward pass: far less memory, a third more arithmetic; auto does so only if it must
 
 gateway:
   host: 127.0.0.1  # that swarm and atropos tasks are served on; any but loopback needs AGENT_TRAINER_TOKEN

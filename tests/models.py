@@ -6,7 +6,7 @@ import functools
 import torch
 import transformers
 
-from agent_trainer.learner.learner import Learner, LearnerSettings
+from agent_trainer.learner.learner import Learner, LearnerSettings, Passes
 from agent_trainer.model.trial import enable_trees
 from agent_trainer.trajectory import Sample
 from tests.helpers import small_config
@@ -92,7 +92,7 @@ def learner_for(model, *overrides, temperature=1.0, reference=None):
     settings = LearnerSettings(
         config.algo,
         config.optim,
-        budget,
+        Passes(budget),
         as_trees,
         temperature,
         10,

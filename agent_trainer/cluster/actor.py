@@ -8,9 +8,10 @@ from typing import Any
 
 from torch import distributed
 
+from agent_trainer.cluster.machine import default_threads
 from agent_trainer.cluster.ray_session import WorkerDiedError
 from agent_trainer.cluster.reservation import Place, Reservation
-from agent_trainer.cluster.worker import Worker, default_threads
+from agent_trainer.cluster.worker import Worker
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.model.sharding import Ranks
 

@@ -45,12 +45,15 @@ class Samplers:
         for engine in self.pool.engines:
             engine.work = Work()
         preemptions = sum(work.preemptions for work in done)
+        is_vllm = self._config.sampler.backend == "vllm"
         rate = sum(work.tokens / work.seconds for work in done if work.seconds)
         return {
             "sampler/restarts": sum(sampler.restarts for sampler in self._worker.samplers),
-            "sampler/preemptions": preemptions if self._config.sampler.backend == "vllm" else None,
+            "sampler/preemptions": preemptions if is_vllm else None,
             "sampler/draft_acceptance": _share(training.accepted, training.drafted),
-            "sampler/drafted_share": _share(training.accepted, training.tokens),
+            "sampler/drafted_share": None
+            if is_vllm
+            else _share(training.accepted, training.tokens),
             "time/sampled_tokens_per_second": rate or None,
         }
 

@@ -12,10 +12,11 @@ import numpy as np
 import torch
 
 from agent_trainer.cluster.engines import outgoing_weights, start_native, start_vllm
+from agent_trainer.cluster.machine import default_threads, free_bytes
+from agent_trainer.cluster.update_memory import LEAST_TOKENS, Shape, UpdateMemory
 from agent_trainer.config.worker_settings import WorkerSettings
-from agent_trainer.cores import usable_cores
 from agent_trainer.errors import UserError, os_errors
-from agent_trainer.learner.learner import Learner, LearnerSettings
+from agent_trainer.learner.learner import Learner, LearnerSettings, Passes
 from agent_trainer.learner.networks import recompute_activations
 from agent_trainer.learner.stats import Metrics, UpdateResult
 from agent_trainer.model import adapter_files
@@ -43,10 +44,7 @@ from agent_trainer.trajectory import Sample
 T = TypeVar("T")
 
 
-def default_threads() -> int:
-    """torch's own choice knows the affinity mask, but no quota. The user's variables win."""
-    is_chosen = any(name in os.environ for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"))
-    return torch.get_num_threads() if is_chosen else min(torch.get_num_threads(), usable_cores())
+_ASSUMED_FREE_BYTES = {"cpu": 6e9, "cuda": 16e9}
 
 
 class Worker:
@@ -137,32 +135,35 @@ class Worker:
 
     def logprobs(self, samples: Sequence[Sample]) -> dict[tuple[str, int], np.ndarray]:
         """The policy's, while the engine stays awake."""
+        self._size_passes(samples)
         return self._learner.logprobs(samples)
 
     def score(self, samples: Sequence[Sample], model: str) -> dict[tuple[str, int], np.ndarray]:
         """Log-probs ahead of an update, under any model that `Learner.logprobs` takes."""
-        return self._take_turn().logprobs(samples, model)
+        return self._take_turn(samples).logprobs(samples, model)
 
     def imitate(self, samples: Sequence[Sample], lr: float) -> Metrics:
-        return self._take_turn().imitate(samples, lr)
+        return self._take_turn(samples).imitate(samples, lr)
 
     def begin_rl(self, reference: Path) -> None:
         """With LoRA, the adapter goes back to what the `reference` folder has, if it has one."""
         for folder in filter(is_adapter, (reference, reference / "adapter")):
             if self._config.model.lora.rank:
                 adapter_files.load_adapter(self._model, folder)
-        self._take_turn().begin_rl(reference)
+        self._take_turn(()).begin_rl(reference)
 
     def values(self, samples: Sequence[Sample]) -> dict[tuple[str, int], np.ndarray]:
-        return self._take_turn().values(samples)
+        return self._take_turn(samples).values(samples)
 
     def update(self, samples: Sequence[Sample], step: int, train_policy: bool) -> UpdateResult:
         started = time.perf_counter()
-        result = self._take_turn().update(samples, step, train_policy)
+        result = self._take_turn(samples).update(samples, step, train_policy)
         seconds = max(self._ranks.gather(time.perf_counter() - started))
         result.metrics["time/trained_tokens_per_second"] = result.computed_tokens / seconds or None
         result.metrics["time/share_of_peak"] = result.flops / seconds / self._peak_flops or None
         peak = torch.cuda.max_memory_allocated() / 1e9 if self._device.type == "cuda" else 0
+        result.metrics["memory/micro_batch_tokens"] = self._passes.tokens
+        result.metrics["memory/recomputed"] = int(self._passes.recomputes)
         result.metrics["memory/gpu_peak_gb"] = max(self._ranks.gather(peak)) or None
         return result
 
@@ -216,10 +217,21 @@ class Worker:
         yield from summed(outgoing_weights(self._config, self._model), sums)
         self._free_memory()  # What gathering took, before vLLM's cache wants that memory.
 
-    def _take_turn(self) -> Learner:
+    def _take_turn(self, samples: Sequence[Sample]) -> Learner:
         if self._engine:
             self._engine.sleep()
+        self._size_passes(samples)
         return self._learner
+
+    def _size_passes(self, samples: Sequence[Sample]) -> None:
+        """What is free differs from start to start, so a run that must repeat assumes a figure."""
+        config, free = self._config, _ASSUMED_FREE_BYTES[self._device.type]
+        must_repeat = config.deterministic or config.algo.aggregation == "micro_token_mean"
+        if "auto" in dict(config.learner).values() and not must_repeat:
+            free = min(self._ranks.gather(free_bytes(self._device) - self._learner.bytes_to_come()))
+        longest = max((len(s.prompt_ids) + len(s.reply_ids) for s in samples), default=0)
+        chosen = self._memory.fitting(config.learner, longest, free)
+        self._passes.tokens, self._passes.recomputes = chosen.tokens, chosen.recomputes
 
     def _free_memory(self) -> None:
         """On every device, before an engine that may span several takes it."""
@@ -240,12 +252,15 @@ class Worker:
             add_adapter(model, lora, config.seed)
             if is_adapter(path):
                 self._load_adapter(model, path)
+        self._passes, shape = Passes(LEAST_TOKENS), Shape.of(model.config)
+        on_gpu = self._device.type == "cuda"
+        self._memory = UpdateMemory(config.model, model.config, shape, self._ranks.count, on_gpu)
         if config.learner.recompute_activations:
-            recompute_activations(model)
+            recompute_activations(model, lambda: self._passes.recomputes)
         settings = LearnerSettings(
             config.algo,
             config.optim,
-            config.learner.micro_batch_tokens,
+            self._passes,
             as_trees=config.learner.packing == "tree" and not self._no_trees,
             temperature=config.temperature,
             max_episode_tokens=config.max_episode_tokens,

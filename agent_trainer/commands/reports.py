@@ -143,12 +143,14 @@ def _batch_sizes(config: Config) -> None:
             f"Data lags by at most {rollout.max_staleness} step(s). "
             f"Importance weights: {config.applied_correction.level}"
         )
+    tokens = config.learner.micro_batch_tokens
+    size = "that fit the free memory" if tokens == "auto" else f"of up to {tokens} tokens"
     minibatches = math.ceil(episodes / (algo.minibatch_episodes or episodes))
     say(
         f"Update, before filtering: {minibatches} mini-batch(es) of up to "
         f"{math.ceil(episodes / minibatches)} episodes x {algo.epochs} epoch(s) = "
         f"{minibatches * algo.epochs} optimizer step(s), "
-        f"in micro-batches of up to {config.learner.micro_batch_tokens} tokens"
+        f"in micro-batches {size}"
     )
 
 

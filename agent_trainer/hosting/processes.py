@@ -14,12 +14,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from agent_trainer.cores import usable_cores
 from agent_trainer.hosting import child
 from agent_trainer.hosting.call import Call
 from agent_trainer.hosting.child import Order
 from agent_trainer.hosting.module_state import state_of
 from agent_trainer.hosting.pickling import CannotSend, pickled
+from agent_trainer.limits import usable_cores
 from agent_trainer.user_code.faults import HookError
 from agent_trainer.user_code.loading import user_folders
 

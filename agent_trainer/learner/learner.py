@@ -32,11 +32,19 @@ from agent_trainer.store.checkpoints import damaged
 from agent_trainer.trajectory import Sample
 
 
+@dataclass
+class Passes:
+    """How samples go through the networks. It may change between two calls of the learner."""
+
+    tokens: int  # The most that a micro-batch computes.
+    recomputes: bool = False
+
+
 @dataclass(frozen=True)
 class LearnerSettings:
     algo: AlgoConfig
     optim: OptimConfig
-    micro_batch_tokens: int
+    passes: Passes
     as_trees: bool
     temperature: float
     max_episode_tokens: int  # The fixed length of the `constant` aggregation.
@@ -211,7 +219,7 @@ class Learner:
     def _pack(self, samples: Sequence[Sample], takes_trees: bool = True) -> Iterator[MicroBatch]:
         settings, device = self._settings, self.policy.model.device
         as_trees = settings.as_trees and takes_trees
-        return pack(samples, settings.micro_batch_tokens, as_trees, device, self._ranks)
+        return pack(samples, settings.passes.tokens, as_trees, device, self._ranks)
 
     @torch.no_grad()
     def _by_sample(

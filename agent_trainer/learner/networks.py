@@ -68,15 +68,17 @@ class Critic(nn.Module):
         return values_U1[:, 0].index_select(0, batch.pair_T)
 
 
-def recompute_activations(model: CausalLM) -> None:
+def recompute_activations(model: CausalLM, is_on: Callable[[], bool] = lambda: True) -> None:
     """transformers' own switch works only in training mode, which would also turn dropout on."""
     for layer in model.modules():
         if isinstance(layer, GradientCheckpointingLayer):
-            layer.forward = partial(_recomputed, layer.forward)
+            layer.forward = partial(_recomputed, is_on, layer.forward)
 
 
-def _recomputed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if not torch.is_grad_enabled():
+def _recomputed(
+    is_on: Callable[[], bool], function: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    if not (torch.is_grad_enabled() and is_on()):
         return function(*args, **kwargs)
     options: dict[str, Any] = {"use_reentrant": False, "preserve_rng_state": False}
     if args and args[0].is_cpu:  # There, attention is slow to compute, and as small as the input.

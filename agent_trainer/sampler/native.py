@@ -41,7 +41,7 @@ class NativeEngine:
         self._model, self._config, self._cost = model, config, PassCost.of(model)
         self._is_recurrent = bool(recurrent_layers(model))
         # A recurrent layer's state cannot be taken back to where a draft went wrong.
-        self._draft_tokens = 0 if self._is_recurrent else config.draft_tokens
+        self._draft_tokens = 0 if self._is_recurrent else config.longest_draft
         self._waiting: list[OpenReply] = []
         self._rows: list[_Row] = []
         self.reset(version=0)

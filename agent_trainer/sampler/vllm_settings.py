@@ -69,6 +69,15 @@ def engine_arguments(
     }
     if not on_gpu:  # That kernel misreads queries that come split into heads, as LFM2's do.
         arguments["compilation_config"] = {"custom_ops": ["all", "-rotary_embedding"]}
+    if sampler.longest_draft and not recurrent_layers(empty_model(architecture)):
+        if not on_gpu:  # Its kernel for that rounds the temperature to a whole number.
+            raise UserError(
+                "on a CPU, vLLM's drafts give wrong log-probs: leave out sampler.draft_tokens, or "
+                "use sampler=native"
+            )
+        lookup = {"prompt_lookup_min": 2, "prompt_lookup_max": 16}
+        drafts = {"method": "ngram", "num_speculative_tokens": sampler.longest_draft}
+        arguments["speculative_config"] = drafts | lookup
     if launch.adapter_rank:
         rank = min(rank for rank in _ADAPTER_RANKS if rank >= launch.adapter_rank)
         arguments |= {"enable_lora": True, "max_lora_rank": rank}

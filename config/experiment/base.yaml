@@ -13,3 +13,6 @@ rollout:
   history_turns: null
   max_reply_tokens: 512
   require_think: false
+learner:
+  micro_batch_tokens: auto
+  recompute_activations: auto

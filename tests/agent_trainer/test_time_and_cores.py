@@ -1,4 +1,4 @@
-"""What a step says of its speed, and how many cores a run takes."""
+"""What a step says of its speed, and how much of its machine a run takes."""
 
 import gzip
 import json
@@ -6,9 +6,14 @@ import os
 
 import pytest
 import torch
+import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
-from agent_trainer.cores import usable_cores
+from agent_trainer.cluster import worker
+from agent_trainer.cluster.update_memory import Shape, UpdateMemory
+from agent_trainer.config.compose import load_config
+from agent_trainer.learner.learner import Passes
+from agent_trainer.limits import memory_left, usable_cores
 from agent_trainer.model.arithmetic import ActiveWeights
 from tests.helpers import jsonl, train
 from tests.models import stock_model
@@ -53,8 +58,54 @@ def test_the_arithmetic_is_what_torch_counts():
 )
 def test_a_quota_counts_like_fewer_cores(tmp_path, monkeypatch, group, files, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+    assert usable_cores(control_group(tmp_path, group, files)) == cores
+
+
+def control_group(root, group, files):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (files | {"proc/self/cgroup": group}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == cores
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+def test_a_jobs_limit_bounds_the_free_memory(tmp_path):
+    stat = "anon 300\nfile 600\n"
+    files = {"job/memory.max": "1000\n", "job/memory.stat": stat, "job/a/memory.max": "max\n"}
+    assert memory_left(control_group(tmp_path, "0::/job/a", files)) == 700
+
+
+@pytest.mark.parametrize(
+    ("overrides", "longest", "free_gb", "expected"),
+    [
+        ("", 500, 20, Passes(4096, False)),
+        ("", 500, 5, Passes(1024, False)),
+        ("", 4000, 5, Passes(4096, True)),
+        ("", 500, 0.1, Passes(1024, True)),
+        ("learner.micro_batch_tokens=3000", 500, 5, Passes(3000, True)),
+        ("learner.recompute_activations=false", 4000, 5, Passes(1024, False)),
+        ("learner.recompute_activations=true", 500, 20, Passes(4096, True)),
+    ],
+)
+def test_passes_fit_the_memory_and_a_users_value_wins(overrides, longest, free_gb, expected):
+    config = load_config(["experiment=base", *overrides.split()])
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "vocab_size": 49152}
+    llama = transformers.LlamaConfig(
+        num_hidden_layers=30, num_attention_heads=9, num_key_value_heads=3, **sizes
+    )
+    memory = UpdateMemory(config.model, llama, Shape.of(llama), learners=1, on_gpu=False)
+    assert memory.fitting(config.learner, longest, free_gb * 1e9) == expected
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_little_memory_brings_recomputation_unless_the_run_must_repeat(
+    tmp_path, monkeypatch, deterministic
+):
+    auto = ["learner.micro_batch_tokens=auto", "learner.recompute_activations=auto", "algo=ppo"]
+    auto += [f"run.deterministic={deterministic}", "run.steps=1", "algo.critic.warmup_steps=0"]
+    chosen = []
+    for free in (1e12, 1e3):
+        monkeypatch.setattr(worker, "free_bytes", lambda _, free=free: free)
+        row = jsonl(train(tmp_path / str(free), *auto) / "metrics.jsonl")[-1]
+        chosen.append((row["memory/micro_batch_tokens"], row["memory/recomputed"]))
+    assert chosen == [(4096, 0), (4096, 0) if deterministic else (1024, 1)]

@@ -20,5 +20,5 @@ class OptimConfig(Section):
 
 class LearnerConfig(Section):
     packing: Annotated[Literal["tree", "rows"], NO_RESULT]
-    micro_batch_tokens: Annotated[Count, NO_RESULT]
-    recompute_activations: Annotated[bool, NO_RESULT]
+    micro_batch_tokens: Annotated[Count | Literal["auto"], NO_RESULT]
+    recompute_activations: Annotated[bool | Literal["auto"], NO_RESULT]

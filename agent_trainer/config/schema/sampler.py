@@ -25,10 +25,17 @@ class SamplerConfig(Section):
     max_batch_replies: Annotated[Count, NO_RESULT]
     cache_mb: Annotated[Positive, NO_RESULT]
     cache_share: Annotated[Share, NO_RESULT.added(before=0.0)]
-    draft_tokens: Annotated[Whole, NO_RESULT.added(before=0)]
+    draft_tokens: Annotated[Whole | None, NO_RESULT.added(before=0)]
     tensor_parallel: Annotated[Count, NO_RESULT]
     base_url: Annotated[Text | None, Affects(eval=True, collect=True)]
     retries: Annotated[Whole, NO_RESULT]
+
+    @property
+    def longest_draft(self) -> int:
+        """vLLM's drafts do not adapt to the batch, so they are off unless the user asks."""
+        if self.draft_tokens is not None:
+            return self.draft_tokens
+        return 12 if self.backend == "native" else 0
 
     @model_validator(mode="after")
     def _url_goes_with_the_api(self) -> Self:

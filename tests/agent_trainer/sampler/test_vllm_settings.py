@@ -95,3 +95,17 @@ def test_auto_takes_vllm_where_it_serves(monkeypatch, command, installed, gpu, b
 def test_check_says_that_vllm_is_missing(capsys):
     assert main([*SMALL, "sampler=vllm", "mode=check"]) == 1
     assert "make setup-gpu" in capsys.readouterr().err
+
+
+def test_vllm_drafts_only_if_asked_and_only_on_a_gpu(tmp_path):
+    stock_model("llama").save_pretrained(tmp_path)
+
+    def drafts(device, *overrides):
+        settings = WorkerSettings.of(small_config("sampler=vllm", *overrides))
+        arguments = engine_arguments(settings, Launch(str(tmp_path), False), torch.device(device))
+        return arguments.get("speculative_config")
+
+    assert drafts("cuda") is drafts("cpu") is None
+    assert drafts("cuda", "sampler.draft_tokens=4")["num_speculative_tokens"] == 4
+    with pytest.raises(UserError, match="drafts give wrong log-probs"):
+        drafts("cpu", "sampler.draft_tokens=4")

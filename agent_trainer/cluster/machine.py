@@ -1,0 +1,21 @@
+"""What a worker may take of its machine."""
+
+import os
+
+import psutil
+import torch
+
+from agent_trainer.limits import memory_left, usable_cores
+
+
+def default_threads() -> int:
+    """torch's own choice knows the affinity mask, but no quota. The user's variables win."""
+    is_chosen = any(name in os.environ for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"))
+    return torch.get_num_threads() if is_chosen else min(torch.get_num_threads(), usable_cores())
+
+
+def free_bytes(device: torch.device) -> float:
+    if device.type == "cuda":  # What torch holds in its cache is free for torch.
+        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        return torch.cuda.mem_get_info()[0] + cached
+    return min(psutil.virtual_memory().available, memory_left())
