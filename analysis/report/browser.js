@@ -1,8 +1,8 @@
 // The episode browser. Text from a run only ever goes into textContent.
-"use strict";
 
 const $ = (id) => document.getElementById(id);
-const episodes = JSON.parse($("data").textContent);
+const packed = new Blob([Uint8Array.from(atob($("data").textContent), (c) => c.charCodeAt(0))]);
+const episodes = await new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).json();
 const number = (value, digits = 2) =>
   typeof value === "number" ? value.toFixed(digits) : String(value ?? "n/a");
 

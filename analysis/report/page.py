@@ -1,8 +1,11 @@
 """Puts the report together. All text from a run is escaped, or set as text by the script."""
 
 import base64
+import gzip
 import hashlib
+import json
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -36,12 +39,17 @@ def render(path: Path, max_steps: int = 10, max_mb: float = 12) -> str:
             for kind in (run.files if has_maps else ())
         },
         settings=run.settings,
-        episodes=[episode for step in steps for episode in step.shown],
+        episodes=_packed([episode for step in steps for episode in step.shown]),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=style,
     )
     return page.encode(errors="backslashreplace").decode()
+
+
+def _packed(episodes: list[dict[str, Any]]) -> str:
+    """Turns repeat each other, so this makes the page several times smaller and quicker to open."""
+    return base64.b64encode(gzip.compress(json.dumps(episodes).encode(), 6, mtime=0)).decode()
 
 
 def _headline(run: Run) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -44,6 +45,7 @@ def show(browser):
         if not (folder / "report.html").exists():
             assert main(["report", str(folder), *flags]) == 0
         page.goto((folder / "report.html").as_uri())
+        page.get_by_text(re.compile(r"^\d+ of \d+ episodes$")).wait_for()
         return page
 
     yield open_report
