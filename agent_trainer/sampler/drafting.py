@@ -32,18 +32,20 @@ class PassCost:
 
     fixed: float  # Reading the weights, and the host's work.
     per_key: float  # Reading one earlier token's keys and values, for one row.
+    guess: float = 0.0  # Finding one row's draft, which counts beside a tiny model.
 
     @classmethod
     def of(cls, model: Any) -> "PassCost":
         # In multiplications by a weight. The processor's are measured, and the GPU's estimated.
-        reading, layer_overhead, token_overhead, value_reading = (
-            (12, 2e7, 1e5, 14) if model.device.type == "cpu" else (150, 2e11, 1e5, 270)
+        reading, layer_overhead, token_overhead, value_reading, guessing = (
+            (12, 2e7, 1e5, 14, 1e6) if model.device.type == "cpu" else (150, 2e11, 1e5, 270, 5e9)
         )
         layers = model.config.get_text_config().num_hidden_layers
         token = model.num_parameters() + layers * token_overhead
         return cls(
             fixed=reading + layers * layer_overhead / token,
             per_key=value_reading * kv_values_per_token(model.config) / token,
+            guess=guessing / token,
         )
 
 
@@ -66,10 +68,13 @@ class Drafter:
         """New prompts have come, which may have more to copy."""
         self._idle_passes = 0
 
-    def guesses(self, texts: Sequence[str]) -> list[Guess] | None:
-        """One for each row, or None while drafts do not pay."""
+    def guesses(self, texts: Sequence[str], keys: int) -> list[Guess] | None:
+        """One for each row, or None while drafts do not pay. `keys` is the longest row's length."""
+        rows, cost = len(texts), self._cost
+        usual_saving = (cost.fixed + rows * keys * cost.per_key) / 3
         is_resting = self._idle_passes > _PATIENCE and self._idle_passes % _PATIENCE
-        if not self._max_tokens or is_resting or len(texts) >= MAX_PASS_TOKENS:
+        is_crowded = rows >= MAX_PASS_TOKENS or rows * cost.guess > usual_saving
+        if not self._max_tokens or is_resting or is_crowded:
             self._idle_passes += 1
             return None
         return [self._guess(text) for text in texts]
@@ -77,7 +82,7 @@ class Drafter:
     def lengths(self, guesses: Sequence[Guess], room: Sequence[int], keys: int) -> list[int]:
         """How much of each guess to check, for the most tokens that a pass keeps for its cost.
 
-        `room` is the most that each row can use, and `keys` the length of the longest row.
+        `room` is the most that each row can use.
         """
         rows, reading = len(guesses), len(guesses) * keys * self._cost.per_key
         kept, cost, tokens = float(rows), self._cost.fixed + reading + rows, rows

@@ -132,10 +132,10 @@ class NativeEngine:
         return [reply for reply in replies if reply.done]
 
     def _draft(self) -> None:
-        rows = self._rows
-        if guesses := self._drafter.guesses([row.text for row in rows]):
+        rows, keys = self._rows, max(len(row.path) for row in self._rows)
+        if guesses := self._drafter.guesses([row.text for row in rows], keys):
             room = [max(r.request.max_tokens - len(r.ids) for r in row.replies) - 1 for row in rows]
-            lengths = self._drafter.lengths(guesses, room, max(len(row.path) for row in rows))
+            lengths = self._drafter.lengths(guesses, room, keys)
             for row, guess, length in zip(rows, guesses, lengths, strict=True):
                 row.guess, row.draft = guess, tuple(map(ord, guess.text[:length]))
 
