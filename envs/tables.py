@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -110,7 +111,7 @@ def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
             "needed: docs/environments.md lists their names, and env=dataset needs one named prompt"
         )
     names = list(map(column_name, header))
-    if repeated := [name for name in names if name and names.count(name) > 1]:
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ValueError(f"{path} has two columns named {repeated[0]}: rename one")
     lines = itertools.islice(io.StringIO(text), start + 1, None)
     csv.field_size_limit(2**30)  # A cell of tests can be long.
