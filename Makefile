@@ -6,7 +6,7 @@ HAS_CUDA := $(BIN)/python -c 'import sys, torch; sys.exit(not torch.version.cuda
 
 TRL_RELEASES := 1.20.0 1.10.0 1.0.0
 
-.PHONY: setup setup-gpu run test test-slurm test-vllm fuzz lint gpu-check bench bench-quick bench-memory bench-scaling bench-async bench-waiting bench-kills bench-journal bench-limits bench-soak
+.PHONY: setup setup-gpu run test test-slurm test-vllm fuzz lint gpu-check bench bench-quick bench-neighbour bench-memory bench-scaling bench-async bench-waiting bench-kills bench-journal bench-limits bench-soak
 
 setup: .venv/installed
 
@@ -56,6 +56,9 @@ bench-async: setup
 
 bench-waiting: setup
 	$(BIN)/python -m benchmarks.waiting $(ARGS)
+
+bench-neighbour: setup
+	$(BIN)/python -m benchmarks.neighbour $(ARGS)
 
 bench-memory: setup
 	$(BIN)/python -m benchmarks.memory $(ARGS)

@@ -20,13 +20,25 @@ from pathlib import Path
 from typing import Any
 
 from agent_trainer.config.schema import ClusterConfig
-from agent_trainer.environment_variables import LIBRARY_DEFAULTS, LOOPBACK_INTERFACE, variables
+from agent_trainer.environment_variables import (
+    LIBRARY_DEFAULTS,
+    LOOPBACK_INTERFACE,
+    WAITING_VARIABLES,
+    variables,
+)
 from agent_trainer.errors import UserError, one_line
 
 _OBJECT_STORE_BYTES = 2**28  # Only token ids pass through it.
 _CONNECT_SECONDS = 20
 _PRIVATE_TOKEN = secrets.token_hex(32)  # Ray keeps the first one that a process gives it.
-_PASSED_ON = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "VLLM_LOGGING_LEVEL", *LIBRARY_DEFAULTS)
+_PASSED_ON = (
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "HF_HUB_OFFLINE",
+    "VLLM_LOGGING_LEVEL",
+    *LIBRARY_DEFAULTS,
+    *WAITING_VARIABLES,
+)
 _TAKEN = (
     "this process is already connected to Ray, and Ray allows it one connection: wait for the "
     "other run or call ray.shutdown(), or add cluster=inline"

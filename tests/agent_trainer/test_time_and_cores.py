@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from agent_trainer.cluster import worker
 from agent_trainer.cluster.update_memory import Shape, UpdateMemory
 from agent_trainer.config.compose import load_config
+from agent_trainer.environment_variables import WAITING_VARIABLES, set_library_defaults
 from agent_trainer.learner.learner import Passes
 from agent_trainer.limits import memory_left, usable_cores
 from agent_trainer.model.arithmetic import ActiveWeights
@@ -109,3 +110,11 @@ def test_little_memory_brings_recomputation_unless_the_run_must_repeat(
         row = jsonl(train(tmp_path / str(free), *auto) / "metrics.jsonl")[-1]
         chosen.append((row["memory/micro_batch_tokens"], row["memory/recomputed"]))
     assert chosen == [(4096, 0), (4096, 0) if deterministic else (1024, 1)]
+
+
+@pytest.mark.parametrize("own", [{}, {"OMP_WAIT_POLICY": "ACTIVE"}, {"GOMP_SPINCOUNT": "5"}])
+def test_idle_threads_soon_sleep_unless_the_user_has_chosen(monkeypatch, own):
+    monkeypatch.setattr(os, "environ", dict(own))
+    set_library_defaults()
+    chosen = {name: os.environ[name] for name in WAITING_VARIABLES if name in os.environ}
+    assert chosen == (own or {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"})
