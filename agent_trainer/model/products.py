@@ -17,7 +17,7 @@ _AVAILABLE = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_l
 # The GPU check also runs under a torch that is too old to say.
 _PROCESSOR = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
 _IS_FASTER = _AVAILABLE and "Intel" not in _PROCESSOR.get("cpu_name", "")
-# With AVX2 alone the two libraries are level, and MKL takes a transposed matrix without a copy.
+# With AVX2 alone it is faster only for a few rows, as in sampling, and else a tenth slower.
 _WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
@@ -31,6 +31,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As torch's own, which serves wherever oneDNN does not."""
     plain = _suits(weight) and input.ndim > 1 and input.numel() > 0  # An expert may get no token.
     plain = plain and input.dtype == weight.dtype == torch.float32
+    if not _WIDE_VECTORS:
+        plain = plain and not torch.is_grad_enabled() and input.shape[:-1].numel() <= _FEW_ROWS
     if not plain or torch.is_autocast_enabled("cpu") or not torch.backends.mkldnn.enabled:
         return functional.linear(input, weight, bias)
     multiply = _Product.apply if torch.is_grad_enabled() else _product
@@ -63,8 +65,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_MN: Tensor) -> tuple[Tensor | None, Tensor | None]:
         input_MK, weight_NK = ctx.saved_tensors
-        product = _product if _WIDE_VECTORS else functional.linear
         return (
-            product(grad_MN, weight_NK.T) if ctx.needs_input_grad[0] else None,
-            None if input_MK is None else product(grad_MN.T, input_MK.T),
+            _product(grad_MN, weight_NK.T) if ctx.needs_input_grad[0] else None,
+            None if input_MK is None else _product(grad_MN.T, input_MK.T),
         )

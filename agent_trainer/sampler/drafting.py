@@ -38,7 +38,7 @@ class PassCost:
     def of(cls, model: Any) -> "PassCost":
         # In multiplications by a weight. The processor's are measured, and the GPU's estimated.
         reading, layer_overhead, token_overhead, value_reading, guessing = (
-            (12, 2e7, 1e5, 14, 1e6) if model.device.type == "cpu" else (150, 2e11, 1e5, 270, 5e9)
+            (20, 2e7, 1e5, 25, 1e6) if model.device.type == "cpu" else (150, 2e11, 1e5, 270, 5e9)
         )
         layers = model.config.get_text_config().num_hidden_layers
         token = model.num_parameters() + layers * token_overhead
@@ -95,8 +95,8 @@ class Drafter:
                     chance *= self._chance(text[depth], matched + depth)
                     if chance > max(kept / cost, _LEAST_CHANCE):
                         deeper[row] = chance
-            # Attention pads every row to the longest draft, and a query costs a third of a read.
-            gain, price = sum(deeper.values()), len(deeper) + reading / 3
+            # Attention pads every row to the longest draft, and a query costs a quarter of a read.
+            gain, price = sum(deeper.values()), len(deeper) + reading / 4
             if gain / price <= kept / cost or tokens + len(deeper) > MAX_PASS_TOKENS:
                 break
             kept, cost, tokens, chances = kept + gain, cost + price, tokens + len(deeper), deeper
