@@ -18,6 +18,7 @@ from agent_trainer.model.scores import Scoring, attend_by_products
 from agent_trainer.model.tree import Ints, Tree
 
 PAIRS_PER_CALL = 2**22  # Of a query and a key. It bounds the masks and the scores of one call.
+_LONG_BRANCH = 192  # Keys. Masking out so many for other queries costs more than a further call.
 _PAIRS_KEPT = 2**24  # A tree with more than this keeps neither masks nor gathered keys.
 
 
@@ -177,9 +178,16 @@ def _stacks(
     # Longer segments gather ancestors less often; shorter ones mask out less work.
     length = int(np.clip(reach.mean() // 48 * 16, 48, 1024))
     length = min(length, max(16, PAIRS_PER_CALL // int(reach.max() + length)))
-    parts = np.split(queries, range(length, len(queries), length))
+    runs = np.split(queries, _ends_of_long_branches(tree, queries))
+    parts = [run[start : start + length] for run in runs for start in range(0, len(run), length)]
     segments = [(part, _seen_by(tree, part, window)) for part in parts]
     return [_Stack(tree, alike, slots, window, device) for alike in _similar_runs(segments)]
+
+
+def _ends_of_long_branches(tree: Tree, queries: Ints) -> Ints:
+    """The queries that see far fewer of the keys than the one before. They start a segment."""
+    forks = np.minimum.reduceat(tree.positions[: queries[-1] + 1], queries[:-1] + 1)
+    return np.flatnonzero(tree.positions[queries[:-1]] - forks >= _LONG_BRANCH) + 1
 
 
 def _seen_by(tree: Tree, queries: Ints, window: int | None) -> Ints:

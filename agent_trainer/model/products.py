@@ -13,11 +13,12 @@ from torch.nn import functional
 
 _MIN_WIDTH = 128  # Below this, the call costs more than it saves.
 _FEW_ROWS = 64
+_LARGE_WEIGHT = 2**19
 _AVAILABLE = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 # The GPU check also runs under a torch that is too old to say.
 _PROCESSOR = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
 _IS_FASTER = _AVAILABLE and "Intel" not in _PROCESSOR.get("cpu_name", "")
-# With AVX2 alone it is faster only for a few rows, as in sampling, and else a tenth slower.
+# With AVX2 alone it is faster only for a few rows by a large matrix, as in sampling.
 _WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
@@ -32,7 +33,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     plain = _suits(weight) and input.ndim > 1 and input.numel() > 0  # An expert may get no token.
     plain = plain and input.dtype == weight.dtype == torch.float32
     if not _WIDE_VECTORS:
-        plain = plain and not torch.is_grad_enabled() and input.shape[:-1].numel() <= _FEW_ROWS
+        is_large = weight.numel() >= _LARGE_WEIGHT and not torch.is_grad_enabled()
+        plain = plain and is_large and input.shape[:-1].numel() <= _FEW_ROWS
     if not plain or torch.is_autocast_enabled("cpu") or not torch.backends.mkldnn.enabled:
         return functional.linear(input, weight, bias)
     multiply = _Product.apply if torch.is_grad_enabled() else _product

@@ -4,12 +4,15 @@ import itertools
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
+from agent_trainer.model.attention import _stacks
+from agent_trainer.model.tree import build_tree
 from agent_trainer.sampler import decoding
 from agent_trainer.sampler.drafting import Drafter, Guess, PassCost, _longest_match
 from agent_trainer.sampler.drawing import OpenReply, draw
@@ -161,3 +164,11 @@ def test_a_next_turn_copies_only_its_new_tokens_to_its_seat(monkeypatch):
     longer = [(*prompt, *reply.ids, 1, 2) for prompt, reply in zip(prompts, replies, strict=True)]
     complete(engine, [Request(prompt, 5, 1.0, 0, ()) for prompt in longer])
     assert sum(copied) == 4 * (99 + 2)
+
+
+def test_new_tokens_of_long_histories_are_not_scored_against_each_others_keys():
+    rng = random.Random(0)
+    tree = build_tree([(1, n, *rng.choices(range(9), k=2000)) for n in range(8)])
+    queries = np.sort(np.concatenate([path[-35:] for path in tree.paths]))
+    pairs = sum(stack.pairs for stack in _stacks(tree, queries, None, None, torch.device("cpu")))
+    assert pairs <= 1.1 * (tree.positions[queries] + 1).sum()
