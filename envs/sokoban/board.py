@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 Cell = tuple[int, int]
 
@@ -106,7 +106,13 @@ class Board:
         return TARGET if on_target else FLOOR
 
     def rows(self) -> list[str]:
-        return ["".join(self.symbol((r, c)) for c in range(self.width)) for r in range(self.height)]
+        return list(_rows(self))
+
+
+@lru_cache(maxsize=1024)  # The episodes of a group meet the same positions.
+def _rows(board: Board) -> tuple[str, ...]:
+    columns = range(board.width)
+    return tuple("".join(board.symbol((r, c)) for c in columns) for r in range(board.height))
 
 
 def spaced(rows: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Sokoban as a gymnasium environment with text in and text out."""
 
+import copy
 import math
 import string
 from collections import defaultdict
@@ -21,6 +22,7 @@ from envs.sokoban.solver import SearchLimitError, solve
 from envs.sokoban.teacher import Teacher
 
 _CHARSET = string.printable + BOX_ON_TARGET
+_SPACES = Text(2**16, charset=_CHARSET), Text(64, charset=_CHARSET)  # Slow to build, quick to copy.
 _MEMORIES = ("intact", "blank", "corrupt")
 
 
@@ -71,8 +73,7 @@ class SokobanEnv(gymnasium.Env[str, str]):
         self._actions_per_turn, self._max_actions = actions_per_turn, max_actions
         self._levels, self._prompt, self._score = levels, prompt, SCHEMES[rewards]
         self.render_mode = render_mode
-        self.observation_space = Text(2**16, charset=_CHARSET)
-        self.action_space = Text(64, charset=_CHARSET)
+        self.observation_space, self.action_space = map(copy.copy, _SPACES)
 
     def problems(self) -> list[dict[str, str]] | None:
         """The levels of the level file, in order; None when boards are generated."""
