@@ -13,10 +13,8 @@ LIBRARY_DEFAULTS = {
     "TOKENIZERS_PARALLELISM": "false",
     "THP_MEM_ALLOC_ENABLE": "1",  # Huge pages for tensors: far fewer page faults.
 }
-# How long an idle OpenMP thread spins before it sleeps: some microseconds, in GNU's runtime and in
-# LLVM's. By default it is milliseconds, on a core that the thread which it waits for may need.
-_BRIEF_SPINNING = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"}
-WAITING_VARIABLES = ("OMP_WAIT_POLICY", *_BRIEF_SPINNING)
+# They say how long an idle OpenMP thread spins before it sleeps.
+WAITING_VARIABLES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 
 
 def set_library_defaults() -> None:
@@ -24,7 +22,7 @@ def set_library_defaults() -> None:
     for name, value in LIBRARY_DEFAULTS.items():
         os.environ.setdefault(name, value)
     if not any(name in os.environ for name in WAITING_VARIABLES):
-        os.environ.update(_BRIEF_SPINNING)
+        os.environ["KMP_BLOCKTIME"] = "0"  # For LLVM's runtime. `SpinGuard` looks after GNU's.
 
 
 @contextmanager

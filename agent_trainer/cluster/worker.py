@@ -2,6 +2,7 @@
 
 import os
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -13,6 +14,7 @@ import torch
 
 from agent_trainer.cluster.engines import outgoing_weights, start_native, start_vllm
 from agent_trainer.cluster.machine import default_threads, free_bytes
+from agent_trainer.cluster.spinning import SpinGuard
 from agent_trainer.cluster.update_memory import LEAST_TOKENS, Shape, UpdateMemory
 from agent_trainer.config.worker_settings import WorkerSettings
 from agent_trainer.errors import UserError, os_errors
@@ -56,6 +58,8 @@ class Worker:
         self._version: int | None = None
         self._no_trees: str | None = None
         self._profile: torch.profiler.profile | None = None
+        self._spin_guard = SpinGuard()
+        weakref.finalize(self, self._spin_guard.stop)
 
     def run(self, method: Callable[..., T], args: Any, kwargs: Any) -> T:
         """Every call from outside comes through here."""
@@ -75,6 +79,7 @@ class Worker:
         """Returns the device, and why trees cannot be used, if so."""
         self._config, self._version = config, None
         torch.set_num_threads(config.threads or default_threads())
+        self._spin_guard.start()
         if self._device.type == "cpu":
             reuse_freed_memory()
         elif config.deterministic:
@@ -206,6 +211,7 @@ class Worker:
         profile.export_chrome_trace(str(folder / f"learner_{self._ranks.index}.json.gz"))
 
     def close(self) -> None:
+        self._spin_guard.stop()
         if self._engine:
             self._engine.close()
 
