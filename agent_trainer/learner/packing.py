@@ -41,8 +41,12 @@ class MicroBatch:
         else:  # One pair that no token uses: every layer runs, and every gradient is zero.
             base, pairs, pair_of = 1, np.zeros(1, np.int64), np.zeros(0, np.int64)
         self.samples, self.ids_BN = samples, tensor(ids)
-        self.tree = (tensor(tree.positions)[None], TreeAttention(tree, device)) if tree else None
-        self.sources_U = tensor(pairs // base)  # The flat position that predicts the token.
+        outputs, output_of = np.unique(pairs // base, return_inverse=True)
+        self.tree = None
+        if tree:
+            self.tree = tensor(tree.positions)[None], TreeAttention(tree, device, outputs=outputs)
+        self.sources_U = tensor(pairs // base)  # The flat position that predicts the token,
+        self._among_outputs_U = tensor(output_of)  # and its place among those that predict any.
         self.targets_U, self.pair_T = tensor(pairs % base), tensor(pair_of)
 
     def hidden_UD(self, backbone: nn.Module) -> Tensor:
@@ -50,7 +54,9 @@ class MicroBatch:
             hidden = hidden_states(backbone, self.ids_BN, *self.tree)
         else:  # Padding is on the right, where causal attention never looks.
             hidden = backbone(input_ids=self.ids_BN, use_cache=False).last_hidden_state
-        return hidden.flatten(0, 1).index_select(0, self.sources_U)
+        is_whole = hidden.shape[1] == self.ids_BN.shape[1]
+        places_U = self.sources_U if is_whole else self._among_outputs_U
+        return hidden.flatten(0, 1).index_select(0, places_U)
 
     def by_sample(self, values_T: Tensor) -> dict[tuple[str, int], np.ndarray]:
         ends = np.cumsum([len(sample.reply_ids) for sample in self.samples])

@@ -1,5 +1,6 @@
 """How much arithmetic a model's passes need, and how fast a device can do it."""
 
+import re
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -20,8 +21,8 @@ _LONG_ENOUGH_SECONDS = 0.01
 class ActiveWeights:
     """How many weights one token is multiplied by."""
 
-    in_layers: float
-    in_head: int
+    for_every_token: float
+    for_predictions: int  # The head, and what the last layer has beside keys and values.
 
     @classmethod
     def of(cls, model: Any) -> "ActiveWeights":
@@ -33,11 +34,14 @@ class ActiveWeights:
         )
         dense = sum(matrix.numel() for matrix in matrices)
         chosen = experts_per_token(model.config) * one_expert_each
-        return cls(dense + chosen, model.get_output_embeddings().weight.numel())
+        last = model.config.num_hidden_layers - 1
+        late_names = re.compile(rf"\.{last}\.\w+\.(q|o|gate|up|down)_proj\.(base_layer\.)?weight")
+        late = sum(p.numel() for n, p in model.named_parameters() if late_names.search(n))
+        return cls(dense + chosen - late, late + model.get_output_embeddings().weight.numel())
 
     def forward_flops(self, tokens: int, predictions: int) -> float:
         """Attention's own products are not counted."""
-        return 2 * (self.in_layers * tokens + self.in_head * predictions)
+        return 2 * (self.for_every_token * tokens + self.for_predictions * predictions)
 
 
 def experts_per_token(architecture: Any) -> int:

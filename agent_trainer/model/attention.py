@@ -18,6 +18,7 @@ from agent_trainer.model.scores import Scoring, attend_by_products
 from agent_trainer.model.tree import Ints, Tree
 
 PAIRS_PER_CALL = 2**22  # Of a query and a key. It bounds the masks and the scores of one call.
+_WIDE_TILES = 192  # Queries. From so many on, torch's CPU kernel works in larger, faster tiles.
 _LONG_BRANCH = 192  # Keys. Masking out so many for other queries costs more than a further call.
 _PAIRS_KEPT = 2**24  # A tree with more than this keeps neither masks nor gathered keys.
 
@@ -26,7 +27,8 @@ class TreeAttention:
     """Each node of the tree attends to its ancestors' keys and its own, and to no others.
 
     Cost grows with nodes x depth, never with nodes squared. The sampler computes only some nodes
-    (`queries`) and keeps keys elsewhere (`slots`, by node).
+    (`queries`) and keeps keys elsewhere (`slots`, by node). The learner reads the last layer at
+    only some nodes (`outputs`).
     """
 
     def __init__(
@@ -35,8 +37,9 @@ class TreeAttention:
         device: torch.device,
         queries: Ints | None = None,
         slots: Ints | None = None,
+        outputs: Ints | None = None,
     ) -> None:
-        self._tree, self._device, self._slots = tree, device, slots
+        self._tree, self._device, self._slots, self._outputs = tree, device, slots, outputs
         self._queries = np.arange(len(tree.ids)) if queries is None else queries
         self._runs: dict[int | None, list[varlen.Runs]] = {}  # These two are by window.
         self._stacks: dict[int | None, list[_Stack]] = {}
@@ -70,6 +73,14 @@ class TreeAttention:
             return _at_once(stacks, query_NHD, key_NHD, value_NHD, scoring)
         calls = [(stack.queries, partial(stack.gather_and_attend, scoring)) for stack in stacks]
         return _in_turn(calls, query_NHD, key_NHD, value_NHD, keep=False)
+
+    @cached_property
+    def for_outputs(self) -> tuple[Tensor, "TreeAttention"] | None:
+        """The nodes in `outputs`, and the attention of their queries alone."""
+        if self._outputs is None:
+            return None
+        nodes = torch.from_numpy(self._outputs).to(self._device)
+        return nodes, TreeAttention(self._tree, self._device, self._outputs)
 
     @cached_property
     def _recurrence(self) -> TreeRecurrence:
@@ -176,7 +187,8 @@ def _stacks(
 ) -> list[_Stack]:
     reach = np.minimum(tree.positions[queries], window or len(tree.ids))
     # Longer segments gather ancestors less often; shorter ones mask out less work.
-    length = int(np.clip(reach.mean() // 48 * 16, 48, 1024))
+    least = _WIDE_TILES if reach.mean() > 1.5 * _WIDE_TILES else 48
+    length = int(np.clip(reach.mean() // 48 * 16, least, 1024))
     length = min(length, max(16, PAIRS_PER_CALL // int(reach.max() + length)))
     runs = np.split(queries, _ends_of_long_branches(tree, queries))
     parts = [run[start : start + length] for run in runs for start in range(0, len(run), length)]

@@ -15,7 +15,7 @@ from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.model.architecture import text_architecture
-from agent_trainer.model.products import linear, use_onednn
+from agent_trainer.model.products import linear, use_fastest_products
 from agent_trainer.model.sharding import ALONE, Ranks
 from agent_trainer.store.adapters import base_of
 
@@ -165,7 +165,7 @@ def load_model(
     _forget_the_source(model, quantised)
     if dtype == "float32":
         model.float()  # Some quantised formats expand to bfloat16 whatever is asked for.
-    use_onednn(model.to(device))
+    use_fastest_products(model.to(device))
     return model.eval()
 
 

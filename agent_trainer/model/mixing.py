@@ -18,6 +18,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from agent_trainer.model.lean_layers import use_lean_layers
 from agent_trainer.model.recurrence import CarriedState, State, Step
 from agent_trainer.model.scores import Scoring, attend_by_products
 
@@ -39,6 +40,7 @@ class Mixing(Protocol):
 def hidden_states(
     backbone: nn.Module, ids_BN: Tensor, positions_BN: Tensor, mixing: Mixing
 ) -> Tensor:
+    """At every token, or at only the `outputs` of a tree that names them, if the model can."""
     unused_mask = torch.empty(0, 0, 0, 0)  # Given four dimensions, transformers builds no mask.
     output = backbone(
         input_ids=ids_BN,
@@ -53,6 +55,7 @@ def hidden_states(
 def take_over_mixing(model: Any) -> None:
     """After this, `hidden_states` works on the model. Its ordinary calls give what they gave."""
     model.set_attn_implementation(IMPLEMENTATION)
+    use_lean_layers(model)
     for layer, mixer in recurrent_layers(model):
         mixer.forward = partial(_mix, mixer, mixer.forward)
         layer.forward = partial(_hand_down, mixer, layer.forward)

@@ -1,8 +1,9 @@
-"""Large float32 linear layers on x86 processors other than Intel's, through oneDNN.
+"""Large float32 linear layers on x86 processors, each by the fastest kernel for its shape.
 
 torch sends float32 products to MKL, which runs at under half of oneDNN's rate on recent AMD
-processors, and is faster than oneDNN on Intel's. The choice depends on the maker and on shapes, and
-is never timed, so that runs stay repeatable.
+processors. On Intel's it is faster than oneDNN, but a few dozen rows take half the time with the
+weight as the left factor. The choice depends on the maker and on shapes, and is never timed, so
+that runs stay repeatable.
 """
 
 from typing import Any
@@ -14,25 +15,28 @@ from torch.nn import functional
 _MIN_WIDTH = 128  # Below this, the call costs more than it saves.
 _FEW_ROWS = 64
 _LARGE_WEIGHT = 2**19
+_ROWS_TO_TURN = range(10, 57)  # On Intel's processors.
 _AVAILABLE = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 # The GPU check also runs under a torch that is too old to say.
 _PROCESSOR = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-_IS_FASTER = _AVAILABLE and "Intel" not in _PROCESSOR.get("cpu_name", "")
-# With AVX2 alone it is faster only for a few rows by a large matrix, as in sampling.
+_IS_INTEL = "Intel" in _PROCESSOR.get("cpu_name", "")
+# With AVX2 alone oneDNN is faster only for a few rows by a large matrix, as in sampling.
 _WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def use_onednn(model: nn.Module) -> None:
+def use_fastest_products(model: nn.Module) -> None:
     for module in model.modules():
         if type(module) is nn.Linear and _suits(module.weight):
             module.__class__ = _Linear
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """As torch's own, which serves wherever oneDNN does not."""
+    """As torch's own, which serves wherever nothing is faster."""
     plain = _suits(weight) and input.ndim > 1 and input.numel() > 0  # An expert may get no token.
     plain = plain and input.dtype == weight.dtype == torch.float32
-    if not _WIDE_VECTORS:
+    if _IS_INTEL:
+        plain = plain and not torch.is_grad_enabled() and input.shape[:-1].numel() in _ROWS_TO_TURN
+    elif not _WIDE_VECTORS:
         is_large = weight.numel() >= _LARGE_WEIGHT and not torch.is_grad_enabled()
         plain = plain and is_large and input.shape[:-1].numel() <= _FEW_ROWS
     if not plain or torch.is_autocast_enabled("cpu") or not torch.backends.mkldnn.enabled:
@@ -43,11 +47,13 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _suits(weight: Tensor) -> bool:
-    return _IS_FASTER and weight.is_cpu and min(weight.shape) >= _MIN_WIDTH
+    return _AVAILABLE and weight.is_cpu and min(weight.shape) >= _MIN_WIDTH
 
 
 def _product(left_MK: Tensor, right_NK: Tensor) -> Tensor:
     """left @ right.T"""
+    if _IS_INTEL:
+        return (right_NK @ left_MK.T).T.contiguous()
     if len(left_MK) <= _FEW_ROWS < len(right_NK):  # oneDNN repacks the right one in every call.
         return _product(right_NK, left_MK).T.contiguous()
     return torch.ops.mkldnn._linear_pointwise(left_MK, right_NK, None, "none", [], "")

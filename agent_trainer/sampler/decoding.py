@@ -1,7 +1,7 @@
 """Attention for a few new tokens in each row of a batch.
 
 Shapes: N new tokens of all rows, B rows, K new tokens of the row that has most, H key heads,
-G query heads per key head, Q for G x K, L keys, D head width.
+G query heads per key head, Q for G x K, L keys, D head width, M tokens that the seats lack.
 """
 
 from bisect import bisect_left
@@ -82,10 +82,12 @@ class Seats:
         """For the keys and then the values: the prefix's as (H, L, D), and the seats'."""
         if layer not in self._buffers:
             self._buffers[layer] = []
-            for pool in self._cache.layers[layer]:
+            for pool, are_keys in zip(self._cache.layers[layer], (True, False), strict=True):
                 shared_HLD = pool[self.prefix].transpose(0, 1).contiguous().float()
                 heads, _, width = shared_HLD.shape
                 own_BHLD = shared_HLD.new_zeros(len(self._held), heads, self.columns, width)
+                if are_keys:  # They are stored transposed, as their product reads them fastest so.
+                    own_BHLD = own_BHLD.view(-1, heads, width, self.columns).mT
                 self._buffers[layer].append((shared_HLD, own_BHLD))
         return self._buffers[layer]
 
@@ -124,8 +126,8 @@ class DecodingPass:
             if held < len(path):
                 places = np.arange(held, len(path))
                 lacking.append(np.stack([np.full_like(places, seat), places, path[held:]]))
-        self._lacking = self._tensor(np.concatenate(lacking, 1)).unbind()
-        self._places: dict[int, Tensor] = {}  # By the number of key heads.
+        seats_M, positions_M, slots_M = self._tensor(np.concatenate(lacking, 1))
+        self._lacking = seats_M, positions_M - len(seats.prefix), slots_M
         self._masks: dict[int | None, Tensor] = {}  # By window.
 
     def attend(
@@ -162,15 +164,10 @@ class DecodingPass:
 
     def _filled(self, layer: int) -> list[tuple[Tensor, Tensor]]:
         """As `Seats.buffers`, with all that this pass sees, and cut to that."""
-        seats, positions, slots = self._lacking
+        seats, columns, slots = self._lacking
         pools, shared_length, filled = self._cache.layers[layer], len(self._seats.prefix), []
-        if (heads := pools[0].shape[1]) not in self._places:
-            lines = seats[:, None] * heads + torch.arange(heads, device=self._device)
-            columns = positions[:, None] - shared_length
-            self._places[heads] = (lines * self._seats.columns + columns).flatten()
         for pool, (shared, own) in zip(pools, self._seats.buffers(layer), strict=True):
-            new = pool.index_select(0, slots).flatten(0, 1).float()
-            own.flatten(0, 2).index_copy_(0, self._places[heads], new)
+            own[seats, :, columns] = pool.index_select(0, slots).float()
             filled.append((shared, own[: self._shape[0], :, : self._end - shared_length]))
         return filled
 

@@ -1,6 +1,7 @@
 """Computes the tokens of new prompts that the cache lacks, as one tree."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -44,8 +45,13 @@ def prefill(
             for array in (tree.ids, tree.positions)
         )
         mixing = _Prefill(cache, tree, part, slots, stops, model.device)
-        hidden_states(model.base_model, ids, positions, mixing)
+        with suppress(_CacheIsFilled):
+            hidden_states(model.base_model, ids, positions, mixing)
     return paths
+
+
+class _CacheIsFilled(Exception):
+    """Ends a pass at the last layer's keys and values, since nothing reads that layer's output."""
 
 
 class _Prefill:
@@ -60,6 +66,8 @@ class _Prefill:
         stops: Collection[int],
         device: torch.device,
     ) -> None:
+        # It is known once a whole pass has been made. In a recurrent model, states may follow it.
+        self._last_layer = None if stops else next(reversed(cache.layers), None)
         self._cache, self._tree, self._queries = cache, tree, queries
         self._slots, self._stops = slots, stops
         self._attention = TreeAttention(tree, device, queries, slots)
@@ -70,6 +78,8 @@ class _Prefill:
     ) -> Tensor:
         cache = self._cache
         cache.write(layer, self._destinations, key[0].transpose(0, 1), value[0].transpose(0, 1))
+        if layer == self._last_layer:
+            raise _CacheIsFilled
         return self._attention.over(query_BHND, *cache.layers[layer], scoring)
 
     def recur(self, layer: int, step: Step, hidden_BND: Tensor) -> Tensor:

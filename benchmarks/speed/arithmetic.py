@@ -10,7 +10,7 @@ import torch
 from agent_trainer.model.architecture import empty_model
 from agent_trainer.model.arithmetic import ActiveWeights
 from agent_trainer.model.loading import load_model_config
-from agent_trainer.model.products import use_onednn
+from agent_trainer.model.products import use_fastest_products
 from agent_trainer.model.tree import build_tree
 from benchmarks.speed.workload import Played, Workload
 
@@ -35,8 +35,9 @@ class Need:
             for node in path[len(prompt) - 1 :]
         }
         weights = ActiveWeights.of(empty_model(shape)).forward_flops(len(tree.ids), len(predicting))
-        pairs = int((tree.positions + 1).sum())
-        attention = 4 * shape.hidden_size * shape.num_hidden_layers * pairs
+        keys = tree.positions + 1  # The last layer needs only the queries that predict.
+        pairs = (shape.num_hidden_layers - 1) * keys.sum() + keys[list(predicting)].sum()
+        attention = 4 * shape.hidden_size * int(pairs)
         replies = sum(len(reply) for _, reply in turns)
         return cls(sum(map(len, rows)), len(tree.ids), replies, weights + attention)
 
@@ -56,7 +57,7 @@ def sgemm(workload: Workload) -> dict[str, Any]:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     layer = torch.nn.Linear(_SGEMM_SIZE, _SGEMM_SIZE, bias=False, device=device)
     stock = _rate(lambda: layer(layer.weight))
-    use_onednn(layer)
+    use_fastest_products(layer)
     return {"stock": stock, "ours": _rate(lambda: layer(layer.weight))}
 
 

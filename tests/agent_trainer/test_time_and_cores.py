@@ -3,21 +3,29 @@
 import gzip
 import json
 import os
+import sys
+import threading
+import time
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
-from agent_trainer.cluster import worker
+from agent_trainer.cluster import spinning, worker
 from agent_trainer.cluster.update_memory import Shape, UpdateMemory
 from agent_trainer.config.compose import load_config
 from agent_trainer.environment_variables import WAITING_VARIABLES, set_library_defaults
 from agent_trainer.learner.learner import Passes
+from agent_trainer.learner.networks import Policy
+from agent_trainer.learner.packing import pack
 from agent_trainer.limits import memory_left, usable_cores
 from agent_trainer.model.arithmetic import ActiveWeights
+from agent_trainer.trajectory import Sample
+from tests.gateways import until
 from tests.helpers import jsonl, train
-from tests.models import stock_model
+from tests.models import model_pair
 
 
 def test_a_step_reports_its_rates_and_one_key_writes_its_profile(tmp_path):
@@ -34,9 +42,10 @@ def test_a_step_reports_its_rates_and_one_key_writes_its_profile(tmp_path):
 
 
 def test_the_arithmetic_is_what_torch_counts():
-    model = stock_model("llama")
-    with FlopCounterMode(display=False) as counter:
-        model(torch.ones(1, 7, dtype=torch.long), logits_to_keep=3)
+    _, model = model_pair("llama")
+    [batch] = pack([Sample("", 0, (1,) * 5, (2, 3, 4))], 99, True, model.device)
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        Policy(model)(batch, 1.0)
     counted = counter.get_flop_counts()["Global"][torch.ops.aten.mm]
     assert ActiveWeights.of(model).forward_flops(7, 3) == counted
 
@@ -113,8 +122,43 @@ def test_little_memory_brings_recomputation_unless_the_run_must_repeat(
 
 
 @pytest.mark.parametrize("own", [{}, {"OMP_WAIT_POLICY": "ACTIVE"}, {"GOMP_SPINCOUNT": "5"}])
-def test_idle_threads_soon_sleep_unless_the_user_has_chosen(monkeypatch, own):
+def test_llvms_idle_threads_sleep_unless_the_user_has_chosen(monkeypatch, own):
     monkeypatch.setattr(os, "environ", dict(own))
     set_library_defaults()
     chosen = {name: os.environ[name] for name in WAITING_VARIABLES if name in os.environ}
-    assert chosen == (own or {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"})
+    assert chosen == (own or {"KMP_BLOCKTIME": "0"})
+
+
+@pytest.fixture
+def spin_guard(monkeypatch):
+    if sys.platform != "linux":
+        pytest.skip("GNU's runtime is Linux's")
+    for name in WAITING_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(spinning, "_LOOK_SECONDS", 0.01)
+    guard = spinning.SpinGuard()
+    yield guard
+    guard.stop()
+
+
+def test_spare_threads_outnumber_the_cores_only_while_those_are_contended(monkeypatch, spin_guard):
+    def threads():
+        return set(Path("/proc/self/task").iterdir())
+
+    speed, before = [0], threads()
+    monkeypatch.setattr(spinning, "_seconds_waited", lambda: {"one": speed[0] * time.monotonic()})
+    spin_guard.start()
+    speed[0] = 1
+    until(lambda: len(threads() - before) >= os.cpu_count() + 2)
+    speed[0] = 0
+    until(lambda: len(threads() - before) == 1)
+    spin_guard.stop()
+    until(lambda: not threads() - before)
+
+
+def test_a_users_own_way_of_waiting_is_left_alone(monkeypatch, spin_guard):
+    monkeypatch.setenv("OMP_WAIT_POLICY", "ACTIVE")
+    before = set(threading.enumerate())
+    spin_guard.start()
+    assert set(threading.enumerate()) <= before

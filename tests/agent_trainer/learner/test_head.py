@@ -30,12 +30,13 @@ def test_many_blocks_give_what_whole_logits_do(monkeypatch, device, architecture
     assert max(map(relative_error, *gradients)) < 1e-4
 
 
-@pytest.mark.parametrize("shape", [(1,), (8, 1), (2, 70), (0,), ()])
+@pytest.mark.parametrize("shape", [(1,), (8, 1), (16, 1), (2, 70), (0,), ()])
 @pytest.mark.parametrize("bias", [False, True])
-@pytest.mark.parametrize("wide", [False, True])
-def test_onednn_gives_torchs_own_products_and_gradients(monkeypatch, shape, bias, wide):
+@pytest.mark.parametrize(("wide", "intel"), [(False, False), (True, False), (True, True)])
+def test_each_kernel_gives_torchs_own_products_and_gradients(monkeypatch, shape, bias, wide, intel):
     monkeypatch.setattr(products, "_WIDE_VECTORS", wide)
-    monkeypatch.setattr(products, "_IS_FASTER", products._AVAILABLE)
+    monkeypatch.setattr(products, "_IS_INTEL", intel)
+    monkeypatch.setattr(products, "_LARGE_WEIGHT", 0)
     torch.manual_seed(0)
     layer, results = torch.nn.Linear(130, 200, bias), []
     x, scales = torch.randn(260, *shape).movedim(0, -1)[..., ::2], torch.randn(*shape, 200)
@@ -44,6 +45,6 @@ def test_onednn_gives_torchs_own_products_and_gradients(monkeypatch, shape, bias
         results.append([y := layer(x), *torch.autograd.grad(y, inputs, scales)])
         with torch.inference_mode():
             results[-1].append(layer(x))
-        products.use_onednn(layer)
+        products.use_fastest_products(layer)
     assert (type(layer) is not torch.nn.Linear) == products._AVAILABLE
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
