@@ -1,9 +1,6 @@
 """The built wheel, used from a project that has a `config`, an `envs` and an `analysis` too."""
 
-import base64
-import gzip
 import os
-import re
 import subprocess
 
 import pytest
@@ -71,8 +68,7 @@ def test_a_users_environment_trains_and_its_run_is_analysed(installed, tmp_path)
     row = jsonl(tmp_path / "my runs/é/traj/2.jsonl")[0]
     assert "hellobye" in row["input"] and row["reward_breakdown"]["reply"] == 0.25
     assert installed("agent-analysis", "report", "my runs/é").returncode == 0
-    page = (tmp_path / "my runs/é/report.html").read_text(encoding="utf-8")
-    assert b"hellobye" in gzip.decompress(base64.b64decode(re.findall(r">(H4sI.*?)<", page)[0]))
+    assert "hellobye" in (tmp_path / "my runs/é/report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

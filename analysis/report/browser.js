@@ -1,8 +1,8 @@
 // The episode browser. Text from a run only ever goes into textContent.
+"use strict";
 
 const $ = (id) => document.getElementById(id);
-const packed = new Blob([Uint8Array.from(atob($("data").textContent), (c) => c.charCodeAt(0))]);
-const episodes = await new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).json();
+const { episodes, fields } = JSON.parse($("data").textContent);
 const number = (value, digits = 2) =>
   typeof value === "number" ? value.toFixed(digits) : String(value ?? "n/a");
 
@@ -85,7 +85,7 @@ function choose(index) {
 }
 
 function show(index) {
-  const turns = listed[current].turns;
+  const turns = listed[current].turns.map((places) => Object.fromEntries(places.map((n) => fields[n])));
   turn = Math.max(0, Math.min(turns.length - 1, index));
   const row = turns[turn];
   $("turn").textContent = `Turn ${turn + 1} of ${turns.length}`;

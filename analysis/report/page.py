@@ -1,7 +1,6 @@
 """Puts the report together. All text from a run is escaped, or set as text by the script."""
 
 import base64
-import gzip
 import hashlib
 import json
 from pathlib import Path
@@ -39,7 +38,7 @@ def render(path: Path, max_steps: int = 10, max_mb: float = 12) -> str:
             for kind in (run.files if has_maps else ())
         },
         settings=run.settings,
-        episodes=_packed([episode for step in steps for episode in step.shown]),
+        data=_without_repeats([episode for step in steps for episode in step.shown]),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=style,
@@ -47,9 +46,15 @@ def render(path: Path, max_steps: int = 10, max_mb: float = 12) -> str:
     return page.encode(errors="backslashreplace").decode()
 
 
-def _packed(episodes: list[dict[str, Any]]) -> str:
-    """Turns repeat each other, so this makes the page several times smaller and quicker to open."""
-    return base64.b64encode(gzip.compress(json.dumps(episodes).encode(), 6, mtime=0)).decode()
+def _without_repeats(episodes: list[dict[str, Any]]) -> dict[str, Any]:
+    """Turns repeat each other, so each becomes a list of places in one table of fields."""
+    places: dict[str, int] = {}
+
+    def listed(turn: dict[str, Any]) -> list[int]:
+        return [places.setdefault(json.dumps(field), len(places)) for field in turn.items()]
+
+    short = [episode | {"turns": list(map(listed, episode["turns"]))} for episode in episodes]
+    return {"episodes": short, "fields": list(map(json.loads, places))}
 
 
 def _headline(run: Run) -> list[tuple[str, str]]:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 
 import pytest
@@ -45,7 +44,6 @@ def show(browser):
         if not (folder / "report.html").exists():
             assert main(["report", str(folder), *flags]) == 0
         page.goto((folder / "report.html").as_uri())
-        page.get_by_text(re.compile(r"^\d+ of \d+ episodes$")).wait_for()
         return page
 
     yield open_report
