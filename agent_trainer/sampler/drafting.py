@@ -97,7 +97,7 @@ class Drafter:
                         deeper[row] = chance
             # Attention pads every row to the longest draft, and a query costs a quarter of a read.
             gain, price = sum(deeper.values()), len(deeper) + reading / 4
-            if gain / price <= kept / cost or tokens + len(deeper) > MAX_PASS_TOKENS:
+            if gain <= price * kept / cost or tokens + len(deeper) > MAX_PASS_TOKENS:
                 break
             kept, cost, tokens, chances = kept + gain, cost + price, tokens + len(deeper), deeper
             for row in deeper:

@@ -25,7 +25,7 @@ class SamplerConfig(Section):
     max_batch_replies: Annotated[Count, NO_RESULT]
     cache_mb: Annotated[Positive, NO_RESULT]
     cache_share: Annotated[Share, NO_RESULT.added(before=0.0)]
-    draft_tokens: Annotated[Whole | None, NO_RESULT.added(before=0)]
+    draft_tokens: Annotated[Whole | None, NO_RESULT.added(before=None)]
     tensor_parallel: Annotated[Count, NO_RESULT]
     base_url: Annotated[Text | None, Affects(eval=True, collect=True)]
     retries: Annotated[Whole, NO_RESULT]

@@ -85,6 +85,7 @@ def three_steps(call, model, samples, *overrides):
         gradients += more
     figures = {k: v for k, v in (imitated | result.metrics | result.kl).items() if v is not None}
     del figures["tokens/unique"]  # Each learner computes the system prompt.
+    figures = {k: v for k, v in figures.items() if not str(k).startswith("time/")}
     if "algo=ppo" in overrides:
         figures |= {(k, "value"): v.sum() for k, v in call(Worker.values, samples).items()}
     return gradients, figures, call(probes.learner_weights)

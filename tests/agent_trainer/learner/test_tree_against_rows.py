@@ -178,12 +178,12 @@ def test_the_comparison_notices_a_broken_tree(monkeypatch, fault):
     device, build = torch.device("cpu"), attention.TreeAttention.__init__
     cached_pair("llama", device)
 
-    def broken(self, tree, *args):
+    def broken(self, tree, *args, **kwargs):
         if fault == "mask":
             tree.ends[:] = len(tree.ids)
         else:
             tree.positions[:] = range(len(tree.ids))
-        build(self, tree, *args)
+        build(self, tree, *args, **kwargs)
 
     monkeypatch.setattr(attention.TreeAttention, "__init__", broken)
     assert min(errors("llama", device, conversations(random.Random(0), 1), 999)) > 1e-2

@@ -172,3 +172,11 @@ def test_new_tokens_of_long_histories_are_not_scored_against_each_others_keys():
     queries = np.sort(np.concatenate([path[-35:] for path in tree.paths]))
     pairs = sum(stack.pairs for stack in _stacks(tree, queries, None, None, torch.device("cpu")))
     assert pairs <= 1.1 * (tree.positions[queries] + 1).sum()
+
+
+def test_a_prompt_of_one_token_has_nothing_to_draft_from():
+    stock, ours = cached_pair("llama", torch.device("cpu"))
+    request = Request((5,), 6, 1.0, 0, ())
+    [reply] = complete(engine_for(ours, 12), [request])
+    expected = stock_logprobs(stock, request.prompt_ids, reply.ids).tolist()
+    assert len(reply.ids) == 6 and reply.logprobs == pytest.approx(expected, abs=1e-4)
