@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+_SIMPLE = (str, bool, int)
+
 
 def plain(value: Any, as_text: Callable[[Any], str] = str) -> Any:
     """A copy that strict JSON can hold. NaN and the infinities become None, and objects text."""
-    if value is None or isinstance(value, str | bool | int):
+    if value is None or isinstance(value, _SIMPLE):
         return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None

@@ -17,13 +17,12 @@ from agent_trainer.chat.renderer import Piece, joined
 from agent_trainer.chat.reply import Reply
 from agent_trainer.chat.syntaxes import THINK
 from agent_trainer.chat.template import Chat
-from agent_trainer.seeds import derive_seed
 
 
 @dataclass(frozen=True)
 class Prompt:
     piece: Piece
-    context: int | None = None  # A digest of its messages and tools. None for a text completion.
+    context: int | None = None  # A hash of its messages and tools. None for a text completion.
     tools: Sequence[Any] = ()
 
 
@@ -50,7 +49,7 @@ class Transcript:
         So a prompt that adds messages to an earlier one also adds tokens to it, and changes none.
         """
         chat, tools_json = self._chat, json.dumps(tools)
-        context = derive_seed(tools_json)
+        context = hash(tools_json)
         if tools:
             chat.check_reads_calls()
         if not chat.format.lists_tools:
@@ -65,7 +64,7 @@ class Transcript:
                 text = text.strip()
             else:
                 between[-1].append(message)
-            context = derive_seed(context, role, text)
+            context = hash((context, role, text))
         pieces = [chat.opening(tuple(between[0]), tools_json)]
         for reply, later in zip(replies, between[1:], strict=True):
             said = self._written(reply, pieces[-1].text) if isinstance(reply, str) else reply

@@ -13,13 +13,16 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 _LOOK_SECONDS = 0.25
-_CONTENDED_SHARE = 0.2  # Of that time, which threads spent waiting for a core.
+_SURVEY_SECONDS = 5.0  # Between two searches for the threads that compute.
+_CONTENDED_SHARE = 0.2  # Of a look, which threads spent waiting for a core.
 _CALM_LOOKS = 12  # In a row, before spinning is tried again.
 _OWN_CHOICES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT")
 
@@ -30,11 +33,14 @@ class SpinGuard:
     def __init__(self) -> None:
         self._stopped = threading.Event()
         self._watcher: threading.Thread | None = None
+        self._threads, self._next_survey = 1, 0.0
+        self._busiest: list[Path] = []
 
     def start(self) -> None:
         """It does nothing where the user has said how threads wait, or where they cannot spin."""
         is_ours = sys.platform == "linux" and not any(name in os.environ for name in _OWN_CHOICES)
-        if is_ours and torch.get_num_threads() > 1 and self._watcher is None:
+        self._threads = torch.get_num_threads()
+        if is_ours and self._threads > 1 and self._watcher is None:
             self._watcher = threading.Thread(target=self._watch, name="spin guard", daemon=True)
             self._watcher.start()
 
@@ -43,7 +49,7 @@ class SpinGuard:
 
     def _watch(self) -> None:
         while not self._stopped.is_set():
-            if self._is_contended():
+            if self._is_contended() and self._is_contended():  # One busy moment is no neighbour.
                 holder = threading.Thread(target=self._hold_spares, name="spare team", daemon=True)
                 holder.start()
                 holder.join()
@@ -58,18 +64,27 @@ class SpinGuard:
 
     def _is_contended(self) -> bool:
         """Takes one look. A kernel that does not say how long threads wait counts as busy."""
-        started, before = time.monotonic(), _seconds_waited()
+        if time.monotonic() > self._next_survey:  # Reading all of Ray's threads each time is slow.
+            times = _thread_times(Path("/proc/self/task").glob("*/schedstat"))
+            self._busiest = sorted(times, key=times.__getitem__)[-self._threads - 1 :]
+            self._next_survey = time.monotonic() + _SURVEY_SECONDS
+        started, before = time.monotonic(), _thread_times(self._busiest)
         if self._stopped.wait(_LOOK_SECONDS):
             return False
-        after = _seconds_waited()
-        waited = sum(after[thread] - before[thread] for thread in after.keys() & before.keys())
+        after = _thread_times(before)
+        waited = sum(after[file].waiting - before[file].waiting for file in after)
         return not after or waited > _CONTENDED_SHARE * (time.monotonic() - started)
 
 
-def _seconds_waited() -> dict[Path, float]:
-    """How long each thread of this process has been ready to run without a core."""
-    waited = {}
-    for file in Path("/proc/self/task").glob("*/schedstat"):
-        with suppress(FileNotFoundError, ProcessLookupError):  # The thread has just ended.
-            waited[file] = int(file.read_bytes().split()[1]) / 1e9
-    return waited
+class _Seconds(NamedTuple):
+    running: float
+    waiting: float  # Ready to run, but without a core.
+
+
+def _thread_times(files: Iterable[Path]) -> dict[Path, _Seconds]:
+    times = {}
+    for file in files:
+        with suppress(FileNotFoundError, ProcessLookupError):  # The thread has ended.
+            running, waiting, _ = file.read_bytes().split()
+            times[file] = _Seconds(int(running) / 1e9, int(waiting) / 1e9)
+    return times

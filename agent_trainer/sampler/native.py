@@ -39,7 +39,7 @@ class _Row:
 class NativeEngine:
     def __init__(self, model: CausalLM, config: SamplerConfig) -> None:
         self._model, self._config, self._cost = model, config, PassCost.of(model)
-        self._is_recurrent = bool(recurrent_layers(model))
+        self._device, self._is_recurrent = model.device, bool(recurrent_layers(model))
         # A recurrent layer's state cannot be taken back to where a draft went wrong.
         self._draft_tokens = 0 if self._is_recurrent else config.longest_draft
         self._waiting: list[OpenReply] = []
@@ -116,16 +116,14 @@ class NativeEngine:
     def _decode(self) -> list[OpenReply]:
         """One forward pass, which gives each reply a token or more. Returns those that ended."""
         self._draft()
-        rows, model, replies = self._rows, self._model, self._running()
+        rows, model, replies, device = self._rows, self._model, self._running(), self._device
         paths, counts = [row.path for row in rows], [1 + len(row.draft) for row in rows]
         if self._seats is None or not self._seats.has_room(paths):
             self._seats = None  # First, so that two are never held.
             self._seats = Seats(self._cache, paths, len(replies), 1 + self._draft_tokens)
         slots = self._cache.reserve(sum(counts))
-        mixing = DecodingPass(
-            self._cache, self._seats, self._states, paths, counts, slots, model.device
-        )
-        ids = torch.tensor([token for row in rows for token in row.inputs], device=model.device)
+        mixing = DecodingPass(self._cache, self._seats, self._states, paths, counts, slots, device)
+        ids = torch.tensor([token for row in rows for token in row.inputs], device=device)
         hidden = hidden_states(model.base_model, ids[:, None], mixing.positions_N[:, None], mixing)
         self._regroup(self._verify(head_logits(model, hidden[:, 0])), slots)
         self._passes_since_admission += 1

@@ -181,22 +181,9 @@ class SokobanEnv(gymnasium.Env[str, str]):
 
     def _observe(self) -> tuple[str, dict[str, Any]]:
         board, radius = self.board, self._view_radius
-        rows = board.rows()
-        if radius is None:
-            cells, width = (
-                [(r, c) for r in range(board.height) for c in range(board.width)],
-                board.width,
-            )
-        else:
-            cells, width = window(board.player, radius), 2 * radius + 1
-        view = "".join(map(board.symbol, cells))
-        self._seen.update(cells)
-        self._in_view = cells
-        relative = [shift(cell, self._origin, -1) for cell in cells]
-        self._teacher.observe(
-            dict(zip(relative, view, strict=True)), shift(board.player, self._origin, -1)
-        )
-        grid = spaced([view[start : start + width] for start in range(0, len(view), width)])
+        rows, (self._in_view, symbols, grid) = board.rows(), _view(board, radius, self._origin)
+        self._seen.update(self._in_view)
+        self._teacher.observe(symbols, shift(board.player, self._origin, -1))
         position = f"Position: {board.player} | " if self._show_position else ""
         status = f"Step: {self._actions} | Boxes on target: {board.placed}/{len(board.boxes)}"
         return f"{grid}\n{position}{status}", {
@@ -204,13 +191,30 @@ class SokobanEnv(gymnasium.Env[str, str]):
             "state_key": "/".join(rows),
             "success": board.solved,
             "board": rows,
-            "seen": [
-                "".join("01"[(r, c) in self._seen] for c in range(board.width))
-                for r in range(board.height)
-            ],
+            "seen": list(_marks(frozenset(self._seen), board.height, board.width)),
             "position": list(board.player),
             "view_radius": radius,
         }
+
+
+@lru_cache(maxsize=1024)  # The episodes of a group meet the same positions.
+def _view(
+    board: Board, radius: int | None, origin: Cell
+) -> tuple[tuple[Cell, ...], dict[Cell, str], str]:
+    """The cells in view, their symbols by their places from `origin`, and those as text."""
+    if radius is None:
+        cells = [(r, c) for r in range(board.height) for c in range(board.width)]
+    else:
+        cells = window(board.player, radius)
+    symbols = {shift(cell, origin, -1): board.symbol(cell) for cell in cells}
+    view, width = "".join(symbols.values()), board.width if radius is None else 2 * radius + 1
+    rows = [view[start : start + width] for start in range(0, len(view), width)]
+    return tuple(cells), symbols, spaced(rows)
+
+
+@lru_cache(maxsize=1024)
+def _marks(seen: frozenset[Cell], height: int, width: int) -> tuple[str, ...]:
+    return tuple("".join("01"[(r, c) in seen] for c in range(width)) for r in range(height))
 
 
 @lru_cache(maxsize=64)

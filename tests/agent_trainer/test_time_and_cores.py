@@ -147,7 +147,11 @@ def test_spare_threads_outnumber_the_cores_only_while_those_are_contended(monkey
         return set(Path("/proc/self/task").iterdir())
 
     speed, before = [0], threads()
-    monkeypatch.setattr(spinning, "_seconds_waited", lambda: {"one": speed[0] * time.monotonic()})
+
+    def times(_):
+        return {"one": spinning._Seconds(running=1, waiting=speed[0] * time.monotonic())}
+
+    monkeypatch.setattr(spinning, "_thread_times", times)
     spin_guard.start()
     speed[0] = 1
     until(lambda: len(threads() - before) >= os.cpu_count() + 2)
