@@ -27,7 +27,9 @@ from tests.models import (
     stock_model,
 )
 
-limits = partial(SamplerConfig, backend="native", tensor_parallel=1, base_url=None, retries=0)
+limits = partial(
+    SamplerConfig, backend="native", tensor_parallel=1, base_url=None, retries=0, draft_tokens=0
+)
 ROOMY = limits(max_batch_replies=4096, cache_mb=64)
 
 
