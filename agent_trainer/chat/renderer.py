@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -19,6 +19,7 @@ REPLY = "\ufdd0reply\ufdd0"
 _ESCAPED = re.compile("\ufdd1([0-9a-f]+)\ufdd1")
 
 _COUNTED_CHARACTERS = 2**15
+_KEPT_PIECES, _KEPT_CHARACTERS = 4096, 2**22
 _CALL_ID = re.compile("[A-Za-z0-9]{9}")  # The strictest that a template asks for.
 
 Json = dict[str, Any]
@@ -44,6 +45,23 @@ def joined(pieces: Iterable[Piece]) -> Piece:
     return Piece("".join(p.text for p in pieces), tuple(chain(*(p.ids for p in pieces))))
 
 
+class PieceCache:
+    """Keeps a function's latest results: some thousands, and more of them if they are short."""
+
+    def __init__(self, function: Callable[..., Piece]) -> None:
+        self._function, self._characters = function, 0
+        self._pieces = OrderedDict[tuple[Any, ...], Piece]()
+
+    def __call__(self, *args: Any) -> Piece:
+        if (piece := self._pieces.pop(args, None)) is None:
+            piece = self._function(*args)
+            self._characters += len(piece.text)
+        self._pieces[args] = piece
+        while len(self._pieces) > _KEPT_PIECES and self._characters > _KEPT_CHARACTERS:
+            self._characters -= len(self._pieces.popitem(last=False)[1].text)
+        return piece
+
+
 class Renderer:
     def __init__(self, tokenizer: Any, template_args: Mapping[str, Any]) -> None:
         self.tokenizer, self._args = tokenizer, dict(template_args)
@@ -51,7 +69,7 @@ class Renderer:
         self.special = [token.content for token in added if token.special]
         markers = sorted([*self.special, "\ufdd0", "\ufdd1"], key=len, reverse=True)
         self._markers = re.compile("|".join(map(re.escape, markers)))
-        self.encode = lru_cache(maxsize=4096)(self._encode)
+        self.encode = PieceCache(self._encode)
 
     def apply(self, messages: Sequence[Json], tools: Any = None, to_reply: bool = True) -> str:
         """The template's text. The caller has escaped the messages, but not the tools."""

@@ -11,7 +11,15 @@ from typing import Any
 
 from agent_trainer.chat.messages import Function, Message, without_tool_roles
 from agent_trainer.chat.probing import find_format
-from agent_trainer.chat.renderer import ANY_QUESTION, ANY_REPLY, REPLY, Json, Piece, Renderer
+from agent_trainer.chat.renderer import (
+    ANY_QUESTION,
+    ANY_REPLY,
+    REPLY,
+    Json,
+    Piece,
+    PieceCache,
+    Renderer,
+)
 from agent_trainer.chat.writing import reasoning_block, write_reply
 from agent_trainer.errors import UserError
 from agent_trainer.trajectory import Ids
@@ -30,8 +38,8 @@ class Chat:
                 "or give a Jinja file as model.chat_template"
             )
         self._tokenizer, self._renderer = tokenizer, Renderer(tokenizer, template_args or {})
-        self.opening = lru_cache(maxsize=4096)(self._render_opening)
-        self.bridge = lru_cache(maxsize=4096)(self._render_bridge)
+        self.opening = PieceCache(self._render_opening)
+        self.bridge = PieceCache(self._render_bridge)
         self.sampled_reply = lru_cache(maxsize=4096)(self._sampled_reply)
         self._has_system_role = self._accepts_system_role()
         self._between = self._renderer.piece(self._after_reply([ANY_REPLY, ANY_QUESTION]))

@@ -23,7 +23,7 @@ import torch
 _LOOK_SECONDS = 0.25
 _SURVEY_SECONDS = 5.0  # Between two searches for the threads that compute.
 _CONTENDED_SHARE = 0.2  # Of a look, which threads spent waiting for a core.
-_CALM_LOOKS = 12  # In a row, before spinning is tried again.
+_LOOKS_PER_ROUND = 12
 _OWN_CHOICES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT")
 
 
@@ -55,12 +55,12 @@ class SpinGuard:
                 holder.join()
 
     def _hold_spares(self) -> None:
-        """Until the cores have been free for a while. A team ends with the thread that made it."""
+        """Until the cores are mostly free for a round. A team ends with the thread that made it."""
         runtime, do_nothing = ctypes.CDLL(torch._C.__file__), ctypes.CDLL(None).getpid
         runtime.GOMP_parallel(do_nothing, None, (os.cpu_count() or 1) + 1, 0)
-        calm_looks = 0
-        while calm_looks < _CALM_LOOKS and not self._stopped.is_set():
-            calm_looks = 0 if self._is_contended() else calm_looks + 1
+        contended = _LOOKS_PER_ROUND
+        while 2 * contended >= _LOOKS_PER_ROUND:
+            contended = sum(self._is_contended() for _ in range(_LOOKS_PER_ROUND))
 
     def _is_contended(self) -> bool:
         """Takes one look. A kernel that does not say how long threads wait counts as busy."""

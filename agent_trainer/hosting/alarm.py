@@ -1,5 +1,6 @@
 """A time limit on a blocking call, by a timer signal."""
 
+import _signal  # type: ignore[import-not-found]
 import signal
 import threading
 from collections.abc import Iterator
@@ -22,13 +23,15 @@ def alarm(seconds: float) -> Iterator[None]:
         yield
         return
 
-    def ring(*_: object) -> None:
-        raise Alarm
-
-    previous = signal.signal(signal.SIGALRM, ring)
+    # `signal.signal` also tries to make an enum of each handler, which costs more than many a call.
+    previous = _signal.signal(signal.SIGALRM, _ring)
     signal.setitimer(signal.ITIMER_REAL, seconds, 1.0)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+        _signal.signal(signal.SIGALRM, previous)
+
+
+def _ring(*_: object) -> None:
+    raise Alarm

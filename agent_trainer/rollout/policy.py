@@ -131,7 +131,7 @@ class Policy:
     def annotate(self, **fields: Any) -> None:
         """Sets fields of the latest `Turn`, such as `action`, `info` or `reward_breakdown`."""
         key = next(reversed(self._turns))
-        self._turns[key] = replace(self._turns[key], **fields)
+        self._turns[key] = Turn(**vars(self._turns[key]) | fields)  # Quicker than `replace`.
 
     def _reasoning_is_off(self) -> bool:
         """Whether the latest turn's prompt closed the reasoning block for the model."""

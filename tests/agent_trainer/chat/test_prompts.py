@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
+from agent_trainer.chat import renderer
 from agent_trainer.chat.messages import Message
 from agent_trainer.chat.renderer import Piece
 from agent_trainer.chat.template import Chat
@@ -154,3 +155,13 @@ def test_text_that_the_tokenizer_would_lose_is_an_error():
 def test_an_unusable_template_names_the_key_that_replaces_it(template):
     with pytest.raises(UserError, match=r"model\.chat_template"):
         Chat(byte_tokenizer(template))
+
+
+def test_the_cache_keeps_more_pieces_while_they_are_short(monkeypatch):
+    monkeypatch.setattr(renderer, "_KEPT_PIECES", 2)
+    monkeypatch.setattr(renderer, "_KEPT_CHARACTERS", 4)
+    made = []
+    cached = renderer.PieceCache(lambda text: made.append(text) or renderer.Piece(text, ()))
+    for text in [*"abcd", *"dcba", "longer", "a", "b"]:
+        assert cached(text).text == text
+    assert made == [*"abcd", "longer", "b"]
