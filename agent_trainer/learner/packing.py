@@ -41,11 +41,12 @@ class MicroBatch:
         else:  # One pair that no token uses: every layer runs, and every gradient is zero.
             base, pairs, pair_of = 1, np.zeros(1, np.int64), np.zeros(0, np.int64)
         self.samples, self.ids_BN = samples, tensor(ids)
-        outputs, output_of = np.unique(pairs // base, return_inverse=True)
+        sources = pairs // base
+        outputs, output_of = np.unique(sources, return_inverse=True)
         self.tree = None
         if tree:
             self.tree = tensor(tree.positions)[None], TreeAttention(tree, device, outputs=outputs)
-        self.sources_U = tensor(pairs // base)  # The flat position that predicts the token,
+        self.sources_U = tensor(sources)  # The flat position that predicts the token,
         self._among_outputs_U = tensor(output_of)  # and its place among those that predict any.
         self.targets_U, self.pair_T = tensor(pairs % base), tensor(pair_of)
 

@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import sys
 import threading
 import time
 from pathlib import Path
@@ -131,8 +130,8 @@ def test_llvms_idle_threads_sleep_unless_the_user_has_chosen(monkeypatch, own):
 
 @pytest.fixture
 def spin_guard(monkeypatch):
-    if sys.platform != "linux":
-        pytest.skip("GNU's runtime is Linux's")
+    if not Path("/proc/self/schedstat").exists():
+        pytest.skip("needs Linux's record of how long threads wait")
     for name in WAITING_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
@@ -148,12 +147,14 @@ def test_spare_threads_outnumber_the_cores_only_while_those_are_contended(monkey
 
     speed, before = [0], threads()
 
-    def times(_):
-        return {"one": spinning._Seconds(running=1, waiting=speed[0] * time.monotonic())}
+    def times(files):  # By real files, since the guard of an earlier test's worker may call it too.
+        return dict.fromkeys(files, spinning._Seconds(1, waiting=speed[0] * time.monotonic()))
 
     monkeypatch.setattr(spinning, "_thread_times", times)
     spin_guard.start()
+    assert not any(spin_guard._is_contended() for _ in range(3))
     speed[0] = 1
+    assert spin_guard._is_contended()
     until(lambda: len(threads() - before) >= os.cpu_count() + 2)
     speed[0] = 0
     until(lambda: len(threads() - before) == 1)
