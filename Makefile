@@ -3,10 +3,11 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 TORCH := $(shell grep '^torch==' requirements.txt)
 HAS_CUDA := $(BIN)/python -c 'import sys, torch; sys.exit(not torch.version.cuda)' 2>/dev/null
+SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
 TRL_RELEASES := 1.20.0 1.10.0 1.0.0
 
-.PHONY: setup setup-gpu run test test-slurm test-vllm fuzz lint gpu-check bench bench-quick bench-neighbour bench-memory bench-scaling bench-async bench-waiting bench-kills bench-journal bench-limits bench-soak
+.PHONY: setup setup-gpu run test test-slurm test-vllm test-ecosystem fuzz lint gpu-check bench bench-quick bench-neighbour bench-memory bench-scaling bench-async bench-waiting bench-kills bench-journal bench-limits bench-soak
 
 setup: .venv/installed
 
@@ -31,6 +32,10 @@ test-slurm: setup
 test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/python -c 'import vllm'
 	.venv-vllm/bin/python -m pytest tests/with_vllm $(ARGS)
+
+test-ecosystem: .venv-ecosystem/installed
+	.venv-ecosystem/bin/python -c 'import gem, openenv, verifiers'
+	.venv-ecosystem/bin/python -m pytest tests/ecosystem $(ARGS)
 
 # Ten minutes for each parser. FUZZ_SEED=1 in the environment gives other inputs.
 fuzz: setup
@@ -103,6 +108,13 @@ $(BIN)/python:
 
 .venv-vllm/installed: requirements.txt tests/with_vllm/install_stand_in.sh
 	tests/with_vllm/install_stand_in.sh $(PYTHON) .venv-vllm
+	touch $@
+
+# It sees the packages of .venv behind its own, so torch is not installed a second time.
+.venv-ecosystem/installed: .venv/installed tests/ecosystem/requirements.txt
+	$(PYTHON) -m venv --clear .venv-ecosystem
+	$(BIN)/python -c '$(SITE)' >"$$(.venv-ecosystem/bin/python -c '$(SITE)')/base.pth"
+	.venv-ecosystem/bin/pip install --disable-pip-version-check -r tests/ecosystem/requirements.txt
 	touch $@
 
 .venv-bench/installed: requirements.txt benchmarks/requirements.txt

@@ -32,20 +32,27 @@ if TYPE_CHECKING:
     from agent_trainer.config.recipe import RecipeSettings as RecipeSettings
     from agent_trainer.config.schema import Config as Config
     from agent_trainer.config.section import Affects as Affects
+    from agent_trainer.data.hooks import RewardFactory as RewardFactory
+    from agent_trainer.data.hooks import Taskset as Taskset
+    from agent_trainer.data.opponent import Opponent as Opponent
     from agent_trainer.data.problems import Problems as Problems
     from agent_trainer.data.source import Player as Player
     from agent_trainer.data.source import Source as Source
     from agent_trainer.data.task import Task as Task
     from agent_trainer.errors import UserError as UserError
+    from agent_trainer.recipes.judge import Judge as Judge
+    from agent_trainer.recipes.mcp_server import McpServer as McpServer
     from agent_trainer.rollout.model import Model as Model
     from agent_trainer.rollout.outcome import Outcome as Outcome
     from agent_trainer.rollout.outcome import Rollout as Rollout
+    from agent_trainer.rollout.policy import Endpoint as Endpoint
     from agent_trainer.rollout.policy import LimitReached as LimitReached
     from agent_trainer.rollout.policy import Policy as Policy
     from agent_trainer.rollout.problem import Opening as Opening
     from agent_trainer.rollout.problem import Problem as Problem
     from agent_trainer.rollout.rewards import Reward as Reward
     from agent_trainer.rollout.tool_rollout import Tool as Tool
+    from agent_trainer.rollout.toolbox import Toolbox as Toolbox
     from agent_trainer.run import Run as Run
     from agent_trainer.seeds import derive_seed as derive_seed
     from agent_trainer.trajectory import Episode as Episode
@@ -63,16 +70,21 @@ _NAMES_BY_MODULE = {
     "config.recipe": ("FrozenModelSettings", "RecipeSettings"),
     "config.schema": ("Config",),
     "config.section": ("Affects",),
+    "data.hooks": ("RewardFactory", "Taskset"),
+    "data.opponent": ("Opponent",),
     "data.problems": ("Problems",),
     "data.source": ("Player", "Source"),
     "data.task": ("Task",),
     "errors": ("UserError",),
+    "recipes.judge": ("Judge",),
+    "recipes.mcp_server": ("McpServer",),
     "rollout.model": ("Model",),
     "rollout.outcome": ("Outcome", "Rollout"),
-    "rollout.policy": ("LimitReached", "Policy"),
+    "rollout.policy": ("Endpoint", "LimitReached", "Policy"),
     "rollout.problem": ("Opening", "Problem"),
     "rollout.rewards": ("Reward",),
     "rollout.tool_rollout": ("Tool",),
+    "rollout.toolbox": ("Toolbox",),
     "run": ("Run",),
     "seeds": ("derive_seed",),
     "trajectory": ("Episode", "Group", "Turn", "pass_rate"),

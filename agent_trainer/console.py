@@ -77,6 +77,17 @@ def say_step(metrics: Mapping[str, Any], steps: int, mix: Iterable[str], labels:
             say(f"{label}  held-out {part}score {score}{_left_out(metrics, f'{section}success')}")
         if gains := lifts(metrics, section, labels):
             say(f"{label}  {gains}")
+        for line in results_by_seat(metrics, section):
+            say(f"{label}  {line}")
+
+
+def results_by_seat(metrics: Mapping[str, Any], section: str) -> Iterator[str]:
+    """A line for each opponent and seat of a game. Other tasks have none."""
+    for key in metrics:
+        if match := re.fullmatch(rf"({re.escape(section)}vs_([^/]+)/([^/]+))/win", key):
+            start, opponent, seat = match.groups()
+            shares = (f"{n} {metrics[f'{start}/{n}']:.1%}" for n in ("win", "draw", "loss"))
+            yield f"as {seat} against {opponent}: {', '.join(shares)}"
 
 
 def lifts(metrics: Mapping[str, Any], section: str, labels: Labels) -> str:

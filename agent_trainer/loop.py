@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from agent_trainer import pause
 from agent_trainer.algo.filters import filter_groups, has_spread
+from agent_trainer.chat.template import Chat
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.samplers import Samplers
 from agent_trainer.cluster.worker import Worker
@@ -31,6 +32,7 @@ class Trainer:
     algorithm: Algorithm
     worker: WorkerHandle
     samplers: Samplers
+    chat: Chat | None = None  # For replies that were drawn under a grammar.
 
     async def learn(
         self, step: int, batch: Batch, buffer: Buffer, rollout_seconds: float
@@ -39,8 +41,10 @@ class Trainer:
         config, critic, started = self.config, self.config.algo.critic, time.perf_counter()
         kept = filter_groups(batch.groups, config.filter)
         async with self.samplers.making_way():
-            seed = derive_seed(config.run.seed, step)
-            samples = await score_groups(kept, self.algorithm, self.worker, step - 1, seed)
+            seed, logged = derive_seed(config.run.seed, step), dict[str, float]()
+            samples = await score_groups(
+                kept, self.algorithm, self.worker, step - 1, seed, chat=self.chat, logged=logged
+            )
             no_signal = self._has_no_signal(kept, samples)
             critic_only = critic is not None and step <= critic.warmup_steps
             result = await self.worker.call(
@@ -49,6 +53,7 @@ class Trainer:
             if step % config.rollout.publish_every == 0 or config.evaluates(step):
                 with buffer.changing_weights(step):
                     await self.samplers.publish(step)
+        result.metrics.update(logged)
         seconds = {"rollout": rollout_seconds, "update": time.perf_counter() - started}
         return StepRecord(step, batch, kept, samples, result, no_signal, seconds)
 

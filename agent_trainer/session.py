@@ -24,6 +24,7 @@ from agent_trainer.data.shards import Shard, read_ids
 from agent_trainer.data.source import Source
 from agent_trainer.data.task import Stage
 from agent_trainer.errors import UserError
+from agent_trainer.gateway.endpoints import Endpoints
 from agent_trainer.gateway.server import serving
 from agent_trainer.gateway.state import Gateway
 from agent_trainer.learner.stats import Metrics
@@ -69,6 +70,7 @@ class Session:
     async def open(cls, config: Config) -> AsyncIterator["Session"]:
         async with AsyncExitStack() as stack:
             model = Model(config.rollout.temperature, config.eval.temperature)
+            model.serve = (await stack.enter_async_context(aclosing(Endpoints(config)))).serve
             stage = Stage(config, model, stack, open_task)
             session = cls(stage, await open_sources(stage))
             await session._preflight()
@@ -153,7 +155,7 @@ class Session:
             read_conversations(self.config.warm_start.data)
         for key, config in self.frozen_configs.items():
             try:
-                await _probe(config)
+                await _probe(config, self._stage.frozen_models[key][1])
             except UserError as error:
                 raise UserError(f"the preflight of {key} failed: {error}") from error
 
@@ -189,7 +191,7 @@ async def sampling(
 ) -> AsyncIterator[None]:
     """Within it, `model` replies with weights that do not change."""
     if config.sampler.backend == "api":
-        async with aclosing(ApiSampler(config.sampler, path)) as model.api:
+        async with aclosing(ApiSampler(config.sampler, path, model.timeout_seconds)) as model.api:
             yield
         return
     model.chat = model.chat or open_chat(config, path)[1]
@@ -222,11 +224,11 @@ async def load_weights(
         _log.warning("a batch takes the groups that end first, so this run will not repeat exactly")
 
 
-async def _probe(config: Config) -> None:
+async def _probe(config: Config, model: Model) -> None:
     path = str(config.model.path)
     if config.sampler.backend != "api":
         check_installed(config)
         open_chat(config, named_model(path))
         return
-    async with aclosing(ApiSampler(config.sampler, path)) as api:
+    async with aclosing(ApiSampler(config.sampler, path, model.timeout_seconds)) as api:
         await api.chat([Message("user", "Hello")], _PROBE_TOKENS, config.eval.temperature, 0)

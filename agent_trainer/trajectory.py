@@ -47,6 +47,7 @@ class Turn:
     # The step that the run went back to after this turn was sampled. Later `versions` name weights
     # that were lost then, and not those that have the same numbers now.
     rewound_to: int | None = None
+    grammar: str | None = None  # That the reply was drawn under, in llguidance's Lark syntax.
 
     @property
     def reward(self) -> float:
@@ -152,6 +153,15 @@ def episodes_of(groups: Iterable[Group]) -> list[Episode]:
 
 
 @dataclass(frozen=True)
+class Grammar:
+    """A grammar with all that another process needs to know which tokens it allows."""
+
+    text: str
+    tokenizer: bytes = field(repr=False)  # Its JSON, compressed.
+    stop_ids: Ids
+
+
+@dataclass(frozen=True)
 class Sample:
     """A turn as the learner takes it. The tuples have one entry for each reply token."""
 
@@ -165,6 +175,7 @@ class Sample:
     stale_tokens: int = 0  # The reply's first so many may be from older weights than the learner's.
     reference_logprobs: tuple[float, ...] | None = None
     privileged_logprobs: tuple[float, ...] = ()  # The policy's, after the privileged prompt.
+    grammar: Grammar | None = None
 
     @property
     def key(self) -> tuple[str, int]:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,13 @@ class Truth:
         if not {"board", "seen", "position", "view_radius"} <= info.keys():
             return None
         row, column = info["position"]
-        return _truth(tuple(info["board"]), tuple(info["seen"]), (row, column), info["view_radius"])
+        board, seen = tuple(info["board"]), tuple(info["seen"])
+        truth = _truth(board, seen, (row, column), info["view_radius"])
+        if "in_view" not in info:
+            return truth
+        # A view that is no square around the player.
+        in_view = frozenset((r, c) for r, c in truth.seen if info["in_view"][r][c] == "1")
+        return replace(truth, in_view=in_view)
 
 
 @lru_cache(maxsize=4096)  # The episodes of a group meet the same states.
@@ -69,7 +75,8 @@ class Reading:
     def of(cls, row: Row) -> "Reading":
         if truth := Truth.from_info(row.get("info") or {}):
             shape = len(truth.board), len(truth.board[0])
-            return cls(row, truth, parse_map(row["output"], *shape), True)
+            symbols = row["info"].get("map_symbols", "")
+            return cls(row, truth, parse_map(row["output"], *shape, symbols), True)
         if not row.get("foreign"):
             return cls(row, None, None, False)
         size = row["size"] or max(_SMALLEST_BOARD, len(map_rows(row["output"])))

@@ -60,6 +60,8 @@ rollout:
   format_penalty: -0.5  # reward for a malformed reply or an invalid action
   short_think_penalty: 0.0  # reward for a valid reply that thinks for under 10 characters
   source: null  # a Source class, as file.py:Name, that makes the task's groups in its own way
+  opponent: null  # in a game of several players: random, file.py:name, a model's path or MODEL@URL; null is self-play
+  eval_opponents: null  # a list of the same, to evaluate against; null is random, or else the model that RL started from
   max_concurrent_episodes: 256  # of each task; also bounds the processes of an environment that asks for them
   max_processes: 64  # for each environment, reward or tool that is seen to wait; 0 keeps all inline
   env_timeout_seconds: 60  # one call into an environment, a reward or a tool; past it the episode fails
@@ -83,6 +85,7 @@ algo:
   advantage: grpo  # grpo, dr_grpo, rloo or file.py:name; gigpo comes with algo=gigpo, and gae with algo=ppo
   critic: null  # see algo/ppo.yaml
   gigpo: null  # see algo/gigpo.yaml
+  teacher: null  # see algo/distill.yaml
   surrogate: clipped  # the loss: clipped, gspo, cispo, sapo or file.py:name; opsd distils from privileged prompts
   sapo_tau: [1.0, 1.05]  # how sharply sapo's gate closes, for positive and for negative advantages
   clip_low: 0.2  # the probability ratio is clipped below at 1 - clip_low
@@ -141,6 +144,7 @@ eval:
 log:
   wandb: disabled  # disabled, offline or online
   wandb_project: agent-trainer  # the project that wandb files the run under
+  tensorboard: false  # whether the metrics also go to tensorboard/ in the run folder
   token_ids: false  # whether trajectory files also hold token ids and log-probs
   report: true  # whether a run ends by writing report.html
   profile_step: null  # a step whose trace is written to profile/ in the run folder, for Perfetto

@@ -15,6 +15,7 @@ from hypothesis import HealthCheck, settings
 from agent_trainer.errors import UserError
 from agent_trainer.model.loading import load_tokenizer
 from tests.helpers import SMOLLM2, train
+from tests.libraries import offline  # noqa: F401  It is a fixture.
 
 settings.register_profile(
     "seeded",

@@ -37,7 +37,8 @@ class Advantage(Protocol):
 class AdvantageBatch:
     """All the groups of a step, for a function that is marked `@advantage(batch=True)`.
 
-    Both methods give `result[group][episode][turn]`, an array with a value for each reply token.
+    `values` and `logprobs` give `result[group][episode][turn]`, an array with a value for each
+    reply token.
     """
 
     groups: list[Group]
@@ -46,6 +47,11 @@ class AdvantageBatch:
     """The `algo` section of the config."""
     _values: Callable[[], Awaitable[PerToken]]
     _logprobs: Callable[[str], Awaitable[PerToken]]
+    _logged: dict[str, float]
+
+    def log_metric(self, name: str, value: float) -> None:
+        """Sets this step's metric `advantage/<name>`."""
+        self._logged[f"advantage/{name}"] = finite(value)
 
     async def values(self) -> PerToken:
         """The critic's value of the state before each token. It needs `algo=ppo`."""

@@ -49,6 +49,18 @@ class ReplyFormat:
             return text
         return self._parse(text, prompt, None, ended).content
 
+    def parts(self, content: str, prompt: str, ended: bool = True) -> tuple[str, str]:
+        """A reading's reasoning, and its other text. Until it has `ended`, what cannot change."""
+        if content.lstrip().startswith(THINK.open):
+            content = content.lstrip().removeprefix(THINK.open)
+        elif not self.reasoning.is_open_after(prompt):
+            may_open = not ended and THINK.open.startswith(content.lstrip())
+            return "", "" if may_open else content
+        thought, closed, text = content.partition(THINK.close)
+        if not (closed or ended):
+            thought = thought[: max(0, len(thought) + 1 - len(THINK.close))]
+        return thought if thought.strip() else "", text.lstrip()
+
     def _parse(self, text: str, prompt: str, tools: Sequence[Any] | None, ended: bool) -> Reading:
         events, unclosed = self._scan(text, prompt, tools, ended)
         starts_inside = self.reasoning != THINK and self.reasoning.is_open_after(prompt)

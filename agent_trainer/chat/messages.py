@@ -129,6 +129,11 @@ def plain_messages(given: Sequence[OpenAiMessage]) -> list[Message]:
     return messages
 
 
+def with_reasoning(thought: str, text: str) -> str:
+    """A message's content, from a protocol that carries the reasoning apart from the text."""
+    return f"<think>{thought}</think>{text}" if thought else text
+
+
 def with_calls(text: str, calls: Sequence[Function]) -> str:
     return "\n".join(filter(None, [text, *(call.written() for call in calls)]))
 

@@ -17,6 +17,7 @@ class Reply:
     text: str = ""  # So far, and only what later tokens cannot change.
     stop: str = ""  # The string that ended it.
     finish_reason: FinishReason | None = None
+    grammar: str | None = None  # That it was drawn under.
 
     def read(self, chat: Chat, stops: Sequence[str], keeps_stop: bool, known: int) -> None:
         """Updates the text, and ends the reply at a stop string. `known` tokens hold none."""

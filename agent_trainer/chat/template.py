@@ -4,9 +4,10 @@ The template never sees a reply, so it cannot rewrite one, and no reply is encod
 """
 
 import json
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
-from itertools import takewhile
+from functools import cached_property, lru_cache
+from itertools import groupby, takewhile
 from typing import Any
 
 from agent_trainer.chat.messages import Function, Message, without_tool_roles
@@ -22,7 +23,7 @@ from agent_trainer.chat.renderer import (
 )
 from agent_trainer.chat.writing import reasoning_block, write_reply
 from agent_trainer.errors import UserError
-from agent_trainer.trajectory import Ids
+from agent_trainer.trajectory import Grammar, Ids
 
 
 class Chat:
@@ -88,6 +89,23 @@ class Chat:
         piece, start = self._renderer.encode(text, False), self._tokenizer.bos_token_id
         starts = first and self._tokenizer.encode("")[:1] == [start] and piece.ids[:1] != (start,)
         return Piece(text, (start, *piece.ids)) if starts else piece
+
+    def grammar(self, text: str) -> Grammar:
+        """A grammar in llguidance's Lark syntax, over this model's tokens."""
+        return Grammar(text, self._packed_tokenizer, self.stop_ids)
+
+    def with_markers_as_ids(self, text: str) -> list[str | int]:
+        """A template's text in parts: the id of each added token, and the text between them."""
+        parts: list[str | int] = []
+        added = self._tokenizer.added_tokens_decoder
+        for is_marker, run in groupby(self._renderer.piece(text).ids, added.__contains__):
+            ids = tuple(run)
+            parts += ids if is_marker else [self.decode(ids)]
+        return parts
+
+    @cached_property
+    def _packed_tokenizer(self) -> bytes:
+        return zlib.compress(self._tokenizer.backend_tokenizer.to_str().encode(), 1)
 
     def count_up_to(self, text: str, most: int) -> int:
         return self._renderer.count_up_to(text, most)

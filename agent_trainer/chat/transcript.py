@@ -11,6 +11,7 @@ from agent_trainer.chat.messages import (
     read_json_calls,
     split_calls,
     with_calls,
+    with_reasoning,
     without_tool_roles,
 )
 from agent_trainer.chat.renderer import Piece, joined
@@ -91,7 +92,9 @@ class Transcript:
             content = self._chat.format.content(text, prompt.piece.text)
             reading = self._chat.format.read(text, prompt.piece.text, prompt.tools)
             said = _Said(piece, reading.calls)
+            parts = self._chat.format.parts(reading.content, prompt.piece.text)
             for form in (
+                with_calls(with_reasoning(*parts), reading.calls).strip(),
                 content,
                 content.strip(),
                 with_calls(reading.content, reading.calls).strip(),

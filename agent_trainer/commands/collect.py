@@ -27,9 +27,9 @@ from agent_trainer.errors import UserError, one_line
 from agent_trainer.evaluation.cautions import Cautions
 from agent_trainer.gateway.server import open_gateway
 from agent_trainer.session import Session
+from agent_trainer.store.dashboards import open_dashboards
 from agent_trainer.store.run_folder import FORMAT_VERSION, RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
-from agent_trainer.store.wandb_log import open_wandb
 from agent_trainer.training.outside import OutsideRecord
 from agent_trainer.training.step import batch_metrics
 from agent_trainer.trajectory import Group, episodes_of
@@ -116,8 +116,8 @@ async def _collect_from(session: Session, found: Found, progress: Progress) -> N
         session.playing(folder.staging, gateway),
     ):
         found.record(session.inputs)
-        with open_wandb(config.log, folder.path, config.model_dump(mode="json")) as wandb:
-            outside = OutsideRecord(config, folder, gateway, wandb)
+        with open_dashboards(config.log, folder.path, config.model_dump(mode="json")) as dashboards:
+            outside = OutsideRecord(config, folder, gateway, dashboards)
             opened = open_buffer(
                 session.feeds(gateway), Rules.of(config), progress.buffer, progress.step
             )
@@ -154,7 +154,7 @@ async def _collect(
         forget_arrivals(folder.path, state)
         buffer.go_on(step)
         outside.record_evaluations()
-        outside.wandb.log(metrics, episodes_of(batch.groups) if last else [])
+        outside.dashboards.log(metrics, episodes_of(batch.groups) if last else [])
         cautions.give(metrics)
         console.say_step(metrics, config.run.steps, config.tasks, session.labels)
         if pausing and not last:

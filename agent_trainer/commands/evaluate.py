@@ -13,11 +13,11 @@ from agent_trainer.data.task import splits
 from agent_trainer.evaluation.cautions import Cautions
 from agent_trainer.evaluation.evaluator import Evaluator
 from agent_trainer.session import Session
+from agent_trainer.store.dashboards import open_dashboards
 from agent_trainer.store.journal import Journal
 from agent_trainer.store.origin import Origin
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
-from agent_trainer.store.wandb_log import open_wandb
 from agent_trainer.trajectory import episodes_of
 
 _log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def _weights_and_problems(session: Session) -> str:
 
 async def _play(session: Session, folder: RunFolder) -> None:
     config = session.config
-    with open_wandb(config.log, folder.path, config.model_dump(mode="json")) as wandb:
+    with open_dashboards(config.log, folder.path, config.model_dump(mode="json")) as dashboards:
         journal = Journal(folder.progress)
         if journal.episodes:
             console.say(f"Resuming after {len(journal.episodes)} finished episode(s)")
@@ -87,4 +87,4 @@ async def _play(session: Session, folder: RunFolder) -> None:
         Cautions().give(metrics)
         if not metrics["eval/failed_episodes"]:  # Or else the same command tries those again.
             folder.progress.unlink()
-        wandb.log(metrics, episodes_of(evaluation.groups))
+        dashboards.log(metrics, episodes_of(evaluation.groups))

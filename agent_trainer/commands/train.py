@@ -18,8 +18,8 @@ from agent_trainer.evaluation.evaluator import Evaluator
 from agent_trainer.gateway.server import open_gateway, serving
 from agent_trainer.model.loading import load_model_config
 from agent_trainer.session import Session, load_weights
+from agent_trainer.store.dashboards import open_dashboards
 from agent_trainer.store.trained_rows import add_trained_rows
-from agent_trainer.store.wandb_log import open_wandb
 from agent_trainer.training.logbook import Logbook
 from agent_trainer.training.outside import OutsideRecord
 from agent_trainer.training.policy_files import PolicyFiles
@@ -57,7 +57,9 @@ async def _train_from(session: Session, found: Found, start: Start, stack: Async
 
     gateway = await enter(open_gateway(config, folder.path))
     worker = await enter(place_workers(config, new_path()))
-    wandb = stack.enter_context(open_wandb(config.log, folder.path, config.model_dump(mode="json")))
+    dashboards = stack.enter_context(
+        open_dashboards(config.log, folder.path, config.model_dump(mode="json"))
+    )
     await load_weights(config, worker, path)
     found.record(session.inputs)
     add_trained_rows(
@@ -81,12 +83,12 @@ async def _train_from(session: Session, found: Found, start: Start, stack: Async
     await samplers.start(start.step, probe, chat.stop_ids)
     if aside := folder.rewind(start.step if start.on_record else -1):
         console.say(f"The records of steps that were not saved are now in {console.shown(aside)}")
-    outside = OutsideRecord(config, folder, gateway, wandb)
+    outside = OutsideRecord(config, folder, gateway, dashboards)
     advance = stack.enter_context(console.progress("training", config.run.steps, start.step))
     logbook = Logbook(
-        config, folder, outside, wandb, session.labels, session.source_metrics, advance
+        config, folder, outside, dashboards, session.labels, session.source_metrics, advance
     )
-    trainer = loop.Trainer(config, session.algorithm, worker, samplers)
+    trainer = loop.Trainer(config, session.algorithm, worker, samplers, chat)
     training = loop.Training(trainer, Evaluator(config, session.sources), logbook, saver)
     if not start.on_record:
         await training.begin(start.step, state, bool(start.checkpoint or config.warm_start.steps))

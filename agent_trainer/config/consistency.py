@@ -76,6 +76,8 @@ def _tasks(config: Config) -> Iterator[str]:
         ):
             key = f"tasks.{name}.env_args.data" if config.tasks else "env.data"
             yield f"{key} is not set: give a file of rows or the name of a hub dataset"
+        if dataset and (task.rollout.opponent or task.rollout.eval_opponents):
+            yield f"the dataset {name} has no opponent: set rollout.opponent and its like to null"
         if dataset and config.eval.agent != "model":
             yield f"only a model can play the dataset {name}: set eval.agent=model"
         if task.env_args.outside and task.rollout.source:

@@ -3,13 +3,20 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, WrapValidator
+from pydantic import BeforeValidator, Field, WrapValidator
 
 from agent_trainer.user_code.given import Given
 
 
 def _keeping_objects(value: Any, validate: Callable[[Any], str]) -> str:
     return value if isinstance(value, Given) else validate(value)
+
+
+def _from_text(value: Any) -> Any:
+    """One name needs no brackets, and Hydra leaves a list as text if it is not all ASCII."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.removeprefix("[").removesuffix("]").split(",")]
+    return value
 
 
 Count = Annotated[int, Field(ge=1, strict=True)]
@@ -22,6 +29,7 @@ Text = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 # The name of something built in, `file.py:name`, `module:name`, or an object passed from Python.
 Reference = Annotated[Text, WrapValidator(_keeping_objects)]
+References = Annotated[list[Reference], BeforeValidator(_from_text)]
 
 Schedule = Literal["constant", "linear", "cosine"]
 Bounds = tuple[NonNegative, Positive]

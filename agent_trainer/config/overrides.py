@@ -25,6 +25,7 @@ _OPEN_PREFIXES = ("env.", "tasks.", "model.template_args.")  # These are checked
 _SECTION_PRESETS = {
     "algo.critic": "algo=ppo",
     "algo.gigpo": "algo=gigpo",
+    "algo.teacher": "algo=distill",
     "model.tiny": "model=tiny",
     **{name: f"experiment={name}" for name in installed_recipes()},
 }

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import ValidationError, model_validator
 
 from agent_trainer.config.kinds import URL, Count, NonNegative, Text
 from agent_trainer.config.section import NO_RESULT, PLAY, Section
+from agent_trainer.errors import UserError
 
 
 class RecipeSettings(Section):
@@ -46,6 +47,16 @@ class FrozenModelSettings(Section):
     temperature: Annotated[NonNegative, PLAY] = 0.0
     max_reply_tokens: Annotated[Count, PLAY] = 256
 
+    @classmethod
+    def named(cls, name: str, **settings: Any) -> Self:
+        """From a hub name or a folder, or from `MODEL@URL` for a model behind an API."""
+        if behind_api := re.fullmatch(r"(.+?)@(https?://.*)", name):
+            settings |= {"backend": "api", "base_url": behind_api[2]}
+        try:
+            return cls(path=behind_api[1] if behind_api else name, **settings)
+        except ValidationError as error:
+            raise UserError(f"a frozen model is not valid: {error.errors()[0]['msg']}") from None
+
     @model_validator(mode="after")
     def _url_goes_with_the_api(self) -> Self:
         is_url = re.fullmatch(URL, self.base_url or "")
@@ -58,9 +69,9 @@ class FrozenModelSettings(Section):
 
 
 def installed_recipes() -> dict[str, type[RecipeSettings]]:
-    """The settings of every recipe, by the name of its section."""
+    """The settings of every recipe that has a folder, by the name of its section."""
     folders = pkgutil.iter_modules([str(Path(__file__).parents[1] / "recipes")])
     return {
         name: importlib.import_module(f"agent_trainer.recipes.{name}.settings").Settings
-        for name in sorted(folder.name for folder in folders)
+        for name in sorted(folder.name for folder in folders if folder.ispkg)
     }

@@ -4,11 +4,13 @@ import json
 import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from agent_trainer import console
 from agent_trainer.chat.messages import read_messages, without_tool_roles
 from agent_trainer.concurrency import together
-from agent_trainer.config.schema import DatasetConfig
+from agent_trainer.config.python_call import as_rows
+from agent_trainer.config.schema import DatasetConfig, EnvConfig
 from agent_trainer.data.held_out import (
     RowProblems,
     count_among,
@@ -16,23 +18,28 @@ from agent_trainer.data.held_out import (
     in_hash_order,
     problem_keys,
 )
+from agent_trainer.data.hooks import RewardFactory, Taskset
 from agent_trainer.data.rows import Row, read_dataset
 from agent_trainer.data.task import Seat, Task
 from agent_trainer.errors import UserError
 from agent_trainer.hosting.call import is_async
 from agent_trainer.plain import plain
+from agent_trainer.rollout.adapters.env_loading import env_builder
 from agent_trainer.rollout.outcome import Rollout
 from agent_trainer.rollout.problem import Opening, Problem
-from agent_trainer.rollout.rewards import Judge, TrainerState
+from agent_trainer.rollout.rewards import Scorer, TrainerState
 from agent_trainer.rollout.runner import Edit, Runner
 from agent_trainer.rollout.tool_rollout import ToolRollout, as_messages
+from agent_trainer.rollout.toolbox import Toolbox
 from agent_trainer.trajectory import Episode
 from agent_trainer.user_code.copies import own_copy
-from agent_trainer.user_code.faults import describe
-from agent_trainer.user_code.given import is_given
-from agent_trainer.user_code.loading import load_function
+from agent_trainer.user_code.faults import describe, stopping_on_fault
+from agent_trainer.user_code.fingerprint import given
+from agent_trainer.user_code.given import Given, is_given
+from agent_trainer.user_code.loading import load, load_function
 
 _MAX_TOKENIZER_ROWS = 2048
+_MCP_SERVER = "agent_trainer:McpServer"
 
 _log = logging.getLogger(__name__)
 
@@ -43,21 +50,23 @@ class DatasetTask(Task):
     async def opening(self, problem: Problem) -> Opening:
         row = own_copy(problem.options["problem"])
         if self._users_rollout:
-            given = as_messages(row.get("prompt") or json.dumps(plain(row), ensure_ascii=False))
+            first = as_messages(row.get("prompt") or json.dumps(plain(row), ensure_ascii=False))
         else:
-            given = await self._tools.first_messages(row)
-        messages = read_messages(given)
+            first = await self._tools.first_messages(row)
+        messages = read_messages(first)
         system = [text for role, text in messages if role == "system"]
         rest = [text for role, text in messages if role != "system"]
         return Opening(problem.id, "\n\n".join(system), "\n\n".join(rest))
 
     async def _open(self) -> None:
-        dataset = self.settings.env_args.dataset
-        assert dataset is not None
+        dataset = self.settings.env_args.dataset or _of_taskset(self.settings.env_args)
         self._dataset, hosting = dataset, self._stage.hosting
         enter = self._stage.stack.enter_async_context
-        rewards = [load_function(name, "env.rewards") for name in dataset.rewards]
-        tools = [load_function(name, "env.tools") for name in dataset.tools]
+        listed = [_load_hook(name, "env.rewards", RewardFactory) for name in dataset.rewards]
+        made = [place for place, one in enumerate(listed) if isinstance(one, RewardFactory)]
+        rewards = [one.open(self) if place in made else one for place, one in enumerate(listed)]
+        tools = [_load_hook(name, "env.tools", Toolbox) for name in dataset.tools]
+        tools += [load(_MCP_SERVER, "env.mcp_servers")(one) for one in dataset.mcp_servers]
         factory = dataset.environment_factory and load_function(
             dataset.environment_factory, "env.environment_factory"
         )
@@ -70,8 +79,8 @@ class DatasetTask(Task):
                 "nothing scores the replies: name a function as env.rewards=[mine.py:exact], "
                 "or pass rewards=[exact] from Python"
             )
-        self._judge = await enter(Judge.open(rewards, dataset, rewarding, hosting))
-        self._tools.hands_over_environment = bool(environment) and self._judge.wants_environments
+        self._scorer = await enter(Scorer.open(rewards, dataset, rewarding, hosting, untimed=made))
+        self._tools.hands_over_environment = bool(environment) and self._scorer.wants_environments
         training, held_out = self._read(dataset, needs_prompt=not (factory or self._users_rollout))
         self.problems = RowProblems(training, held_out, self.seed, self.config.mode == "collect")
         for rows in filter(None, (training, held_out)):
@@ -79,7 +88,7 @@ class DatasetTask(Task):
                 *(name for name in rows[0] if name != "prompt"),
                 *(["environments"] if environment else []),
             ]
-            self._judge.check_arguments(columns, lacks_tokens=self.config.sampler.backend == "api")
+            self._scorer.check_arguments(columns, lacks_tokens=self.config.sampler.backend == "api")
         self._introduce(len(training), len(held_out))
 
     def _read(self, dataset: DatasetConfig, needs_prompt: bool) -> tuple[list[Row], list[Row]]:
@@ -126,7 +135,7 @@ class DatasetTask(Task):
     def _introduce(self, training: int, held_out: int) -> None:
         of = f" of {self.name}" if self.prefix else ""
         line = f"Rows{of}: {training:,} for training, {held_out:,} held out."
-        console.say(" ".join(filter(None, [line, self._judge.success_rule])))
+        console.say(" ".join(filter(None, [line, self._scorer.success_rule])))
 
     async def _play(
         self, problem: Problem, seats: list[Seat], runner: Runner, edit: Edit | None
@@ -138,7 +147,7 @@ class DatasetTask(Task):
             runner.play(seat.episode, rollout, own_copy(row), seat.policy, edit) for seat in seats
         )
         state = TrainerState(self._stage.model.version, self.config.run.steps)
-        return await self._judge.score(row, episodes, state)
+        return await self._scorer.score(row, episodes, state)
 
     @property
     def _opens_alike(self) -> bool:
@@ -161,6 +170,30 @@ class DatasetTask(Task):
         return (
             {f"the hub dataset of {self.name}": f"{self.problems._digest:016x}"} if on_hub else {}
         )
+
+
+def is_taskset(env: EnvConfig) -> bool:
+    maker = load(env.made_by, "env.made_by") if env.made_by else None
+    return isinstance(maker, type) and issubclass(maker, Taskset)
+
+
+def _of_taskset(env: EnvConfig) -> DatasetConfig:
+    """The settings of a dataset that has a taskset's rows and its rollout."""
+    build = env_builder(env)
+    with stopping_on_fault("taskset", load(str(env.made_by), "env.made_by")):
+        taskset: Any = build()
+        rows, eval_rows = taskset.rows(), taskset.eval_rows()
+        keys = {"data": given(as_rows(rows), "rows")}
+        if eval_rows is not None:
+            keys["eval_data"] = given(as_rows(eval_rows), "rows")
+    return DatasetConfig.model_validate(
+        keys | {"rollout": Given.of(env.id, "0" * 16, taskset.play)}
+    )
+
+
+def _load_hook(name: str, key: str, kind: type) -> Any:
+    """A function, or an object of the class that may stand in for one."""
+    return hook if isinstance(hook := load(name, key), kind) else load_function(name, key)
 
 
 def _is_local(data: str) -> bool:

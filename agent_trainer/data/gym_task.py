@@ -1,24 +1,30 @@
 """A gymnasium environment as a task."""
 
-from collections.abc import Mapping
-from contextlib import aclosing
+import asyncio
+from contextlib import aclosing, nullcontext
 from functools import partial
 from typing import Any
 
 from agent_trainer.concurrency import together
+from agent_trainer.config.recipe import FrozenModelSettings
+from agent_trainer.data.opponent import Opponent
 from agent_trainer.data.problems import Problems
 from agent_trainer.data.task import Seat, Task
 from agent_trainer.errors import UserError
+from agent_trainer.hosting.call import is_async
 from agent_trainer.hosting.host import Host, Placement
 from agent_trainer.rollout.adapters.env_loading import env_builder
 from agent_trainer.rollout.adapters.gym import Abilities, EnvAdapter
-from agent_trainer.rollout.gym_rollout import SCRIPT_NEEDS, GymRollout, Script, script_of, start
+from agent_trainer.rollout.adapters.opponent import OpponentAdapter
+from agent_trainer.rollout.gym_rollout import GymRollout, Participant, reset, system_prompt
 from agent_trainer.rollout.policy import Policy
 from agent_trainer.rollout.problem import Opening, Problem
 from agent_trainer.rollout.runner import Edit, Runner
+from agent_trainer.rollout.scripts import SCRIPT_NEEDS, Script, script_of, script_of_function
 from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import Episode
-from agent_trainer.user_code.faults import HookError
+from agent_trainer.user_code.faults import HookError, name_of
+from agent_trainer.user_code.loading import load_function
 
 _MIN_TEXT_EPISODES, _MAX_TEXT_EPISODES = 256, 2048
 _RESET_TRIES = 3
@@ -30,14 +36,45 @@ class GymTask(Task):
 
     async def opening(self, problem: Problem) -> Opening:
         async with self._host.lend() as env:
-            step, system_prompt = await start(env, problem, self.limits)
-        return Opening(
-            str(step.info.get("problem_id", problem.id)), system_prompt, step.observation
-        )
+            step, system = await reset(env, problem), await system_prompt(env, self.limits)
+        return Opening(str(step.info.get("problem_id", problem.id)), system, step.observation)
 
     async def demonstrate(self, problem: Problem, name: str, seed: int) -> Episode:
-        [seat] = self._seats(problem, {name: seed}, self.policy)
+        [seat] = self._seats(problem, {name: seed}, self.policy, {})
         return await self._play_one(problem, seat, self._runner(False), self._demonstrator(seed))
+
+    async def open_opponent(self, name: str) -> Opponent:
+        if not self.players:
+            return await super().open_opponent(name)
+        limits = self.limits
+        if name == "random":
+            if not self.can("legal_actions"):
+                raise UserError(
+                    f"a random opponent needs the legal moves, which {self.name} does not list: "
+                    "name a function or a model as the opponent"
+                )
+            return Opponent(
+                name, lambda s: Participant(Policy(limits, s), script_of(name, limits, s))
+            )
+        if ":" in name and "://" not in name:
+            function = load_function(name, "the opponent")
+            host = Host(
+                f"the opponent {name_of(function)}",
+                partial(OpponentAdapter, function),
+                self._stage.hosting,
+                "loop" if is_async(function) else "auto",
+            )
+            await self._stage.stack.enter_async_context(aclosing(host))
+            script = script_of_function(host, limits, self.can("legal_actions"))
+            return Opponent(name, lambda seed: Participant(Policy(limits, seed), script))
+        # It samples, since two greedy players would repeat one game.
+        settings = FrozenModelSettings.named(
+            name,
+            temperature=self.config.rollout.temperature,
+            max_reply_tokens=limits.max_reply_tokens,
+        )
+        model = self.add_frozen_model(f"{name}.opponent", settings)
+        return Opponent(name, lambda seed: Participant(self.policy(seed, model=model)))
 
     async def _open(self) -> None:
         make, label = (
@@ -46,6 +83,9 @@ class GymTask(Task):
         )
         trial = Host(label, make, self._stage.hosting, "loop")
         self._abilities = await _ask(trial, EnvAdapter.abilities, f"cannot build {label}")
+        self.players, most = self._abilities.players, self._abilities.max_instances
+        self._instances = asyncio.Semaphore(most) if most else nullcontext()
+        self._check_opponents()
         is_ours = self.settings.env_args.id.startswith(("agent_trainer/", "envs."))
         host = Host(
             label,
@@ -88,13 +128,12 @@ class GymTask(Task):
         return await together(self._play_one(problem, seat, runner, None, edit) for seat in seats)
 
     async def _play_baseline(
-        self, agent: str, problem: Problem, seeds: Mapping[str, int], evaluation: bool
+        self, agent: str, problem: Problem, seats: list[Seat], runner: Runner
     ) -> list[Episode]:
         """It needs no model, so each turn's prompt is only the observation."""
-        runner = self._runner(evaluation)
         return await together(
             self._play_one(problem, seat, runner, script_of(agent, self.limits, seat.seed))
-            for seat in self._seats(problem, seeds, partial(Policy, self.limits))
+            for seat in seats
         )
 
     async def _play_one(
@@ -105,8 +144,25 @@ class GymTask(Task):
         script: Script | None,
         edit: Edit | None = None,
     ) -> Episode:
-        rollout = GymRollout(self._host, self._abilities.methods, self.limits, script)
-        return await runner.play(seat.episode, rollout, problem, seat.policy, edit)
+        opponents = {
+            name: one._join(derive_seed(seat.seed, name)) for name, one in seat.opponents.items()
+        }
+        rollout = GymRollout(self._host, self._abilities, self.limits, script, opponents)
+        async with self._instances:  # Outside the pacer, or lockstep would wait for those in line.
+            return await runner.play(seat.episode, rollout, problem, seat.policy, edit)
+
+    def _check_opponents(self) -> None:
+        names_one = self.limits.opponent or self.limits.eval_opponents
+        if names_one and not self.players:
+            raise UserError(
+                f"{self.name} is no game of several players: set rollout.opponent and "
+                "rollout.eval_opponents to null, or give the environment player_names"
+            )
+        if self.players and not self.limits.source:
+            raise UserError(
+                f"{self.name} is a game of several players, and needs a source that seats them: "
+                "choose env=game in place of env=custom"
+            )
 
     def _demonstrator(self, seed: int) -> Script | None:
         """None leaves the replies to the policy, which gives fillers until the model is loaded."""

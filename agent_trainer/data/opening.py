@@ -1,7 +1,7 @@
 """From the config to a source for each local task, checked and ready to play."""
 
 from agent_trainer.config.schema import TaskConfig
-from agent_trainer.data.dataset_task import DatasetTask
+from agent_trainer.data.dataset_task import DatasetTask, is_taskset
 from agent_trainer.data.gym_task import GymTask
 from agent_trainer.data.source import Source
 from agent_trainer.data.task import Stage, Task, with_variants
@@ -11,7 +11,8 @@ from agent_trainer.user_code.loading import load_function
 
 
 async def open_task(stage: Stage, settings: TaskConfig) -> Task:
-    task = (DatasetTask if settings.env_args.dataset else GymTask)(stage, settings)
+    has_rows = settings.env_args.dataset or is_taskset(settings.env_args)
+    task = (DatasetTask if has_rows else GymTask)(stage, settings)
     await task._open()
     return task
 

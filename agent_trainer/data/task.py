@@ -5,10 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Set
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from agent_trainer.config.recipe import FrozenModelSettings
 from agent_trainer.config.schema import Config, EpisodeConfig, TaskConfig
+from agent_trainer.data.opponent import Opponent
 from agent_trainer.data.problems import Problems
 from agent_trainer.errors import UserError
 from agent_trainer.hosting.host import Limits
@@ -51,6 +53,7 @@ class Seat:
     episode: Episode  # With no turns yet.
     policy: Policy
     seed: int
+    opponents: Mapping[str, Opponent] = field(default_factory=dict)  # By their seats in a game.
 
 
 class Task(ABC):
@@ -64,10 +67,12 @@ class Task(ABC):
     - `name`, under which its metrics stand, and `prefix`, which starts the ids of its groups.
     - `problems`, which gives each training and held-out `Problem` by its number.
     - `seed`, which is the run's, or in a mix one derived from it for this task.
+    - `players`, the names of the seats if it is a game of several players, and otherwise empty.
     - `limits`, its `rollout` keys, and `settings`, all its keys. `config` is the run's config.
     """
 
     problems: Problems
+    players: tuple[str, ...] = ()
 
     def __init__(self, stage: Stage, settings: TaskConfig) -> None:
         self._stage, self.settings, self.config = stage, settings, stage.config
@@ -87,24 +92,32 @@ class Task(ABC):
         evaluation: bool = False,
         model: Model | None = None,
         edit: Edit | None = None,
+        opponents: Mapping[str, Opponent] | None = None,
+        agent: str | None = None,
     ) -> list[Episode]:
         """Plays one problem once for each entry of `seeds`, which maps an episode's id to its seed.
 
         The episodes run side by side, and a dataset's rewards score them as one group. A fault of
         the user's code is returned as a failed episode. `evaluation` samples at `eval.temperature`.
         `model` is one from `add_frozen_model`, to play in place of the trained one. `edit` takes
-        the messages of each prompt, and returns those to use.
+        the messages of each prompt, and returns those to use. In a game, `opponents` maps some of
+        `players` to results of `open_opponent`, and the model takes all other seats. `agent`
+        replaces `eval.agent`, as in `random` for a baseline.
         """
-        agent = "model" if model else self.config.eval.agent
+        opponents, agent = opponents or {}, agent or ("model" if model else self.config.eval.agent)
+        if unknown := opponents.keys() - set(self.players):
+            raise UserError(f"{self.name} has no seat {min(unknown)}: choose from task.players")
         if agent != "model":
-            return await self._play_baseline(agent, problem, seeds, evaluation)
-        seats = self._seats(
-            problem, seeds, lambda s: self.policy(s, evaluation=evaluation, model=model)
-        )
+            seats = self._seats(problem, seeds, partial(Policy, self.limits), opponents)
+            return await self._play_baseline(agent, problem, seats, self._runner(evaluation))
+        policy = partial(self.policy, evaluation=evaluation, model=model)
+        seats = self._seats(problem, seeds, policy, opponents)
         episodes = await self._play(problem, seats, self._runner(evaluation), edit)
         begun = [episode for episode in episodes if episode.turns]
-        # `edit` may give each episode a prompt of its own.
-        self._expect_one_problem({(e.problem_id, "" if edit else e.turns[0].prompt) for e in begun})
+        may_differ = edit or opponents  # Either may give each episode a first prompt of its own.
+        self._expect_one_problem(
+            {(e.problem_id, "" if may_differ else e.turns[0].prompt) for e in begun}
+        )
         return episodes
 
     def policy(self, seed: int, *, evaluation: bool = False, model: Model | None = None) -> Policy:
@@ -119,13 +132,25 @@ class Task(ABC):
         """Whether the environment has one of the optional methods, such as `teacher`."""
         return False
 
-    def add_frozen_model(self, key: str, settings: FrozenModelSettings) -> Model:
+    def add_frozen_model(
+        self, key: str, settings: FrozenModelSettings, *, timeout_seconds: float | None = None
+    ) -> Model:
         """Asks for a model that never learns. Call it in `Source.prepare`, before weights load.
 
         `key` names it in messages. The tasks of a mix that give the same key share one model.
+        A request to an API is sent again if it has no answer after `timeout_seconds`.
         """
-        model = Model(settings.temperature, settings.temperature, settings.max_reply_tokens)
+        temperature = settings.temperature
+        model = Model(temperature, temperature, settings.max_reply_tokens, timeout_seconds)
         return self._stage.frozen_models.setdefault(key, (settings, model))[1]
+
+    async def open_opponent(self, name: str) -> Opponent:
+        """A fixed player for a game. Call it in `Source.prepare`.
+
+        `name` is `random`, a function as `file.py:name`, a model's hub name or folder, or
+        `MODEL@URL` for a model behind an API.
+        """
+        raise UserError(f"{self.name} is no game of several players, so it has no opponent")
 
     async def open_variant(self, name: str, env_id: str, **limits: Any) -> "Task":
         """Another environment with this one's arguments, as the task `<this task>/<name>`.
@@ -163,7 +188,7 @@ class Task(ABC):
         """Text of this task, from training problems only, to fit a tokenizer to."""
 
     async def _play_baseline(
-        self, agent: str, problem: Problem, seeds: Mapping[str, int], evaluation: bool
+        self, agent: str, problem: Problem, seats: list[Seat], runner: Runner
     ) -> list[Episode]:
         raise UserError(f"only a model can play {self.name}: set eval.agent=model")
 
@@ -198,11 +223,17 @@ class Task(ABC):
         return Runner(self.name, stage.evaluation_pacer if evaluation else stage.training_pacer)
 
     def _seats(
-        self, problem: Problem, seeds: Mapping[str, int], policy: Callable[[int], Policy]
+        self,
+        problem: Problem,
+        seeds: Mapping[str, int],
+        policy: Callable[[int], Policy],
+        opponents: Mapping[str, Opponent],
     ) -> list[Seat]:
         start: Any = {"reset_seed": problem.seed, "reset_options": plain(problem.options)}
         return [
-            Seat(Episode(name, problem.id, (), "terminated", **start), policy(seed), seed)
+            Seat(
+                Episode(name, problem.id, (), "terminated", **start), policy(seed), seed, opponents
+            )
             for name, seed in seeds.items()
         ]
 

@@ -27,7 +27,7 @@ def check_tool_calls(config: Config, chat: Chat) -> None:
 
 def _has_tools(config: Config) -> bool:
     datasets = filter(None, (task.env_args.dataset for task in config.mix.values()))
-    if any(dataset.tools or dataset.environment_factory for dataset in datasets):
+    if any(one.tools or one.mcp_servers or one.environment_factory for one in datasets):
         return True
     data = config.warm_start.data if config.trains and config.warm_start.steps else None
     return data is not None and any(one.tools for one in read_conversations(data))

@@ -92,7 +92,7 @@ class Evaluator:
 
 def _chance(task: Task) -> dict[str, Player]:
     async def play(name: str, problem: Problem, seed: int) -> Episode:
-        [episode] = await task._play_baseline("random", problem, {name: seed}, evaluation=True)
+        [episode] = await task.play(problem, {name: seed}, evaluation=True, agent="random")
         return episode
 
     return {"random": play} if task.can("legal_actions") else {}

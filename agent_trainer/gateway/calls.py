@@ -1,20 +1,23 @@
-"""One call of the model, by any route: whose it is, what it may ask for, and where it is noted."""
+"""One call of the model, by any route: what it may ask for, and the replies that it gets."""
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing, nullcontext
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from fastapi import Request
 
-from agent_trainer.chat.renderer import Piece
+from agent_trainer.chat.constraints import Constraint
+from agent_trainer.chat.messages import Message
 from agent_trainer.chat.reply import Reply
+from agent_trainer.chat.template import Chat
 from agent_trainer.chat.transcript import Prompt
-from agent_trainer.gateway.generation import Generator
+from agent_trainer.config.schema import EpisodeConfig
 from agent_trainer.gateway.options import Options
 from agent_trainer.gateway.refusal import Refusal
-from agent_trainer.gateway.state import Gateway
-from agent_trainer.gateway.swarm.episodes import KEY_PREFIX, OpenEpisode
 from agent_trainer.rollout.model_policy import ModelPolicy, Sampling
+
+Growing = AsyncGenerator[list[Reply], None]  # The replies, each time that they have grown.
 
 _MAX_CHARACTERS_A_TOKEN = 64  # On average. Longer text is refused without being encoded.
 _LIKELY_CHARACTERS_A_TOKEN = 8  # Longer text is first counted in parts.
@@ -29,69 +32,88 @@ class ContextOverflow(Refusal):
 
 
 @dataclass(frozen=True)
-class Call:
-    gateway: Gateway
-    generator: Generator
-    episode: OpenEpisode | None
-    policy: ModelPolicy
+class Answer:
+    """What every protocol makes its response from. Sampling starts when `growing` is read."""
 
-    @classmethod
-    def of(cls, request: Request) -> "Call":
-        gateway: Gateway = request.app.state.gateway
-        generator, episode = gateway.ready(), gateway.swarm.by_key.get(request.state.key)
-        if episode is None and request.state.key.startswith(KEY_PREFIX):
-            raise Refusal(
-                401,
-                "this key's episode has ended, was idle, or met a restart: claim another",
-                "invalid_api_key",
-            )
-        policy = episode.policy if episode else generator.policy(gateway.limits(None))
-        return cls(gateway, generator, episode, policy)
+    prompt: str
+    prompt_tokens: int
+    extras: dict[str, Any]  # Fields of our own, for the response.
+    growing: Growing
 
-    def check_text(self, text: str) -> None:
-        """Refuses what is far too long, for no more than it costs to encode a prompt that fits."""
-        most = self.gateway.limits(self.episode).max_context_tokens
-        self.check_tokens(len(text) // _MAX_CHARACTERS_A_TOKEN)
-        if len(text) <= _LIKELY_CHARACTERS_A_TOKEN * most:
-            return
-        # Sampled replies and the template change the count a little, so only twice is sure.
-        if (count := self.generator.chat.count_up_to(text, 2 * most)) > 2 * most:
-            raise ContextOverflow(count, most)
+
+class Call(ABC):
+    """Whose call it is decides where its replies are noted: see the two subclasses."""
+
+    def __init__(self, chat: Chat, policy: ModelPolicy, limits: EpisodeConfig) -> None:
+        self.chat, self.policy, self.limits = chat, policy, limits
+
+    def answer(
+        self,
+        options: Options,
+        make_prompt: Callable[[], Prompt],
+        streamed: bool,
+        constraint: Constraint | None = None,
+    ) -> Answer:
+        try:
+            prompt = make_prompt()
+            sampling = self.sampling(options, prompt)
+        except ContextOverflow as overflow:
+            return self._overflowed(overflow, options.n)
+        if constraint:
+            sampling = replace(sampling, grammar=constraint.grammar(self.chat, prompt.piece.text))
+        extras = {"overridden": sampling.overridden} if sampling.overridden else {}
+        growing = self.replies(prompt, sampling, streamed)
+        return Answer(prompt.piece.text, len(prompt.piece.ids), extras, growing)
+
+    def chat_prompt(self, messages: Sequence[Message], tools: list[Any]) -> Prompt:
+        self.check_text(" ".join([*(text for _, text in messages), *map(str, tools)]))
+        return self.policy.transcript.chat_prompt(messages, tools)
 
     def plain_prompt(self, given: str | list[int]) -> Prompt:
         if not given:
             raise Refusal(400, "the prompt is empty: send text or token ids")
-        if isinstance(given, str):
-            self.check_text(given)
-            return self.policy.transcript.text_prompt(given)
-        self.check_tokens(len(ids := tuple(given)))
-        self.generator.check(ids, "the prompt")
-        return Prompt(Piece(self.generator.chat.decode(ids), ids))
+        if not isinstance(given, str):
+            return self._prompt_of_ids(given)
+        self.check_text(given)
+        return self.policy.transcript.text_prompt(given)
 
     def sampling(self, options: Options, prompt: Prompt) -> Sampling:
         if not prompt.piece.ids:
             raise Refusal(400, "the prompt has no tokens: send more text")
         self.check_tokens(len(prompt.piece.ids))
-        most = self.gateway.limits(episode := self.episode).max_turns
-        if episode and len(self.policy.turns) + episode.replies_in_progress + options.n > most:
-            raise Refusal(
-                400, f"an episode may have {most} replies: end it, or raise rollout.max_turns"
-            )
-        return self.gateway.sampling(options, episode, len(prompt.piece.ids))
+        sampling = self._settle(options)
+        room = self.limits.max_context_tokens - len(prompt.piece.ids)
+        return replace(sampling, max_tokens=min(sampling.max_tokens, room))
 
-    async def replies(
-        self, prompt: Prompt, sampling: Sampling, streamed: bool = False
-    ) -> AsyncIterator[list[Reply]]:
-        episode = self.episode
-        growing = self.generator.replies(self.policy, prompt, sampling, streamed)
-        with episode.calling(sampling.n) if episode else nullcontext():
-            async with aclosing(growing):
-                async for replies in growing:
-                    ended = all(reply.finish_reason for reply in replies)
-                    for reply in replies if ended and not episode and self.gateway.queues else ():
-                        self.gateway.provenance.add(prompt.piece.ids, reply, sampling.temperature)
-                    yield replies
+    def check_text(self, text: str) -> None:
+        """Refuses what is far too long, for no more than it costs to encode a prompt that fits."""
+        most = self.limits.max_context_tokens
+        self.check_tokens(len(text) // _MAX_CHARACTERS_A_TOKEN)
+        if len(text) <= _LIKELY_CHARACTERS_A_TOKEN * most:
+            return
+        # Sampled replies and the template change the count a little, so only twice is sure.
+        if (count := self.chat.count_up_to(text, 2 * most)) > 2 * most:
+            raise ContextOverflow(count, most)
 
     def check_tokens(self, count: int) -> None:
-        if count >= (most := self.gateway.limits(self.episode).max_context_tokens):
+        if count >= (most := self.limits.max_context_tokens):
             raise ContextOverflow(count, most)
+
+    @abstractmethod
+    def replies(self, prompt: Prompt, sampling: Sampling, streamed: bool = False) -> Growing: ...
+
+    @abstractmethod
+    def _settle(self, options: Options) -> Sampling:
+        """The options within the run's limits. It refuses a call past the limit on turns."""
+
+    @abstractmethod
+    def _overflowed(self, overflow: ContextOverflow, count: int) -> Answer:
+        """What the caller gets for a prompt that is too long, unless this raises."""
+
+    @abstractmethod
+    def _prompt_of_ids(self, ids: list[int]) -> Prompt: ...
+
+
+def call_of(request: Request) -> Call:
+    """The server that got the request knows whose key it has."""
+    return request.app.state.call_of(request)

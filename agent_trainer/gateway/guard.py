@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import os
 import re
+from collections.abc import Callable, Container
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -11,7 +12,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from agent_trainer.errors import UserError
 from agent_trainer.gateway.bodies import Bodies
 from agent_trainer.gateway.refusal import Refusal
-from agent_trainer.gateway.state import Gateway
 
 TOKEN_VARIABLE = "AGENT_TRAINER_TOKEN"
 
@@ -37,9 +37,16 @@ def read_token(host: str) -> str | None:
 class Guard:
     """Leaves `task`, `key` and the parsed `body` in the request's state."""
 
-    def __init__(self, app: ASGIApp, token: str | None, gateway: Gateway) -> None:
-        self._app, self._token, self._gateway = app, token, gateway
-        self._bodies = Bodies(gateway.config.gateway.max_body_mb)
+    def __init__(
+        self,
+        app: ASGIApp,
+        token: str | None,
+        episode_keys: Container[str],
+        max_body_mb: float,
+        note_refused_groups: Callable[[Refusal, int], None] | None = None,
+    ) -> None:
+        self._app, self._token, self._episode_keys = app, token, episode_keys
+        self._bodies, self._note_refused_groups = Bodies(max_body_mb), note_refused_groups
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         match = _PREFIXES.fullmatch(scope["path"])
@@ -47,15 +54,16 @@ class Guard:
         token, task, path = match.groups()
         request = Request({**scope, "path": path, "raw_path": path.encode()}, receive)
         key = request.headers.get("authorization", "").partition(" ")[2].strip()
+        key = request.headers.get("x-api-key", "").strip() or key  # As Anthropic's clients send it.
         holds_groups = path.startswith("/scored_data")
         try:
             self._admit(request, token or "", key)
             body = await self._bodies.read(request, holds_groups)
             request.scope["state"] = {"task": task, "key": key, "body": body}
         except Refusal as refusal:
-            if holds_groups:
-                self._gateway.note_refused(refusal, 1)
-            await refusal.response()(scope, receive, send)
+            if holds_groups and self._note_refused_groups:
+                self._note_refused_groups(refusal, 1)
+            await refusal.response(path)(scope, receive, send)
         except ClientDisconnect:
             return
         else:
@@ -69,7 +77,7 @@ class Guard:
             return
         knows = any(hmac.compare_digest(t.encode(), self._token.encode()) for t in (token, key))
         if not knows and not (
-            request.scope["path"].startswith("/v1/") and key in self._gateway.swarm.by_key
+            request.scope["path"].startswith("/v1/") and key in self._episode_keys
         ):
             raise Refusal(
                 401,

@@ -1,4 +1,4 @@
-"""A request's sampling options. Temperature is the only transform that the learner reproduces."""
+"""A request's sampling options. The learner reproduces a temperature and a grammar, and no more."""
 
 import secrets
 from typing import Annotated, Any
@@ -22,6 +22,9 @@ NEUTRAL: dict[str, tuple[Any, ...]] = {
     "best_of": (1,),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
+    "include": ([],),
+    "truncation": ("disabled",),
+    "background": (False,),
 }
 _HARMLESS = {"model", "user", "metadata", "store", "service_tier", "prompt_cache_key", "split"}
 # A reply that ignored one of these would not be what the caller's code expects.
@@ -30,6 +33,7 @@ _REFUSED = {
     *("top_logprobs", "prompt_logprobs", "min_tokens", "min_new_tokens", "ignore_eos"),
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs"),
     *("json_schema", "regex", "ebnf", "continue_final_message"),
+    *("conversation", "background", "mcp_servers", "container"),
 }
 
 

@@ -1,4 +1,4 @@
-"""How the gateway says no: a status, and the reason in OpenAI's shape."""
+"""How the gateway says no: a status, and the reason in the shape of OpenAI or Anthropic."""
 
 from typing import Annotated, Any, TypeVar
 
@@ -29,8 +29,14 @@ class Refusal(Exception):
         error = {"message": str(self), "type": kind, "param": None, "code": self._code}
         return {"error": error, "detail": str(self)}
 
-    def response(self) -> JSONResponse:
-        return JSONResponse(self.body, self.status)
+    @property
+    def anthropic_body(self) -> dict[str, Any]:
+        kind = self.body["error"]["type"].replace("server_error", "api_error")
+        return {"type": "error", "error": {"type": kind, "message": str(self)}, "request_id": None}
+
+    def response(self, path: str = "") -> JSONResponse:
+        is_anthropic = "/v1/messages" in path
+        return JSONResponse(self.anthropic_body if is_anthropic else self.body, self.status)
 
 
 class Body(BaseModel):

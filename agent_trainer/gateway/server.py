@@ -3,28 +3,24 @@
 import asyncio
 import socket
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
-from typing import Any
 
-import uvicorn
-from fastapi import FastAPI, Request
-from fastapi.responses import Response
-from starlette.exceptions import HTTPException
+from fastapi import FastAPI
 
 from agent_trainer import console
 from agent_trainer.chat.template import Chat
 from agent_trainer.concurrency import supervised
 from agent_trainer.config.schema import Config, GatewayConfig
 from agent_trainer.errors import UserError
+from agent_trainer.gateway.app import Server, model_app
 from agent_trainer.gateway.atropos import generate as generate_route
 from agent_trainer.gateway.atropos import routes as atropos_routes
 from agent_trainer.gateway.connections import Connections, affordable
 from agent_trainer.gateway.generation import Generator
 from agent_trainer.gateway.guard import Guard, read_token
-from agent_trainer.gateway.openai import routes as openai_routes
-from agent_trainer.gateway.refusal import Refusal
+from agent_trainer.gateway.outside_calls import OutsideCall
 from agent_trainer.gateway.state import Gateway
 from agent_trainer.gateway.swarm import routes as swarm_routes
 from agent_trainer.gateway.swarm import status as status_routes
@@ -35,12 +31,6 @@ _FAREWELL_SECONDS = 10  # For callers to hear that the run has finished.
 _EVALUATION_GAP_SECONDS = 1.5  # For a client that has heard to claim its next evaluation episode.
 
 
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # They are the trainer's.
-
-
 @asynccontextmanager
 async def open_gateway(config: Config, folder: Path) -> AsyncIterator[Gateway | None]:
     """None for a run with no outside task."""
@@ -49,18 +39,8 @@ async def open_gateway(config: Config, folder: Path) -> AsyncIterator[Gateway | 
         return
     token, gateway = read_token(config.gateway.host), Gateway(config, folder)
     connections = Connections(affordable(config.gateway.max_connections), gateway.notice)
-    settings = uvicorn.Config(
-        Guard(connections.watching(_app(gateway)), token, gateway),
-        lifespan="off",
-        ws="none",
-        proxy_headers=False,
-        log_config=None,
-        access_log=False,  # A path may hold the token.
-        timeout_keep_alive=300,  # Longer than clients keep a connection, so that they close it.
-        timeout_graceful_shutdown=2,
-    )
-    settings.load()
-    server = _Server(settings)
+    app, max_body_mb = connections.watching(_app(gateway)), config.gateway.max_body_mb
+    server = Server(Guard(app, token, gateway.swarm.by_key, max_body_mb, gateway.note_refused))
     with closing(_listen(config.gateway)) as listener:
         host, port = listener.getsockname()[:2]
         console.say(f"Gateway: http://{f'[{host}]' if ':' in host else host}:{port}")
@@ -116,17 +96,14 @@ async def farewell(gateway: Gateway) -> None:
 
 
 def _app(gateway: Gateway) -> FastAPI:
-    async def refuse(request: Request, error: Any) -> Response:
-        if isinstance(error, HTTPException):  # Not with the path, which may hold a mistyped token.
-            error = Refusal(error.status_code, f"{error.detail}: check the URL and the method")
-        elif isinstance(error, UserError):  # The template or the tokenizer cannot take the text.
-            error = Refusal(400, str(error))
-        return error.response()
+    async def health() -> dict[str, str]:
+        gateway.ready()
+        return {"status": "ok"}
 
-    handlers: Any = dict.fromkeys((Refusal, HTTPException, UserError), refuse)
-    app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=handlers)
+    app = model_app(gateway.config, OutsideCall)
     app.state.gateway = gateway
-    for routes in (openai_routes, generate_route, swarm_routes, status_routes, atropos_routes):
+    app.get("/health")(health)
+    for routes in (generate_route, swarm_routes, status_routes, atropos_routes):
         app.include_router(routes.router)
     return app
 

@@ -5,7 +5,6 @@ import re
 import statistics
 import time
 from collections import Counter, defaultdict
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -91,8 +90,7 @@ class Gateway:
         own = [self.config.mix[name].rollout for name in names]
         return max(own or [self.config.rollout], key=lambda one: one.max_context_tokens)
 
-    def sampling(self, options: Options, episode: OpenEpisode | None, prompt: int) -> Sampling:
-        """For a prompt of so many tokens. A reply gets what room the context has left."""
+    def sampling(self, options: Options, episode: OpenEpisode | None) -> Sampling:
         limits, evaluation = self.limits(episode), bool(episode and episode.evaluation)
         temperature = (self.config.eval if evaluation else self.config.rollout).temperature
         trained = bool(episode) and not evaluation
@@ -100,8 +98,7 @@ class Gateway:
         for name, used in sampling.overridden.items():
             outcome = "is ignored" if used is None else f"is replaced by {used}"
             self.notice(f"a caller's {name} {outcome}, as its responses say under `overridden`")
-        room = limits.max_context_tokens - prompt
-        return replace(sampling, max_tokens=min(sampling.max_tokens, room))
+        return sampling
 
     def notice(self, text: str, kind: str = "") -> None:
         """Warns once of each text, or of each `kind` where the texts differ in their details."""

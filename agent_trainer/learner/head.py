@@ -11,21 +11,42 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from agent_trainer.model.grammar import allowed
 from agent_trainer.model.loading import CausalLM, adjust_logits
 from agent_trainer.model.precision import computing_in
 from agent_trainer.model.products import linear
 
-_BELOW_ANY_LOGIT = -1e30
+_BELOW_ANY_LOGIT = -1e30  # Finite, so that a forbidden token adds 0 to the entropy, and not NaN.
 _LOGITS_PER_BLOCK = {"cpu": 2**21, "cuda": 2**25}  # To fit a cache, or to need few kernel calls.
 
 
+class Masks:
+    """What grammars allowed where tokens were drawn. `number_U` counts from 1, and 0 allows all."""
+
+    def __init__(self, masks_MB: Tensor, number_U: Tensor) -> None:
+        self._masks_MB, self._number_U = masks_MB, number_U
+
+    def applied(self, logits_UW: Tensor, block: slice) -> Tensor:
+        forbidden_MW = functional.pad(~allowed(self._masks_MB, block), (0, 0, 1, 0))
+        return logits_UW.masked_fill(forbidden_MW[self._number_U], _BELOW_ANY_LOGIT)
+
+
 def score(
-    model: CausalLM, hidden_UD: Tensor, targets_U: Tensor, temperature: float, dtype: str
+    model: CausalLM,
+    hidden_UD: Tensor,
+    targets_U: Tensor,
+    temperature: float,
+    dtype: str,
+    masks: Masks | None = None,
 ) -> tuple[Tensor, Tensor]:
-    def logits(hidden: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Under a mask, both are those of the distribution over the allowed tokens alone."""
+
+    def logits(block: slice, hidden: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         with computing_in(dtype, hidden.device):
-            return adjust_logits(model, linear(hidden, weight, bias)).float() / temperature
+            logits_UW = adjust_logits(model, linear(hidden, weight, bias)).float() / temperature
+        return masks.applied(logits_UW, block) if masks else logits_UW
 
     return _Score.apply(logits, targets_U, hidden_UD, *model.get_output_embeddings().parameters())
 
@@ -44,7 +65,7 @@ class _Score(torch.autograd.Function):
         )
         peak_U.fill_(_BELOW_ANY_LOGIT)
         for block, inside_U, columns_U1 in _blocks(targets_U, len(head[0])):
-            logits_UW = logits(hidden_UD, *(tensor.detach()[block] for tensor in head))
+            logits_UW = logits(block, hidden_UD, *(tensor.detach()[block] for tensor in head))
             chosen_U += logits_UW.gather(1, columns_U1)[:, 0] * inside_U
             new_peak_U = peak_U.maximum(logits_UW.amax(1))
             drop_U = peak_U - new_peak_U
@@ -69,7 +90,7 @@ class _Score(torch.autograd.Function):
         for block, inside_U, columns_U1 in _blocks(targets_U, len(head[0])):
             pieces = [tensor.detach()[block].requires_grad_(trained) for tensor in head]
             with torch.enable_grad():
-                logits_UW = ctx.logits(hidden_UD, *pieces)
+                logits_UW = ctx.logits(block, hidden_UD, *pieces)
             logprobs_UW = logits_UW - normaliser_U[:, None]
             by_logit_UW = offset_U1.addcmul(logprobs_UW, by_entropy_U[:, None], value=-1)
             by_logit_UW.mul_(logprobs_UW.exp_())

@@ -30,7 +30,7 @@ class Policy(nn.Module):
         with computing_in(self._dtype, batch.ids_BN.device):
             hidden_UD = batch.hidden_UD(self.model.base_model)
         logprobs_U, entropy_U = head.score(
-            self.model, hidden_UD, batch.targets_U, temperature, self._dtype
+            self.model, hidden_UD, batch.targets_U, temperature, self._dtype, batch.masks
         )
         return logprobs_U.index_select(0, batch.pair_T), entropy_U.index_select(0, batch.pair_T)
 

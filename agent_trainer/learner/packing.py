@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from agent_trainer.learner.head import Masks
 from agent_trainer.model.attention import TreeAttention
+from agent_trainer.model.grammar import as_tensor, masks_along
 from agent_trainer.model.mixing import hidden_states
 from agent_trainer.model.sharding import ALONE, Ranks
 from agent_trainer.model.tree import Ints, Tree, build_tree, split_into_trees
@@ -15,6 +17,8 @@ from agent_trainer.trajectory import Ids, Sample
 
 class MicroBatch:
     """Shapes: T reply tokens, sample after sample; U distinct (context, token) pairs among them.
+
+    Pairs that were drawn under different masks of a grammar count as distinct.
 
     It is no dataclass, because FSDP2 would look through every token id of one for tensors.
     """
@@ -32,12 +36,19 @@ class MicroBatch:
         def tensor(array: Ints) -> Tensor:
             return torch.from_numpy(array).to(device)
 
+        self.masks: Masks | None = None
         if samples:
             starts = (len(sample.prompt_ids) - 1 for sample in samples)
             predicting = np.concatenate([p[n:] for p, n in zip(paths, starts, strict=True)])
             targets = np.concatenate([sample.reply_ids for sample in samples])
             base = targets.max() + 1
-            pairs, pair_of = np.unique(predicting * base + targets, return_inverse=True)
+            masks, mask_of = _masks(samples)
+            kinds = len(masks) + 1
+            keys = (predicting * base + targets) * kinds + mask_of
+            keys, pair_of = np.unique(keys, return_inverse=True)
+            pairs = keys // kinds
+            if masks:
+                self.masks = Masks(as_tensor(masks, device), tensor(keys % kinds))
         else:  # One pair that no token uses: every layer runs, and every gradient is zero.
             base, pairs, pair_of = 1, np.zeros(1, np.int64), np.zeros(0, np.int64)
         self.samples, self.ids_BN = samples, tensor(ids)
@@ -92,6 +103,18 @@ def pack(
         else:
             tree, (ids, paths) = None, _pad(sequences)
         yield MicroBatch([samples[index] for index in indices], ids, paths, tree, device)
+
+
+def _masks(samples: Sequence[Sample]) -> tuple[list[bytes], Ints]:
+    """The distinct masks, and each reply token's mask by its number from 1, or 0 for none."""
+    numbers: dict[bytes, int] = {}
+    mask_of = [
+        [numbers.setdefault(mask, len(numbers) + 1) for mask in masks_along(s.grammar, s.reply_ids)]
+        if s.grammar
+        else [0] * len(s.reply_ids)
+        for s in samples
+    ]
+    return list(numbers), np.concatenate(mask_of)
 
 
 def _split_into_rows(sequences: Sequence[Ids], budget: int) -> list[list[int]]:

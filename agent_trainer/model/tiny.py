@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -25,10 +26,15 @@ _PIECES = r"(</\w+>)?<answer>\w+</answer>|(\s?<\w+>)?(\n| \| )?[^\n|<]*[^\n|< ]|
 
 
 def build_tiny(
-    folder: Path, texts: Iterable[str], config: TinyConfig, max_tokens: int, seed: int
+    folder: Path,
+    texts: Iterable[str],
+    config: TinyConfig,
+    max_tokens: int,
+    seed: int,
+    tokenizer: Any = None,
 ) -> None:
-    """The tokenizer is byte-level BPE fitted to `texts`, so it still encodes any other text."""
-    tokenizer = _train_tokenizer(texts)
+    """Unless one is given, the tokenizer is byte-level BPE fitted to `texts`, which encodes any."""
+    tokenizer = tokenizer or _train_tokenizer(texts)
     architecture = LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=config.width,

@@ -2,6 +2,7 @@
 
 from agent_trainer.chat.messages import without_tool_roles
 from agent_trainer.config.schema import EpisodeConfig
+from agent_trainer.errors import UserError
 from agent_trainer.rollout.policy import LimitReached, Policy, Question
 from agent_trainer.sampler.api import ApiSampler, PromptTooLongError
 from agent_trainer.trajectory import UNPARSED, Turn
@@ -18,10 +19,16 @@ class ApiPolicy(Policy):
 
     async def _answer(self, question: Question) -> tuple[object, str]:
         messages = without_tool_roles(question.messages, question.tools)
+        if question.constraint and question.constraint.tools:
+            raise UserError(
+                "a model behind an API cannot be made to call a tool, or to choose between tools "
+                "and a schema: use a local model, or leave out tool_choice and schema"
+            )
+        schema = question.constraint.schema if question.constraint else None
         try:
             async with self._sampling():
                 text, finish = await self._api.chat(
-                    messages, question.max_tokens, self._temperature, question.seed
+                    messages, question.max_tokens, self._temperature, question.seed, schema
                 )
         except PromptTooLongError as error:
             raise LimitReached("context_full", f"the prompt does not fit: {error}") from error

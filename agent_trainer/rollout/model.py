@@ -1,12 +1,14 @@
 """A model that episodes can be played with, wherever it runs."""
 
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 from agent_trainer.chat.template import Chat
 from agent_trainer.config.schema import EpisodeConfig
 from agent_trainer.rollout.api_policy import ApiPolicy
 from agent_trainer.rollout.model_policy import ModelPolicy
-from agent_trainer.rollout.policy import Policy
+from agent_trainer.rollout.policy import Endpoint, Policy
 from agent_trainer.sampler.api import ApiSampler
 from agent_trainer.sampler.interface import Sampler
 from agent_trainer.sampler.pool import SamplerPool
@@ -16,15 +18,17 @@ from agent_trainer.sampler.pool import SamplerPool
 class Model:
     """A handle on a model, as `Task.add_frozen_model` returns it. Pass it to `Task.play`.
 
-    Tasks are opened before any weights load, so the session fills in the last three fields later.
+    Tasks are opened before any weights load, so the session fills in the last four fields later.
     """
 
     temperature: float
     eval_temperature: float
     max_reply_tokens: int | None = None  # In place of the task's.
+    timeout_seconds: float | None = None  # Of one request to an API.
     chat: Chat | None = None
     pool: SamplerPool | None = None
     api: ApiSampler | None = None
+    serve: Callable[[ModelPolicy], AbstractAsyncContextManager[Endpoint]] | None = None
 
     @property
     def version(self) -> int:
@@ -41,7 +45,9 @@ class Model:
         if self.chat is None:
             return Policy(limits, seed)
         sampler = self._sampler(seed, evaluation) if self.pool else None
-        return ModelPolicy(limits, seed, self.chat, sampler, temperature)
+        policy = ModelPolicy(limits, seed, self.chat, sampler, temperature)
+        policy._serve = self.serve
+        return policy
 
     def _sampler(self, seed: int, evaluation: bool) -> Sampler:
         assert self.pool is not None

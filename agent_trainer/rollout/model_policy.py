@@ -1,9 +1,10 @@
 """The policy of a model that we run. A rollout and the gateway both sample through it."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from agent_trainer.chat.constraints import short_reply
 from agent_trainer.chat.messages import Message
 from agent_trainer.chat.reply import Reply
 from agent_trainer.chat.template import Chat
@@ -11,10 +12,10 @@ from agent_trainer.chat.tool_schemas import tool_schema
 from agent_trainer.chat.transcript import Prompt, Transcript
 from agent_trainer.concurrency import together
 from agent_trainer.config.schema import EpisodeConfig
-from agent_trainer.rollout.policy import LimitReached, Messages, Policy, Question, Tools
-from agent_trainer.sampler.interface import Request, Sampler
+from agent_trainer.rollout.policy import FILLER, LimitReached, Messages, Policy, Question, Tools
+from agent_trainer.sampler.interface import Completion, Request, Sampler
 from agent_trainer.seeds import derive_seed
-from agent_trainer.trajectory import UNPARSED, Ids, Turn
+from agent_trainer.trajectory import UNPARSED, Grammar, Ids, Turn
 
 # Engines know no text. So a reply that is streamed or has stop strings grows by this many tokens
 # at a time, from the keys and values that the engine has kept.
@@ -31,6 +32,7 @@ class Sampling:
     keeps_stop: bool = False
     # What was used in place of what an outside caller asked for; None for nothing.
     overridden: dict[str, Any] = field(default_factory=dict)
+    grammar: Grammar | None = None
 
 
 class ModelPolicy(Policy):
@@ -97,12 +99,15 @@ class ModelPolicy(Policy):
             self._asked_again.discard(key)
 
     async def _answer(self, question: Question) -> tuple[object, str]:
-        if self.sampler is None:
+        if self.sampler is None and question.constraint is None:
             return await super()._answer(question)
         prompt = self._fitting(question.messages, question.tools, question.max_tokens)
         sampling = Sampling(
             1, question.max_tokens, self._temperature, question.seed, question.stops
         )
+        if question.constraint:
+            grammar = question.constraint.grammar(self._chat, prompt.piece.text)
+            sampling = replace(sampling, grammar=grammar)
         reply, key = Reply(), object()
         async with self._sampling():
             while not reply.finish_reason:
@@ -131,12 +136,17 @@ class ModelPolicy(Policy):
     async def _grow(
         self, prompt: Prompt, sampling: Sampling, index: int, reply: Reply, streamed: bool
     ) -> None:
-        assert self.sampler is not None
         known, count = len(reply.ids), sampling.max_tokens - len(reply.ids)
         count = min(count, _CHUNK_TOKENS) if streamed or sampling.stops else count
         seed = derive_seed(sampling.seed, index, known) if index or known else sampling.seed
         ids, stop_ids = prompt.piece.ids + reply.ids, self._chat.stop_ids
-        new = await self.sampler.generate(Request(ids, count, sampling.temperature, seed, stop_ids))
+        request = Request(ids, count, sampling.temperature, seed, stop_ids)
+        if grammar := sampling.grammar:
+            request, reply.grammar = (
+                replace(request, grammar=grammar, written=reply.ids),
+                grammar.text,
+            )
+        new = await self.sampler.generate(request) if self.sampler else self._filler(sampling)
         reply.ids += new.ids
         reply.logprobs += new.logprobs or ()
         reply.versions += new.versions
@@ -147,6 +157,13 @@ class ModelPolicy(Policy):
         ):
             reply.finish_reason = new.finish_reason
         reply.read(self._chat, sampling.stops, sampling.keeps_stop, known)
+
+    def _filler(self, sampling: Sampling) -> Completion:
+        """A whole reply, while no model is loaded."""
+        ids = self._chat.written_reply(FILLER).ids
+        if sampling.grammar:
+            ids = short_reply(self._chat, sampling.grammar, sampling.max_tokens)
+        return Completion(ids, (), (), "stop")
 
     def _record(self, key: object, prompt: Prompt, reply: Reply) -> None:
         self._unsaid[key] = prompt, reply
@@ -161,5 +178,6 @@ class ModelPolicy(Policy):
             logprobs=reply.logprobs or None,
             versions=reply.versions,
             finish_reason=reply.finish_reason or "length",
+            grammar=reply.grammar,
             action=UNPARSED,
         )

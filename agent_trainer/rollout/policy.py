@@ -5,17 +5,21 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+from agent_trainer.chat.constraints import Constraint
 from agent_trainer.chat.formats import ReplyFormat
 from agent_trainer.chat.messages import Message, read_messages
 from agent_trainer.chat.renderer import PromptError
 from agent_trainer.chat.tool_schemas import tool_schema
 from agent_trainer.config.schema import EpisodeConfig
+from agent_trainer.errors import UserError
 from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import UNPARSED, EndReason, Ids, Turn
 from agent_trainer.user_code.faults import HookError
 
 Messages = str | Sequence[Mapping[str, Any]]
 Tools = Sequence[Callable[..., Any] | Mapping[str, Any]]
+
+FILLER = "(a reply)"
 
 
 class LimitReached(Exception):
@@ -39,6 +43,18 @@ class Question:
     stops: tuple[str, ...]
     max_tokens: int
     seed: int
+    constraint: Constraint | None = None
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where an SDK reaches a `Policy`, as `Policy.serve` gives it.
+
+    `base_url` and `api_key` suit the clients of both OpenAI and Anthropic.
+    """
+
+    base_url: str
+    api_key: str
 
 
 class Policy:
@@ -57,6 +73,7 @@ class Policy:
         self._turns: dict[object, Turn] = {}  # A streamed reply keeps its key as it grows.
         self._asked = 0
         self._format = ReplyFormat()
+        self._serve: Callable[[Any], AbstractAsyncContextManager[Endpoint]] | None = None
         # These three belong to the runner.
         self._sampling: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
         self._edit: Callable[[list[dict[str, Any]]], Messages] | None = None
@@ -75,6 +92,8 @@ class Policy:
         stop: str | Sequence[str] = (),
         max_tokens: int | None = None,
         role: str | None = None,
+        schema: Mapping[str, Any] | None = None,
+        tool_choice: str = "auto",
     ) -> dict[str, Any]:
         """Samples the next reply, and returns it as an assistant's message in OpenAI's form.
 
@@ -84,18 +103,26 @@ class Policy:
         `rollout.max_reply_tokens`. `role` names the speaker, for `Outcome.role_rewards`. Whatever
         markers the model has for its reasoning, `content` holds that inside `<think>` tags.
 
+        With a JSON `schema`, a reply that is not cut off fits it, or calls a tool. `tool_choice`
+        is `auto`, `none`, `required`, or the name of the one tool to call.
+
         Raises `LimitReached` at the task's limit on turns or on context.
         """
-        if self._asked >= (most := self._limits.max_turns):
-            raise LimitReached("max_turns", f"it has had {most} turns: raise rollout.max_turns")
+        self._check_turns(1)
         if max_tokens is not None and max_tokens < 1:
             raise ValueError(f"max_tokens must be 1 or more, not {max_tokens}")
+        schemas = list(map(tool_schema, tools))
+        try:
+            constraint = Constraint.of(schema, schemas, tool_choice)
+        except PromptError as error:
+            raise ValueError(str(error)) from error
         question = Question(
             self._read(messages),
-            list(map(tool_schema, tools)),
+            schemas,
             tuple(filter(None, [stop] if isinstance(stop, str) else stop)),
             min(max_tokens or self._limits.max_reply_tokens, self._limits.max_reply_tokens),
             derive_seed(self._seed),
+            constraint,
         )
         before, self._seed, self._asked = self._seed, question.seed, self._asked + 1
         try:
@@ -111,10 +138,29 @@ class Policy:
             raise
         if role is not None:
             self._turns[key] = replace(self._turns[key], role=str(role))
-        reading = self._format.read(text, self._turns[key].prompt, question.tools or None)
+        prompt, reads_calls = self._turns[key].prompt, schemas and tool_choice != "none"
+        reading = self._format.read(text, prompt, schemas if reads_calls else None)
+        if constraint:
+            reading = replace(reading, content=self._format.parts(reading.content, prompt)[1])
         if reading.has_malformed_call:
             self._turns[key] = replace(self._turns[key], action=None)
         return reading.message()
+
+    def serve(self) -> AbstractAsyncContextManager[Endpoint]:
+        """Serves this policy on loopback, for an agent that is written with an SDK.
+
+            async with policy.serve() as endpoint:
+                client = openai.AsyncOpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key)
+
+        Each call is a turn of this episode, as one of `chat` is. The server shares the rollout's
+        event loop, so use an async client, or call a blocking one through `asyncio.to_thread`.
+        """
+        if self._serve is None:
+            raise UserError(
+                "policy.serve() needs the run's own model on this machine: use sampler=native or "
+                "sampler=vllm, or call policy.chat"
+            )
+        return self._serve(self)
 
     def write(self, messages: Messages, reply: str, tools: Tools = ()) -> None:
         """Records a reply that the caller wrote, as a turn for the warm start to imitate."""
@@ -133,6 +179,10 @@ class Policy:
         key = next(reversed(self._turns))
         self._turns[key] = Turn(**vars(self._turns[key]) | fields)  # Quicker than `replace`.
 
+    def _check_turns(self, wanted: int) -> None:
+        if self._asked + wanted > (most := self._limits.max_turns):
+            raise LimitReached("max_turns", f"it has had {most} turns: raise rollout.max_turns")
+
     def _reasoning_is_off(self) -> bool:
         """Whether the latest turn's prompt closed the reasoning block for the model."""
         return self._format.reasoning.is_off_after(self._turns[next(reversed(self._turns))].prompt)
@@ -147,9 +197,8 @@ class Policy:
 
     async def _answer(self, question: Question) -> tuple[object, str]:
         """Records a turn, and returns its key and its text. With no model, that is a filler."""
-        text = "(a reply)"
-        self._turns[key := object()] = self._written(question.messages, question.tools, text)
-        return key, text
+        self._turns[key := object()] = self._written(question.messages, question.tools, FILLER)
+        return key, FILLER
 
     def _written(self, messages: list[Message], tools: list[Any], reply: str) -> Turn:
         return Turn(messages[-1].text, reply, action=UNPARSED)

@@ -24,6 +24,7 @@ from agent_trainer.user_code.copies import own_copy
 from agent_trainer.user_code.faults import HookError, describe, name_of
 
 OFFERED = ("prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra")
+_A_DAY = 24 * 3600.0
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +38,8 @@ class Reward(Protocol):
     It is called by keyword. `prompts`, `completions`, `completion_ids` and each other column of
     the dataset are lists, with one entry for each episode. A completion is text if its prompt is
     text, and otherwise a list of messages. A value of None leaves this function out of that
-    episode's sum. If the function raises, the group's episodes fail, and none is scored as 0.
+    episode's sum. If the function raises, the group's episodes fail, and none is scored as 0. To
+    fail one episode alone, give a `HookError` in place of its value.
     """
 
     def __call__(
@@ -62,7 +64,7 @@ class _Function:
     host: Host
 
 
-class Judge:
+class Scorer:
     """It takes the episodes as a rollout left them, with `last_info` as `ToolRollout` gives it."""
 
     def __init__(
@@ -96,8 +98,12 @@ class Judge:
         config: DatasetConfig,
         environment: str | None,
         limits: Limits,
-    ) -> AsyncIterator["Judge"]:
-        """`environment` is the name of a tool environment that has a reward of its own."""
+        untimed: Collection[int] = (),
+    ) -> AsyncIterator["Scorer"]:
+        """`environment` is the name of a tool environment that has a reward of its own.
+
+        The rewards at the places in `untimed` keep time limits of their own.
+        """
         async with AsyncExitStack() as stack:
             functions, names = [], [name_of(reward) for reward in rewards]
             for index, reward in enumerate(rewards):
@@ -107,7 +113,8 @@ class Judge:
                     partial(RewardAdapter, reward),
                     "loop" if is_async(reward) else "auto",
                 )
-                host = Host(f"the reward {name}", make, limits, placement)  # type: ignore[arg-type]
+                own = replace(limits, timeout_seconds=_A_DAY) if index in untimed else limits
+                host = Host(f"the reward {name}", make, own, placement)  # type: ignore[arg-type]
                 await stack.enter_async_context(aclosing(host))
                 weight = config.reward_weights[index] if config.reward_weights else 1.0
                 functions.append(_Function(name, reward, weight, host))
@@ -142,7 +149,8 @@ class Judge:
         results = await together(self._ask(one, arguments()) for one in self._functions if played)
         scored = {episode.id: episode for episode in episodes}
         for index, episode in enumerate(played):
-            if fault := next((one for one in results if isinstance(one, HookError)), None):
+            own = (one if isinstance(one, HookError) else one.faults.get(index) for one in results)
+            if fault := next(filter(None, own), None):
                 ending = failure(fault)
                 scored[episode.id] = _failed(replace(episode, end_reason=ending.reason), str(fault))
             else:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +15,7 @@ from agent_trainer.hosting.host import Host, Hosted, Limits
 from agent_trainer.rollout.adapters.tools import FunctionTool, ToolEnvironment, ToolResult, tools_of
 from agent_trainer.rollout.outcome import Ending
 from agent_trainer.rollout.policy import LimitReached, Policy
+from agent_trainer.rollout.toolbox import Connection, Toolbox
 from agent_trainer.trajectory import EndReason
 from agent_trainer.user_code.faults import HookError, name_of
 
@@ -71,17 +72,25 @@ class ToolRollout:
     """Its `last_info` has what the reward functions are called with."""
 
     def __init__(
-        self, functions: Mapping[str, Host], schemas: list[Any], environment: Environment | None
+        self,
+        functions: Mapping[str, Host],
+        schemas: list[Any],
+        environment: Environment | None,
+        toolboxes: Sequence[Toolbox],
+        seconds: float,
     ) -> None:
         self._functions, self.schemas, self.environment = functions, schemas, environment
+        self._toolboxes, self._seconds = toolboxes, seconds
         self._faults_shown: set[str] = set()
         self.hands_over_environment = False  # Whether a reward function takes the object.
 
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, tools: Sequence[Tool], factory: Callable[[], Any] | None, limits: Limits
+        cls, listed: Sequence[Tool | Toolbox], factory: Callable[[], Any] | None, limits: Limits
     ) -> AsyncIterator["ToolRollout"]:
+        tools = [one for one in listed if not isinstance(one, Toolbox)]
+        toolboxes = [one for one in listed if isinstance(one, Toolbox)]
         async with AsyncExitStack() as stack:
             functions, schemas = {}, list(map(tool_schema, tools))
             for tool, name in zip(tools, _names(schemas), strict=True):
@@ -91,16 +100,24 @@ class ToolRollout:
             if environment := Environment.of(factory, limits) if factory else None:
                 await stack.enter_async_context(aclosing(environment.host))
                 schemas += environment.schemas
+            for toolbox in toolboxes:
+                schemas += await _schemas_of(toolbox, limits.timeout_seconds)
             if repeated := [name for name in _names(schemas) if _names(schemas).count(name) > 1]:
                 raise UserError(f"two tools are named {repeated[0]}: rename one")
-            yield cls(functions, schemas, environment)
+            yield cls(functions, schemas, environment, toolboxes, limits.timeout_seconds)
 
     async def __call__(self, row: dict[str, Any], policy: Policy) -> Ending:
-        async with self._lend() as env:
+        async with self._lend() as env, AsyncExitStack() as stack:
+            connections = [
+                await stack.enter_async_context(Connection.open(toolbox, self._seconds))
+                for toolbox in self._toolboxes
+            ]
             prompt = await self._prompt(row, env)
             messages = as_messages(prompt)
             given, results = len(messages), list[ToolResult]()
-            reason = await self._converse(policy, messages, env, results)
+            reason = await self._converse(
+                policy, messages, partial(self._use, env, connections), results
+            )
             record = {"prompt": prompt, "completion": messages[given:]}
             if env and self.environment and self.environment.has_reward:
                 record["environment_reward"] = await env.call(ToolEnvironment.get_reward)
@@ -137,7 +154,11 @@ class ToolRollout:
         return prompt
 
     async def _converse(
-        self, policy: Policy, messages: list[Any], env: Hosted | None, results: list[ToolResult]
+        self,
+        policy: Policy,
+        messages: list[Any],
+        use: Callable[[str, str], Awaitable[ToolResult]],
+        results: list[ToolResult],
     ) -> EndReason:
         """Adds to `messages` and to `results`, until the model calls no tool or meets a limit."""
         while True:
@@ -153,15 +174,19 @@ class ToolRollout:
             written = "\n".join(f"{call['name']}({call['arguments']})" for call in calls)
             policy.annotate(action=written, sent_action=written)
             for call in calls:
-                results.append(result := await self._use(call["name"], call["arguments"], env))
+                results.append(result := await use(call["name"], call["arguments"]))
                 messages.append({"role": "tool", "name": call["name"], "content": result.text})
 
-    async def _use(self, name: str, written: str, env: Hosted | None) -> ToolResult:
+    async def _use(
+        self, env: Hosted | None, connections: list[Connection], name: str, written: str
+    ) -> ToolResult:
         if name not in (known := _names(self.schemas)):
             return ToolResult.of_error(f"there is no tool {name}. Choose from {', '.join(known)}")
         if not isinstance(arguments := parsed_arguments(written), dict):
             return ToolResult.of_error("the arguments must be a JSON object")
-        if env and name not in self._functions:  # If this fails, the episode's state is lost.
+        if connection := next((one for one in connections if one.has(name)), None):
+            result = await connection.use(name, arguments)
+        elif env and name not in self._functions:  # If this fails, the episode's state is lost.
             result = await env.call(ToolEnvironment.use, name, arguments, what=f"the tool {name}")
         else:
             try:
@@ -179,6 +204,15 @@ class ToolRollout:
         if kind not in self._faults_shown and len(self._faults_shown) < _MAX_FAULTS_SHOWN:
             self._faults_shown.add(kind)
             _log.warning("the tool %s failed, and the model was told so: %s", name, fault)
+
+
+async def _schemas_of(toolbox: Toolbox, seconds: float) -> list[dict[str, Any]]:
+    """Every episode is shown the tools that this first connection offers."""
+    try:
+        async with Connection.open(toolbox, seconds) as connection:
+            return connection.schemas
+    except HookError as fault:
+        raise UserError(f"cannot list the tools: {fault}") from fault
 
 
 def as_messages(prompt: Any) -> list[dict[str, Any]]:

@@ -5,7 +5,9 @@ import logging
 import os
 import random
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
@@ -17,7 +19,8 @@ from agent_trainer.trajectory import FinishReason
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 
-_TIMEOUT = httpx.Timeout(600, connect=20)
+_ANSWER_SECONDS, _CONNECT_SECONDS = 600.0, 20.0
+_LONGEST_ASKED_PAUSE_SECONDS = 900.0  # A server that asks for more is not asked again.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
 _PASSING = (408, 409, 429)
 _TOO_LONG = re.compile(
@@ -39,7 +42,9 @@ class PromptTooLongError(Exception):
 class ApiSampler:
     """A request that fails for good stops the evaluation. It never counts as a lost episode."""
 
-    def __init__(self, config: SamplerConfig, model: str) -> None:
+    def __init__(self, config: SamplerConfig, model: str, seconds: float | None = None) -> None:
+        """A request goes again if it has no whole answer after `seconds`."""
+        self._seconds = seconds or _ANSWER_SECONDS
         self._url = f"{str(config.base_url).rstrip('/')}/chat/completions"
         self._model, self._retries = model, config.retries
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
@@ -51,7 +56,7 @@ class ApiSampler:
         self._limit_name = "max_tokens"
         self._client = httpx.AsyncClient(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=_TIMEOUT,
+            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx.Limits(max_connections=None),
         )
 
@@ -59,10 +64,18 @@ class ApiSampler:
         await self._client.aclose()
 
     async def chat(
-        self, messages: Sequence[Message], max_tokens: int, temperature: float, seed: int
+        self,
+        messages: Sequence[Message],
+        max_tokens: int,
+        temperature: float,
+        seed: int,
+        schema: Mapping[str, Any] | None = None,
     ) -> tuple[str, FinishReason]:
         listed = [{"role": role, "content": text} for role, text in messages]
-        body = {"model": self._model, "messages": listed}
+        body: dict[str, Any] = {"model": self._model, "messages": listed}
+        if schema is not None:
+            named = {"name": "reply", "schema": schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": named}
         sampling = {"temperature": temperature} | ({"seed": seed % 2**31} if temperature else {})
         async with self._places:
             limit = self._limit_name
@@ -73,28 +86,34 @@ class ApiSampler:
             raise PromptTooLongError(self._describe(response))
         if limit == "max_tokens" and "max_completion_tokens" in response.text:
             self._limit_name = "max_completion_tokens"  # Newer models know only this name.
-            return await self.chat(messages, max_tokens, temperature, seed)
+            return await self.chat(messages, max_tokens, temperature, seed, schema)
         fix = _FIXES.get(response.status_code, "check the settings that it names")
         raise UserError(f"{self._url} refused a request ({self._describe(response)}): {fix}")
 
     async def _post(self, body: dict[str, Any]) -> httpx.Response:
         for attempt in range(self._retries + 1):
             pause = _FIRST_PAUSE_SECONDS * 2 ** min(attempt, 16) * random.uniform(0.5, 1)
+            pause = min(pause, _LONGEST_PAUSE_SECONDS)
             try:
-                response = await self._client.post(self._url, json=body)
+                async with asyncio.timeout(self._seconds):
+                    response = await self._client.post(self._url, json=body)
+            except TimeoutError:
+                fault = f"no answer in {self._seconds:g} s"
             except httpx.RequestError as error:
                 fault = self._redacted(one_line(error))
             else:
                 if response.status_code < 500 and response.status_code not in _PASSING:
                     return response
-                fault, asked = self._describe(response), response.headers.get("Retry-After", "")
-                pause = float(asked) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked) else pause
+                fault, asked = self._describe(response), _asked_pause(response)
+                pause = pause if asked is None else asked
+            if pause > _LONGEST_ASKED_PAUSE_SECONDS:
+                fault += f", and it asks for a pause of {pause:.0f} s"
+                break
             if attempt < self._retries:
-                pause = min(pause, _LONGEST_PAUSE_SECONDS)
                 _log.warning("a request failed (%s), and goes again in %.0f s", fault, pause)
                 await asyncio.sleep(pause)
         raise UserError(
-            f"{self._url} failed {self._retries + 1} time(s) ({fault}): check the server, or raise "
+            f"{self._url} failed {attempt + 1} time(s) ({fault}): check the server, or raise "
             "sampler.retries. The same command goes on from the finished episodes"
         )
 
@@ -121,3 +140,14 @@ class ApiSampler:
     def _redacted(self, text: str) -> str:
         """Local servers take keys such as `x`, which are no secret and occur in any text."""
         return text.replace(self._key, "[key]") if len(self._key) >= 12 else text
+
+
+def _asked_pause(response: httpx.Response) -> float | None:
+    """The seconds of its Retry-After, which may be a number or a date."""
+    asked = response.headers.get("Retry-After", "")
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
+        return float(asked)
+    try:
+        return max(0.0, parsedate_to_datetime(asked).timestamp() - time.time())
+    except ValueError:
+        return None

@@ -1,16 +1,17 @@
-"""Drawing tokens. Temperature is the only transform: no top-k, no top-p, no penalty.
+"""Drawing tokens. The only transforms are temperature and a grammar: no top-k, top-p or penalty.
 
 Shapes: N distributions, V vocabulary, P draws, C blocks of the vocabulary, W a block's width.
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from agent_trainer.errors import UserError
+from agent_trainer.model.grammar import Matcher, allowed, as_tensor
 from agent_trainer.sampler.interface import Completion, Request
 
 _BLOCK = 128
@@ -26,6 +27,7 @@ class OpenReply:
         self.done = False
         self.preemptions = self.drafted = self.accepted = 0
         self.rng = random.Random(request.seed)
+        self.matcher = Matcher(request.grammar, request.written) if request.grammar else None
         self._points: list[float] = []
         self._logprobs: list[float] = []
         self._versions: list[int] = []
@@ -44,6 +46,8 @@ class OpenReply:
         self.ids.append(token)
         self._logprobs.append(logprob)
         self._versions.append(version)
+        if self.matcher:
+            self.matcher.consume(token)
         self.done = token in self.request.stop_ids or len(self.ids) >= self.request.max_tokens
 
     def follow(
@@ -72,6 +76,15 @@ class OpenReply:
             drafted=self.drafted,
             accepted=self.accepted,
         )
+
+
+def constrain(logits_NV: Tensor, matchers: Mapping[int, Matcher]) -> Tensor:
+    """Rules out, in each row that has a matcher, the tokens that its grammar forbids."""
+    if matchers:
+        masks = as_tensor([matcher.mask() for matcher in matchers.values()], logits_NV.device)
+        forbidden, rows = ~allowed(masks, slice(0, logits_NV.shape[1])), list(matchers)
+        logits_NV[rows] = logits_NV[rows].masked_fill(forbidden, -torch.inf)
+    return logits_NV
 
 
 def draw(

@@ -1,10 +1,10 @@
 """What episodes ask of a sampler, and what a worker asks of its engine."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from agent_trainer.trajectory import FinishReason, Ids
+from agent_trainer.trajectory import FinishReason, Grammar, Ids
 
 Weights = Iterator[tuple[str, Any]]  # Whole tensors by name: a model's, or only its adapter's.
 
@@ -16,6 +16,8 @@ class Request:
     temperature: float  # 0 is greedy.
     seed: int
     stop_ids: Ids
+    grammar: Grammar | None = field(default=None, compare=False)  # It limits what can be drawn.
+    written: Ids = ()  # The prompt's last ids, if the grammar has already been through them.
 
 
 @dataclass(frozen=True)

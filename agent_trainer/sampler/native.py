@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import torch
 
 from agent_trainer.config.schema import SamplerConfig
+from agent_trainer.model.grammar import Matcher
 from agent_trainer.model.loading import CausalLM, head_logits
 from agent_trainer.model.mixing import hidden_states, recurrent_layers
 from agent_trainer.sampler.decoding import DecodingPass, Seats
 from agent_trainer.sampler.drafting import Drafter, Guess, PassCost, as_text
-from agent_trainer.sampler.drawing import OpenReply, draw
+from agent_trainer.sampler.drawing import OpenReply, constrain, draw
 from agent_trainer.sampler.interface import Completion, Request
 from agent_trainer.sampler.kv_cache import KVCache
 from agent_trainer.sampler.prefill import prefill
@@ -34,6 +35,13 @@ class _Row:
     @property
     def inputs(self) -> Ids:
         return ord(self.text[-1]), *self.draft
+
+    @property
+    def room_for_a_draft(self) -> int:
+        """A grammar's mask is known for the next token only, so such a row gets no draft."""
+        if self.replies[0].matcher:
+            return 0
+        return max(reply.request.max_tokens - len(reply.ids) for reply in self.replies) - 1
 
 
 class NativeEngine:
@@ -89,10 +97,15 @@ class NativeEngine:
         # Admission takes a pass of its own, so a few latecomers wait a little for company.
         if not count or (4 * count < running and self._passes_since_admission < _PASSES_PER_CALL):
             return
-        alike: dict[tuple[Ids, float], list[OpenReply]] = defaultdict(list)
+        alike: dict[tuple[Ids, object], list[OpenReply]] = defaultdict(list)
         for reply in self._waiting[:count]:
             request = reply.request
-            alike[request.prompt_ids + tuple(reply.ids), request.temperature].append(reply)
+            within = (
+                (request.grammar, len(request.written) + len(reply.ids)) if reply.matcher else ()
+            )
+            alike[request.prompt_ids + tuple(reply.ids), (request.temperature, within)].append(
+                reply
+            )
         del self._waiting[:count]
         self._passes_since_admission = 0
         self._drafter.wake()
@@ -132,8 +145,7 @@ class NativeEngine:
     def _draft(self) -> None:
         rows, keys = self._rows, max(len(row.path) for row in self._rows)
         if guesses := self._drafter.guesses([row.text for row in rows], keys):
-            room = [max(r.request.max_tokens - len(r.ids) for r in row.replies) - 1 for row in rows]
-            lengths = self._drafter.lengths(guesses, room, keys)
+            lengths = self._drafter.lengths(guesses, [row.room_for_a_draft for row in rows], keys)
             for row, guess, length in zip(rows, guesses, lengths, strict=True):
                 row.guess, row.draft = guess, tuple(map(ord, guess.text[:length]))
 
@@ -142,13 +154,16 @@ class NativeEngine:
         temperatures: list[float] = []
         sources: list[int] = []
         points: list[float] = []
+        matchers: dict[int, Matcher] = {}
         for row in self._rows:
             start, count = len(temperatures), 1 + len(row.draft)
             temperatures += [row.replies[0].request.temperature] * count
+            if matcher := row.replies[0].matcher:
+                matchers[start] = matcher
             for reply in row.replies:
                 sources += range(start, start + count)
                 points += reply.points(count)
-        tokens, logprobs = draw(logits_NV, temperatures, sources, points)
+        tokens, logprobs = draw(constrain(logits_NV, matchers), temperatures, sources, points)
         branches: list[dict[str, list[OpenReply]]] = []
         start = 0
         for row in self._rows:

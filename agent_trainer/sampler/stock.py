@@ -10,7 +10,7 @@ from transformers import GenerationConfig, LogitsProcessorList
 from agent_trainer.config.schema import SamplerConfig
 from agent_trainer.model.architecture import kv_values_per_token
 from agent_trainer.model.loading import CausalLM
-from agent_trainer.sampler.drawing import OpenReply, draw
+from agent_trainer.sampler.drawing import OpenReply, constrain, draw
 from agent_trainer.sampler.interface import Completion, Request
 
 _PREFILL_TOKENS = 2**14
@@ -60,7 +60,8 @@ class StockEngine:
             live = [index for index, reply in enumerate(replies) if not reply.done]
             temperatures = [replies[index].request.temperature for index in live]
             points = [replies[index].points(1)[0] for index in live]
-            drawn = draw(logits[live], temperatures, range(len(live)), points)
+            matchers = {n: one for n, index in enumerate(live) if (one := replies[index].matcher)}
+            drawn = draw(constrain(logits[live], matchers), temperatures, range(len(live)), points)
             for index, token, logprob in zip(live, *drawn, strict=True):
                 replies[index].append(token, logprob, self._version)
             chosen = torch.tensor([[reply.ids[-1]] for reply in replies], device=logits.device)

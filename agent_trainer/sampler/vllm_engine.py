@@ -134,7 +134,10 @@ class VllmEngine:
         return reply.completion()
 
     async def _extend(self, name: str, reply: OpenReply) -> None:
-        """To its end, or until it is interrupted."""
+        """To its end, or until it is interrupted. Under a grammar, by one token.
+
+        vLLM's own grammars cannot go on from part of a reply, and need not give our masks.
+        """
         from vllm import SamplingParams
         from vllm.inputs import tokens_input
         from vllm.lora.request import LoRARequest
@@ -144,7 +147,8 @@ class VllmEngine:
         options = SamplingParams(
             temperature=request.temperature,
             seed=reply.rng.getrandbits(63),
-            max_tokens=request.max_tokens - len(reply.ids),
+            max_tokens=1 if reply.matcher else request.max_tokens - len(reply.ids),
+            allowed_token_ids=reply.matcher.allowed_ids() if reply.matcher else None,
             stop_token_ids=list(request.stop_ids),
             ignore_eos=True,
             logprobs=0,
@@ -159,7 +163,8 @@ class VllmEngine:
         [new] = result.outputs
         for token, row in zip(new.token_ids, new.logprobs or (), strict=True):
             reply.append(token, row[token].logprob, self._version)
-        if not reply.done and self._open.is_set():
+        is_as_asked = reply.done or (reply.matcher and new.token_ids)
+        if not is_as_asked and self._open.is_set():
             raise RuntimeError(f"a reply ended as {new.finish_reason!r}")
 
     def _tell(self, method: str, *arguments: str | int) -> list[Any]:

@@ -16,9 +16,9 @@ from agent_trainer.evaluation.cautions import Cautions
 from agent_trainer.evaluation.evaluator import Evaluation
 from agent_trainer.learner.stats import Metrics
 from agent_trainer.model.precision import GAP_TOLERANCE
+from agent_trainer.store.dashboards import Dashboards
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
-from agent_trainer.store.wandb_log import WandbLog
 from agent_trainer.training.outside import OutsideRecord
 from agent_trainer.training.step import StepRecord
 from agent_trainer.trajectory import Episode, Group, episodes_of
@@ -33,7 +33,7 @@ class Logbook:
     config: Config
     folder: RunFolder
     outside: OutsideRecord
-    wandb: WandbLog
+    dashboards: Dashboards
     labels: console.Labels
     source_metrics: Callable[[], Metrics]
     advance_progress: Callable[[], None]
@@ -69,7 +69,7 @@ class Logbook:
 
     def record_metrics(self, metrics: Metrics, episodes: list[Episode]) -> None:
         self.folder.append_metrics(metrics)
-        self.wandb.log(metrics, episodes)
+        self.dashboards.log(metrics, episodes)
         self.cautions.give(metrics)
         console.say_step(metrics, self.config.run.steps, self.config.tasks, self.labels)
 

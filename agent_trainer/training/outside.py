@@ -13,9 +13,9 @@ from agent_trainer.evaluation.metrics import by_task
 from agent_trainer.gateway.server import farewell
 from agent_trainer.gateway.state import Gateway
 from agent_trainer.learner.stats import Metrics
+from agent_trainer.store.dashboards import Dashboards
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
-from agent_trainer.store.wandb_log import WandbLog
 from agent_trainer.trajectory import Group, episodes_of
 
 
@@ -24,7 +24,7 @@ class OutsideRecord:
     config: Config
     folder: RunFolder
     gateway: Gateway | None
-    wandb: WandbLog
+    dashboards: Dashboards
 
     def step_metrics(self) -> Metrics:
         """The counts since the step before."""
@@ -62,5 +62,5 @@ class OutsideRecord:
             metrics = {name: value for name, value in metrics.items() if name.count("/") > 1}
         metrics["step"] = step
         self.folder.amend_metrics(metrics)
-        self.wandb.log(metrics, episodes_of(groups))
+        self.dashboards.log(metrics, episodes_of(groups))
         console.say_step(metrics, config.run.steps, config.tasks, console.Labels())

@@ -15,10 +15,12 @@ from agent_trainer.algo.advantage_hook import (
 from agent_trainer.algo.advantages import find_advantage, unwhitened_gae
 from agent_trainer.algo.loss_hook import Needs, needs_of
 from agent_trainer.algo.losses import find_loss
+from agent_trainer.chat.template import Chat
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.config.schema import AlgoConfig
 from agent_trainer.errors import UserError
+from agent_trainer.training.start import named_model
 from agent_trainer.trajectory import Episode, Group, Sample, Turn, episodes_of
 
 Key = tuple[str, int]  # An episode's id, and the number of one of its turns.
@@ -43,8 +45,11 @@ class Algorithm:
         return bool(self.settings.kl_coef or self.loss_needs.needs_reference)
 
 
-def samples_of(episode: Episode, version: int = 0) -> list[Sample]:
-    """`version` is that of the learner's weights. Tokens of unknown weights count as stale."""
+def samples_of(episode: Episode, version: int = 0, chat: Chat | None = None) -> list[Sample]:
+    """`version` is that of the learner's weights. Tokens of unknown weights count as stale.
+
+    `chat` is needed for turns that were drawn under a grammar.
+    """
     return [
         Sample(
             episode.id,
@@ -54,6 +59,7 @@ def samples_of(episode: Episode, version: int = 0) -> list[Sample]:
             turn.logprobs,
             stale_tokens=len(turn.reply_ids) - _fresh_tokens(turn, version),
             reference_logprobs=turn.reference_logprobs,
+            grammar=chat.grammar(turn.grammar) if chat and turn.grammar else None,
         )
         for index, turn in enumerate(episode.turns)
     ]
@@ -65,16 +71,29 @@ def _fresh_tokens(turn: Turn, version: int) -> int:
 
 
 async def score_groups(
-    groups: Sequence[Group], algorithm: Algorithm, worker: WorkerHandle, version: int, seed: int
+    groups: Sequence[Group],
+    algorithm: Algorithm,
+    worker: WorkerHandle,
+    version: int,
+    seed: int,
+    *,
+    chat: Chat | None = None,
+    logged: dict[str, float] | None = None,
 ) -> list[Sample]:
-    """In the order of training: groups shuffled, and each group's episodes together."""
+    """In the order of training: groups shuffled, and each group's episodes together.
+
+    `logged` receives the metrics that the advantage function logs.
+    """
     groups = random.Random(seed).sample(groups, len(groups))
     episodes = [episode for group in groups for episode in group.completed]
-    samples = [s for episode in episodes for s in samples_of(episode, version) if s.reply_ids]
+    samples = [s for episode in episodes for s in samples_of(episode, version, chat) if s.reply_ids]
     if not samples:
         return []
     layout = _Layout(groups, samples, worker)
-    batch = AdvantageBatch(layout.groups, algorithm.settings, layout.values, layout.logprobs)
+    logged = {} if logged is None else logged
+    batch = AdvantageBatch(
+        layout.groups, algorithm.settings, layout.values, layout.logprobs, logged
+    )
     advantages = layout.by_turn(await checked_advantages(algorithm.advantage, batch))
     turns = {(e.id, n): turn for e in episodes for n, turn in enumerate(e.turns)}
     samples = [
@@ -121,6 +140,7 @@ class _Layout:
         return self._nested(self._values)
 
     async def logprobs(self, model: str) -> PerToken:
+        model = model if model in ("policy", "reference") else named_model(model)
         return self._nested(await self._worker.call(Worker.score, self._samples, model))
 
     def by_turn(self, nested: PerToken) -> dict[Key, np.ndarray]:

@@ -15,7 +15,13 @@ from agent_trainer.data.state import BufferState
 from agent_trainer.data.task import Task, splits, with_variants
 from agent_trainer.data.tool_use import check_tool_calls
 from agent_trainer.errors import UserError
-from agent_trainer.model.loading import Tokenizer, load_end_ids, load_model_config, load_tokenizer
+from agent_trainer.model.loading import (
+    Tokenizer,
+    check_same_tokens,
+    load_end_ids,
+    load_model_config,
+    load_tokenizer,
+)
 from agent_trainer.model.tiny import build_tiny
 from agent_trainer.store.adapters import adapter_settings, base_of, is_adapter
 from agent_trainer.store.atomic import explaining
@@ -180,10 +186,14 @@ async def initial_model(
         return name
     assert config.model.tiny is not None
     max_tokens = config.rollout.max_context_tokens
-    texts = [text for task in with_variants(tasks) for text in await task._texts()]
-    texts += conversation_texts(config.warm_start.data)
+    texts, tokenizer = [], None
+    if config.algo.teacher:  # It could not score the tokens of a tokenizer that is fitted now.
+        tokenizer = load_tokenizer(named_model(config.algo.teacher.path))
+    else:
+        texts = [text for task in with_variants(tasks) for text in await task._texts()]
+        texts += conversation_texts(config.warm_start.data)
     with explaining(scratch):
-        build_tiny(scratch, texts, config.model.tiny, max_tokens, config.run.seed)
+        build_tiny(scratch, texts, config.model.tiny, max_tokens, config.run.seed, tokenizer)
     return str(scratch)
 
 
@@ -218,6 +228,8 @@ def open_chat(config: Config, path: str) -> tuple[Tokenizer, Chat]:
             _log.warning(
                 "model.template_args.%s has no effect: the chat template does not use it", name
             )
+    if config.trains and config.algo.teacher:
+        check_same_tokens(named_model(config.algo.teacher.path), path)
     chat = Chat(tokenizer, config.model.template_args, load_end_ids(path))
     check_tool_calls(config, chat)
     return tokenizer, chat

@@ -15,6 +15,7 @@ env:
   success_reward: null  # the name of the reward that decides success; null is the first one
   success_at: 1.0  # an episode succeeds if that reward reaches this; null reports no success
   tools: []  # typed functions with docstrings, which the model may call
+  mcp_servers: []  # MCP servers whose tools it may call too: each an address, or a command that starts one
   environment_factory: null  # makes an object for each episode, whose public methods are tools
   rollout: null  # an async function that plays one row, in place of the built-in tool loop
 rollout:

@@ -12,16 +12,16 @@ _MAP_SYMBOLS = frozenset(SYMBOLS + UNSEEN)
 _END = re.compile(r"PLAN:|<|\Z")
 
 
-def map_rows(reply: str) -> list[str]:
-    """The rows of symbols after the reply's last `MAP:`, whatever their shape."""
+def map_rows(reply: str, symbols: str = "") -> list[str]:
+    """The rows after the reply's last `MAP:`, in any shape. `symbols` count beside Sokoban's."""
     start, end = _span(reply)
     lines = ("".join(line.split()) for line in reply[start:end].splitlines())
     filled = (line for line in lines if line and not line.startswith("```"))
-    return list(itertools.takewhile(_MAP_SYMBOLS.issuperset, filled))
+    return list(itertools.takewhile(_MAP_SYMBOLS.union(symbols).issuperset, filled))
 
 
-def parse_map(reply: str, height: int, width: int) -> list[str] | None:
-    rows = map_rows(reply)
+def parse_map(reply: str, height: int, width: int, symbols: str = "") -> list[str] | None:
+    rows = map_rows(reply, symbols)
     return rows if [len(row) for row in rows] == [width] * height else None
 
 

@@ -4,7 +4,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from agent_trainer.config.kinds import Bounds, Count, NonNegative, Positive, Reference, Share, Whole
+from agent_trainer.config.kinds import (
+    Bounds,
+    Count,
+    NonNegative,
+    Positive,
+    Reference,
+    Share,
+    Text,
+    Whole,
+)
 from agent_trainer.config.section import TRAINING, Section
 
 ADVANTAGES = ("grpo", "dr_grpo", "rloo", "gigpo", "gae")
@@ -24,10 +33,17 @@ class GigpoConfig(Section):
     step_weight: Annotated[NonNegative, TRAINING]
 
 
+class TeacherConfig(Section):
+    path: Annotated[Text, TRAINING]
+    weight: Annotated[NonNegative, TRAINING]
+    reward_weight: Annotated[NonNegative, TRAINING]
+
+
 class AlgoConfig(Section):
     advantage: Annotated[Reference, TRAINING]
     critic: CriticConfig | None
     gigpo: GigpoConfig | None
+    teacher: TeacherConfig | None = None
     surrogate: Annotated[Reference, TRAINING]
     sapo_tau: Annotated[tuple[Positive, Positive], TRAINING]
     clip_low: Annotated[Share, TRAINING]
@@ -62,8 +78,10 @@ class AlgoConfig(Section):
 
     @model_validator(mode="after")
     def _sections_go_with_their_advantage(self) -> Self:
-        if not self.has_built_in_advantage:  # The user's own may read either section.
+        if not self.has_built_in_advantage:  # The user's own may read any section.
             return self
+        if self.teacher:
+            raise ValueError("this advantage has no use for algo.teacher: choose algo=distill")
         if (self.advantage == "gae") != (self.critic is not None):
             raise ValueError("algo.advantage=gae and algo.critic go together: choose algo=ppo")
         if (self.advantage == "gigpo") != (self.gigpo is not None):

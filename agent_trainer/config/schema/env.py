@@ -2,9 +2,17 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
-from agent_trainer.config.kinds import Count, NonNegative, Number, Reference, Schedule, Text
+from agent_trainer.config.kinds import (
+    Count,
+    NonNegative,
+    Number,
+    Reference,
+    References,
+    Schedule,
+    Text,
+)
 from agent_trainer.config.schema.rollout import EpisodeConfig
 from agent_trainer.config.section import PLAY, Section
 
@@ -18,21 +26,14 @@ class DatasetConfig(Section):
     eval_data: Annotated[Reference | None, PLAY.added(before=None)]
     eval_split: Annotated[Text | None, PLAY.added(before=None)]
     eval_share: Annotated[float, Field(ge=0, le=1, strict=True), PLAY.added(before=0.1)]
-    rewards: Annotated[list[Reference], PLAY.added(before=[])]
+    rewards: Annotated[References, PLAY.added(before=[])]
     reward_weights: Annotated[list[Number] | None, PLAY.added(before=None)]
     success_reward: Annotated[Text | None, PLAY.added(before=None)]
     success_at: Annotated[Number | None, PLAY.added(before=1.0)]
-    tools: Annotated[list[Reference], PLAY.added(before=[])]
+    tools: Annotated[References, PLAY.added(before=[])]
+    mcp_servers: Annotated[References, PLAY.added(before=[])]
     environment_factory: Annotated[Reference | None, PLAY.added(before=None)]
     rollout: Annotated[Reference | None, PLAY.added(before=None)]
-
-    @field_validator("rewards", "tools", mode="before")
-    @classmethod
-    def _from_text(cls, value: Any) -> Any:
-        """One name needs no brackets, and Hydra leaves a list as text if it is not all ASCII."""
-        if isinstance(value, str):
-            return [part.strip() for part in value.removeprefix("[").removesuffix("]").split(",")]
-        return value
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -41,10 +42,11 @@ class DatasetConfig(Section):
                 f"env.reward_weights has {len(self.reward_weights)} weight(s) for "
                 f"{len(self.rewards)} reward(s): give one for each"
             )
-        if self.rollout and (self.tools or self.environment_factory):
+        if self.rollout and (self.tools or self.mcp_servers or self.environment_factory):
             raise ValueError(
-                "env.rollout replaces the tool loop, so env.tools and env.environment_factory "
-                "have no effect: pass the tools to policy.chat in the rollout, and call them there"
+                "env.rollout replaces the tool loop, so env.tools, env.mcp_servers and "
+                "env.environment_factory have no effect: pass the tools to policy.chat in the "
+                "rollout, and call them there"
             )
         return self
 
@@ -58,7 +60,12 @@ class EnvConfig(Section):
 
     @property
     def args(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
+        return {key: value for key, value in (self.model_extra or {}).items() if key != "made_by"}
+
+    @property
+    def made_by(self) -> str | None:
+        """The adapter that is called with `id` and the arguments, if `id` is a library's own."""
+        return (self.model_extra or {}).get("made_by")
 
     @property
     def dataset(self) -> DatasetConfig | None:

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from agent_trainer.config.kinds import Count, Penalty, Positive, Reference, Whole
-from agent_trainer.config.section import NO_RESULT, PLAY, Section
+from agent_trainer.config.kinds import Count, Penalty, Positive, Reference, References, Whole
+from agent_trainer.config.section import EVALUATION, NO_RESULT, PLAY, Section
 
 
 class EpisodeConfig(Section):
@@ -22,6 +22,8 @@ class EpisodeConfig(Section):
     short_think_penalty: Annotated[Penalty, PLAY]
     oversampling: Annotated[Annotated[float, Field(ge=1, strict=True)] | None, PLAY]
     source: Annotated[Reference | None, PLAY.added(before=None)]
+    opponent: Annotated[Reference | None, PLAY.added(before=None)]
+    eval_opponents: Annotated[References | None, EVALUATION.added(before=None)]
 
     @model_validator(mode="after")
     def _leaves_room_for_a_prompt(self) -> Self:

@@ -27,6 +27,7 @@ class RunConfig(Section):
 class LogConfig(Section):
     wandb: Annotated[Literal["disabled", "offline", "online"], NO_RESULT]
     wandb_project: Annotated[Text, NO_RESULT]
+    tensorboard: Annotated[bool, NO_RESULT.added(before=False)]
     token_ids: Annotated[bool, NO_RESULT]
     report: Annotated[bool, NO_RESULT]
     profile_step: Annotated[Count | None, NO_RESULT.added(before=None)]

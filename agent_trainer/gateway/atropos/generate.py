@@ -8,7 +8,7 @@ from pydantic import Field, StrictInt
 
 from agent_trainer.chat.reply import Reply
 from agent_trainer.gateway.atropos.groups import undoubled
-from agent_trainer.gateway.calls import Call
+from agent_trainer.gateway.calls import call_of
 from agent_trainer.gateway.generation import while_connected, whole
 from agent_trainer.gateway.openai.shapes import Json
 from agent_trainer.gateway.options import Options
@@ -33,7 +33,7 @@ class _Sglang(Body):
 
 @router.post("/generate")
 async def generate(request: Request) -> Response:
-    call = Call.of(request)
+    call = call_of(request)
     options: Options
     if vllm := isinstance(request.state.body, dict) and "prompt" in request.state.body:
         options = body = parse(_Vllm, request)
@@ -43,7 +43,7 @@ async def generate(request: Request) -> Response:
         options, given = parse(Options, other.sampling_params), other.input_ids or other.text
     if isinstance(given, list):
         call.check_tokens(len(given) // 2)  # No more than half can be doubles.
-        given = [given[n] for n in undoubled(given, call.generator.chat.stop_ids)]
+        given = [given[n] for n in undoubled(given, call.chat.stop_ids)]
     prompt = call.plain_prompt(given)
     sampling = call.sampling(options, prompt)
     replies = await while_connected(request, whole(call.replies(prompt, sampling)))

@@ -54,9 +54,14 @@ class Shapes:
     def _read(self, reply: Reply) -> Reading:
         if not self.is_chat or not reply.ids:  # A text completion, or a notice of the gateway's.
             return Reading(reply.text)
-        if not reply.finish_reason:
-            return Reading(self.chat.format.content(reply.text, self.prompt, ended=False))
-        return self.chat.format.read(reply.text, self.prompt, self.tools)
+        form, ended = self.chat.format, bool(reply.finish_reason)
+        if ended:
+            reading = form.read(reply.text, self.prompt, self.tools)
+        else:
+            reading = Reading(form.content(reply.text, self.prompt, ended=False))
+        if reply.grammar:  # Its caller parses the content, so an empty reasoning block must go.
+            return replace(reading, content=form.parts(reading.content, self.prompt, ended)[1])
+        return reading
 
     def _choice(self, index: int, reply: Reply, reading: Reading, key: str) -> Json:
         choice: Json = {"index": index, "finish_reason": reply.finish_reason, "logprobs": None}

@@ -14,19 +14,33 @@ from agent_trainer.errors import UserError, nearest, one_line
 from agent_trainer.user_code.copies import own_copy
 from agent_trainer.user_code.faults import place_of_error
 from agent_trainer.user_code.given import is_given
-from agent_trainer.user_code.loading import import_hint, load, load_module
+from agent_trainer.user_code.loading import import_hint, load, load_function, load_module
 
 
 def env_builder(config: EnvConfig) -> Callable[[], gymnasium.Env[str, str]]:
     """A function that builds the environment with its arguments, which are checked here."""
-    creator, arguments = _find(config.id)
-    for key in config.args:
-        if arguments is not None and key not in arguments:
-            hint = nearest(f"env.{key}", [f"env.{name}" for name in arguments])
-            raise UserError(f"unknown key env.{key}. {hint}")
+    if config.made_by:
+        creator: Any = partial(load_function(config.made_by, "env.made_by"), config.id)
+        arguments = _arguments(creator)
+    else:
+        creator, arguments = _find(config.id)
+    _check_arguments(config, arguments)
     if isinstance(creator, EnvSpec):
         creator = partial(gymnasium.make, creator, disable_env_checker=True)
     return partial(_built, creator, config.args)
+
+
+def _check_arguments(config: EnvConfig, known: list[str] | None) -> None:
+    for key in config.args:
+        if known is not None and key not in known:
+            hint = nearest(f"env.{key}", [f"env.{name}" for name in known])
+            raise UserError(f"unknown key env.{key}. {hint}")
+
+
+def _arguments(builder: Callable[..., Any]) -> list[str] | None:
+    """The names of the arguments that it takes, or None if it takes any."""
+    parameters = inspect.signature(builder).parameters
+    return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else list(parameters)
 
 
 def _built(creator: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -46,7 +60,7 @@ def _find(env_id: str) -> tuple[Any, list[str] | None]:
             builder: Any = load_env_creator(creator.entry_point)
         else:
             builder = creator.entry_point if isinstance(creator, EnvSpec) else creator
-        parameters = inspect.signature(builder).parameters
+        return creator, _arguments(builder)
     except Exception as error:
         hint = import_hint(source, name, "env.id", error) or (
             "It must be a gymnasium id, or a module or a .py file followed by :Class "
@@ -56,5 +70,3 @@ def _find(env_id: str) -> tuple[Any, list[str] | None]:
         raise UserError(
             f"cannot load env.id={env_id} ({one_line(error)}{place}). {hint}"
         ) from error
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    return creator, None if takes_any else list(parameters)

@@ -42,6 +42,8 @@ class Abilities:
     in_thread: bool
     reusable: bool
     is_async: bool
+    players: tuple[str, ...]  # Empty unless it is a game of several.
+    max_instances: int | None
 
 
 class EnvAdapter(Adapter):
@@ -66,12 +68,14 @@ class EnvAdapter(Adapter):
         inner = getattr(self._env, "unwrapped", self._env)
         names = ("reset", "step", "close", *methods)
         awaits = any(is_async(getattr(env, n, None)) for env in (self._env, inner) for n in names)
-        return Abilities(methods, own_process, in_thread, reusable, awaits)
+        most = self._attribute("max_instances")
+        return Abilities(methods, own_process, in_thread, reusable, awaits, self._players(), most)
 
     def reset(self, seed: int, options: dict[str, Any]) -> Any:
         def first_step(result: Any) -> Step:
             observation, info = result
-            return Step(_text(observation, "the observation"), _info(dict(info)), {})
+            step = Step(_text(observation, "the observation"), _info(dict(info)), {})
+            return _of_game(step, self._players())
 
         return self._call("reset", first_step, seed=seed, options=options)
 
@@ -82,7 +86,7 @@ class EnvAdapter(Adapter):
         return _text(prompt, "system_prompt") if prompt else None
 
     def step(self, action: str) -> Any:
-        return self._call("step", _step, action)
+        return self._call("step", lambda result: _of_game(_step(result), self._players()), action)
 
     def score_reply(self, reply: str) -> Any:
         def named(score: Any) -> dict[str, float]:
@@ -129,6 +133,9 @@ class EnvAdapter(Adapter):
 
         return then(method(*args, **kwargs), checked)
 
+    def _players(self) -> tuple[str, ...]:
+        return tuple(map(str, self._attribute("player_names") or ()))
+
     def _attribute(self, name: str) -> Any:
         """Look through wrappers. Unlike hasattr, this lets a property's own errors through."""
         env: Any = self._env
@@ -148,6 +155,20 @@ def _step(result: Any) -> Step:
     text = _text(observation, "the observation")
     ends = _flag(terminated, "terminated"), _flag(truncated, "truncated")
     return Step(text, _info(info), rewards, *ends)
+
+
+def _of_game(step: Step, players: tuple[str, ...]) -> Step:
+    """Checks that a step of a game of several players names only those players."""
+    if not players:
+        return step
+    rewards = step.info["player_rewards"] = _rewards(step.info.get("player_rewards") or {})
+    mover = [] if step.terminated or step.truncated else [step.info.get("player")]
+    if unknown := [name for name in (*mover, *rewards) if name not in players]:
+        raise ValueError(
+            'info["player"] and the keys of info["player_rewards"] must be among '
+            f"{', '.join(players)}, and {unknown[0]!r} is not"
+        )
+    return step
 
 
 def _info(info: dict[str, Any]) -> dict[str, Any]:

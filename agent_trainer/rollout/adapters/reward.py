@@ -17,6 +17,7 @@ class Scores:
     """What one function made of one group."""
 
     values: list[float | None] = field(default_factory=list)
+    faults: dict[int, HookError] = field(default_factory=dict)  # Of single completions.
     metrics: dict[str, list[float]] = field(default_factory=dict)
     columns: dict[str, list[Any]] = field(default_factory=dict)  # A value for each completion.
 
@@ -40,7 +41,14 @@ class RewardAdapter(Adapter):
 
         def checked(result: Any) -> Scores:
             try:
-                scores.values = _values(result, count)
+                given = _listed(result, count)
+                scores.faults = {
+                    n: one for n, one in enumerate(given) if isinstance(one, HookError)
+                }
+                scores.values = [
+                    None if one is None or n in scores.faults else finite(one)
+                    for n, one in enumerate(given)
+                ]
             except ValueError as error:
                 raise HookError(f"{describe('reward', self._function)} returned {error}") from error
             return scores
@@ -62,7 +70,7 @@ def taken_by(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[s
     return {**offered, **named} if takes_any else named
 
 
-def _values(result: Any, count: int) -> list[float | None]:
+def _listed(result: Any, count: int) -> list[Any]:
     result = result.tolist() if hasattr(result, "tolist") else result
     if isinstance(result, str | Mapping) or not isinstance(result, Iterable):
         raise ValueError(
@@ -70,4 +78,4 @@ def _values(result: Any, count: int) -> list[float | None]:
         )
     if len(values := list(result)) != count:
         raise ValueError(f"{len(values)} value(s) for {count} completion(s): return one for each")
-    return [None if value is None else finite(value) for value in values]
+    return values

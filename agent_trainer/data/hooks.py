@@ -1,0 +1,40 @@
+"""Two hooks of a dataset task that are objects: a reward that needs the run, and a whole task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from agent_trainer.data.task import Task
+from agent_trainer.rollout.outcome import Outcome
+from agent_trainer.rollout.policy import Policy
+from agent_trainer.rollout.rewards import Reward
+
+
+class RewardFactory(ABC):
+    """A reward that needs the run, as a judge needs its model. List it among a task's rewards."""
+
+    @abstractmethod
+    def open(self, task: Task) -> Reward:
+        """Returns the reward for one task. It runs before weights load, and may add frozen models.
+
+        `rollout.env_timeout_seconds` does not apply to that reward, since it may wait for a model.
+        """
+
+
+class Taskset(ABC):
+    """Rows together with the rollout that plays them. Name a subclass as `env.made_by`.
+
+    It is built once, with `env.id` and then the other `env.*` keys by name.
+    """
+
+    @abstractmethod
+    def rows(self) -> Iterable[Mapping[str, Any]]:
+        """The problems. A tenth is held out, unless there are `eval_rows`."""
+
+    def eval_rows(self) -> Iterable[Mapping[str, Any]] | None:
+        """A test set, if it has one."""
+        return None
+
+    @abstractmethod
+    async def play(self, problem: Any, policy: Policy) -> float | Outcome:
+        """Plays one row, as a `Rollout` does."""

@@ -1,0 +1,125 @@
+"""`Policy.serve`: the model's routes on a loopback port, for agents in the trainer's process."""
+
+import asyncio
+import contextvars
+import secrets
+import socket
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fastapi import Request
+
+from agent_trainer.chat.messages import Message
+from agent_trainer.chat.transcript import Prompt
+from agent_trainer.config.schema import Config
+from agent_trainer.gateway.app import Server, model_app
+from agent_trainer.gateway.calls import Answer, Call, ContextOverflow, Growing
+from agent_trainer.gateway.guard import Guard
+from agent_trainer.gateway.options import Options
+from agent_trainer.gateway.refusal import Refusal
+from agent_trainer.rollout.model_policy import ModelPolicy, Sampling
+from agent_trainer.rollout.policy import Endpoint, LimitReached
+from agent_trainer.seeds import derive_seed
+
+
+@dataclass
+class _Served:
+    policy: ModelPolicy
+    limit: LimitReached | None = None  # If the latest call was refused for one.
+
+
+class Endpoints:
+    """One server for the whole run. It starts when a rollout first asks for it."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._served = config, dict[str, _Served]()
+        self._running: tuple[Server, asyncio.Task[None]] | None = None
+
+    @asynccontextmanager
+    async def serve(self, policy: ModelPolicy) -> AsyncIterator[Endpoint]:
+        """An SDK's error for a call past the episode's limits comes out as `LimitReached`."""
+        if self._running is None:
+            self._start()
+        served = self._served[key := secrets.token_hex(24)] = _Served(policy)
+        try:
+            yield Endpoint(self._base_url, key)
+        except Exception as error:
+            if served.limit:
+                raise served.limit from error
+            raise
+        finally:
+            del self._served[key]
+
+    async def aclose(self) -> None:
+        if self._running:
+            server, serving = self._running
+            server.should_exit = True
+            await serving
+
+    def _start(self) -> None:
+        listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+        self._base_url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        app = model_app(self._config, self._call_of)
+        secret = secrets.token_hex(24)  # Nobody is told it, so only an episode's key admits.
+        server = Server(Guard(app, secret, self._served, self._config.gateway.max_body_mb))
+        # It outlives the episode that started it, and must not run with that one's random state.
+        serving = asyncio.create_task(server.serve([listener]), context=contextvars.Context())
+        self._running = server, serving
+
+    def _call_of(self, request: Request) -> Call:
+        if (served := self._served.get(request.state.key)) is None:
+            raise Refusal(401, "this key's episode has ended", "invalid_api_key")
+        return _EndpointCall(served)
+
+
+class _EndpointCall(Call):
+    """It has the seeds, the limits and the pacing of the policy's own calls."""
+
+    def __init__(self, served: _Served) -> None:
+        super().__init__(served.policy._chat, served.policy, served.policy._limits)
+        self._served, served.limit = served, None
+
+    def chat_prompt(self, messages: Any, tools: list[Any]) -> Prompt:
+        if self.policy._edit:
+            messages = self.policy._read([_as_dict(message) for message in messages])
+        return super().chat_prompt(messages, tools)
+
+    def replies(self, prompt: Prompt, sampling: Sampling, streamed: bool = False) -> Growing:
+        self.policy._asked += sampling.n
+        return self.policy.replies(prompt, sampling, streamed, self._paced)
+
+    async def _paced(self, work: Coroutine[Any, Any, Any]) -> None:
+        """A fault of the sampler's stops the run, whatever the agent makes of the refusal."""
+        try:
+            async with self.policy._sampling():
+                await work
+        except Exception as error:
+            self.policy._fault = error
+            raise Refusal(503, "the sampler failed, and the trainer is stopping") from error
+        finally:
+            work.close()
+
+    def _settle(self, options: Options) -> Sampling:
+        policy = self.policy
+        try:
+            policy._check_turns(options.n)
+        except LimitReached as limit:
+            self._served.limit = limit
+            raise Refusal(400, f"the episode cannot go on, because {limit}") from limit
+        sampling = options.settle(self.limits.max_reply_tokens, policy._temperature, trained=True)
+        policy._seed = derive_seed(policy._seed)
+        return replace(sampling, seed=policy._seed)
+
+    def _overflowed(self, overflow: ContextOverflow, count: int) -> Answer:
+        self._served.limit = LimitReached("context_full", str(overflow))
+        raise overflow
+
+    def _prompt_of_ids(self, ids: list[int]) -> Prompt:
+        raise Refusal(400, "policy.serve() takes no token ids: send text")
+
+
+def _as_dict(message: Message) -> dict[str, str]:
+    return {"role": message.role, "content": message.text}

@@ -1,0 +1,92 @@
+"""Which tokens a grammar allows. The sampler and the learner both ask here, so they agree.
+
+A mask has one bit for each token, the lowest bit of each byte first.
+"""
+
+import zlib
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from agent_trainer.errors import UserError
+from agent_trainer.trajectory import Grammar, Ids
+
+
+class Matcher:
+    """A grammar's state after the tokens of one reply."""
+
+    def __init__(self, grammar: Grammar, written: Ids = ()) -> None:
+        self._state = _compiled(grammar).deep_copy()
+        self._state.consume_tokens(list(written))
+
+    def mask(self) -> bytes:
+        """The tokens that may come next. Once the grammar is complete, only stop tokens may."""
+        return self._state.compute_bitmask()
+
+    def allowed_ids(self) -> list[int]:
+        bits = np.unpackbits(np.frombuffer(self.mask(), np.uint8), bitorder="little")
+        return np.flatnonzero(bits).tolist()
+
+    def consume(self, token: int) -> None:
+        self._state.consume_token(token)
+
+
+def grammar_error(grammar: Grammar) -> str:
+    """Why the grammar does not compile, or an empty text if it does."""
+    return _compiled(grammar).get_error()
+
+
+def masks_along(grammar: Grammar, reply_ids: Ids) -> list[bytes]:
+    """The mask that each token of a reply was drawn under."""
+    matcher, masks = Matcher(grammar), []
+    for token in reply_ids:
+        masks.append(matcher.mask())
+        matcher.consume(token)
+    return masks
+
+
+def as_tensor(masks: list[bytes], device: torch.device) -> Tensor:
+    """Masks of one length, as a row of bytes each."""
+    joined = torch.frombuffer(bytearray(b"".join(masks)), dtype=torch.uint8)
+    return joined.view(len(masks), -1).to(device)
+
+
+def allowed(masks_MB: Tensor, tokens: slice) -> Tensor:
+    """Whether each mask allows each of these tokens, the first of which is a multiple of 8.
+
+    A model's head may have more rows than its tokenizer has tokens. Those are never allowed.
+    """
+    bytes_MB, width = (
+        masks_MB[:, tokens.start // 8 : -(-tokens.stop // 8)],
+        tokens.stop - tokens.start,
+    )
+    shifts = torch.arange(8, dtype=torch.uint8, device=masks_MB.device)
+    bits_MW = ((bytes_MB[:, :, None] >> shifts) & 1).flatten(1)
+    return functional.pad(bits_MW, (0, width - bits_MW.shape[1])).bool()
+
+
+@lru_cache(maxsize=256)
+def _compiled(grammar: Grammar) -> Any:
+    tokenizer = _tokenizer(grammar.tokenizer, grammar.stop_ids)
+    return _llguidance().LLMatcher(tokenizer, grammar.text, log_level=0)
+
+
+@lru_cache(maxsize=4)
+def _tokenizer(compressed: bytes, stop_ids: Ids) -> Any:
+    text = zlib.decompress(compressed).decode()
+    return _llguidance().LLTokenizer(text, eos_token=list(stop_ids))
+
+
+def _llguidance() -> Any:
+    try:
+        import llguidance
+    except ModuleNotFoundError as error:
+        raise UserError(
+            "structured output and a forced tool choice need llguidance: "
+            "run pip install 'agent-trainer[structured]'"
+        ) from error
+    return llguidance

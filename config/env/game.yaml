@@ -1,0 +1,8 @@
+# @package _global_
+# Your own game of several players. Any other env.<key> is passed to it as an argument.
+env:
+  name: game
+  id: null
+rollout:
+  max_turns: 100
+  source: agent_trainer.recipes.matches:Matches

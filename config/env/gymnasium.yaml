@@ -1,0 +1,9 @@
+# @package _global_
+# A gymnasium environment with discrete actions, in text.
+env:
+  name: gymnasium
+  made_by: envs.libraries.discrete:DiscreteEnv
+  id: null  # its name there, as in Blackjack-v1 or Taxi-v4
+  options: {}  # the environment's own arguments
+rollout:
+  max_turns: 50

@@ -1,0 +1,53 @@
+"""GEM, with the real package. `make test-ecosystem` installs it."""
+
+import importlib.util
+import logging
+import re
+
+import pytest
+
+from envs.libraries.gem import GemEnv
+from tests.libraries import sweep, trains
+
+pytestmark = [
+    pytest.mark.skipif(not importlib.util.find_spec("gem"), reason="run make test-ecosystem"),
+    pytest.mark.usefixtures("offline"),
+]
+GUESS = "game:GuessTheNumber-v0-easy"
+
+
+@pytest.mark.parametrize("name", [GUESS, "rg:leg_counting"])
+def test_it_trains_and_leaves_logging_alone(name):
+    last = trains("env=gem", f"env.id={name}").metrics[-1]
+    assert (last["eval/random_success"] is not None) == (name == GUESS)
+    assert logging.getLogger().level == logging.WARNING
+
+
+def test_every_game_plays_unless_it_needs_a_download():
+    GemEnv(GUESS)
+    from gem.envs.registration import ENV_REGISTRY
+
+    games = [name for name in ENV_REGISTRY if name.startswith("game:")]
+    failures = sweep(GemEnv, games)
+    print(len(games), *failures.items(), sep="\n")
+    assert not failures
+
+
+def test_a_near_miss_is_paid_but_is_no_success():
+    env, ends = GemEnv(GUESS, {"max_turns": 1}), set()
+    for guess in range(1, 11):
+        env.reset(seed=4)
+        _, reward, _, _, info = env.step(f"\\boxed{{{guess}}}")
+        ends.add((reward == 1, reward > 0, info["success"]))
+    assert {(True, True, True), (False, True, False)} <= ends and (False, True, True) not in ends
+    env.reset(seed=4)
+    assert env.step("<think>\\boxed{3}</think>no idea")[4]["invalid_action"]
+
+
+def test_no_question_is_both_trained_and_evaluated_on():
+    env = GemEnv("rg:leg_counting", {"size": 20})
+    asked = [
+        {env.reset(seed=seed, options={"split": split})[0] for seed in range(30)}
+        for split in ("train", "eval")
+    ]
+    assert all(asked) and not asked[0] & asked[1] and re.search("legs", min(asked[0]))

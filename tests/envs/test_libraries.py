@@ -1,0 +1,148 @@
+"""TextArena, TextWorld, MiniGrid and gymnasium's own environments, with the real packages."""
+
+import random
+import sys
+
+import pytest
+
+import agent_trainer as at
+from analysis.maps import Reading
+from envs.libraries import require, textworld
+from envs.libraries.discrete import DiscreteEnv
+from envs.libraries.minigrid import MiniGridEnv
+from envs.libraries.textarena import TextArenaEnv
+from tests.helpers import SMALL_BASE
+from tests.libraries import sweep, trains
+
+pytestmark = pytest.mark.usefixtures("offline")
+
+
+@pytest.mark.parametrize(
+    ("library", "name"),
+    [
+        ("textarena", "2048-v0-ultra-easy"),
+        ("textarena", "Sudoku-v0-easy"),
+        ("minigrid", "BabyAI-GoToRedBall-v0"),
+        ("gymnasium", "Taxi-v4"),
+    ],
+)
+def test_a_library_trains_by_the_name_of_its_game(library, name):
+    last = trains(f"env={library}", f"env.id={name}", "rollout.max_turns=2").metrics[-1]
+    assert (last["eval/random_success"] is None) == name.startswith("Sudoku")
+
+
+def test_a_wrong_name_and_a_missing_library_name_the_fix(monkeypatch):
+    with pytest.raises(at.UserError, match=r"Did you mean env.id=TicTacToe-v0\?"):
+        at.train(*SMALL_BASE, "env=textarena", "env.id=TicTacTo-v0")
+    with pytest.raises(at.UserError, match=r"Did you mean env.players\?"):
+        at.train(*SMALL_BASE, "env=textarena", "env.id=Nim-v0", "env.player=2")
+    monkeypatch.setitem(sys.modules, "minigrid", None)
+    with pytest.raises(ModuleNotFoundError, match=r"pip install 'agent-trainer\[minigrid\]'"):
+        require("minigrid", "minigrid")
+
+
+def textarena_games():
+    """The first registered version of each game."""
+    games = {}
+    for name in require("textarena", "textarena").envs.registration.ENV_REGISTRY:
+        games.setdefault(name.partition("-v")[0], name)
+    return list(games.values())
+
+
+def test_every_textarena_game_plays_unless_it_needs_the_network_or_is_broken():
+    games = textarena_games()
+    failures = sweep(TextArenaEnv, games)
+    print(len(games), *failures.items(), sep="\n")
+    assert not failures
+
+
+def test_the_moves_that_a_textarena_game_is_said_to_allow_are_legal():
+    games = textarena_games()
+    envs = {name: TextArenaEnv(name) for name in set(games) - set(sweep(TextArenaEnv, games, 1))}
+    wrong, listing = set(), {name: env for name, env in envs.items() if hasattr(env, "teacher")}
+    for name, env in listing.items():
+        for seed in range(3):
+            env.reset(seed=seed)
+            for _ in range(60):
+                _, _, ended, _, info = env.step(env.teacher())
+                wrong |= {name} if info["invalid_action"] else set()
+                if ended:
+                    break
+    print(sorted(listing))
+    assert not wrong
+
+
+def test_a_player_is_told_the_rules_once_and_never_its_opponents_reasoning():
+    env = TextArenaEnv("TicTacToe-v0")
+    observation, info = env.reset(seed=0)
+    assert info["player"] == "player_0" and "You are Player 0" in env.system_prompt()
+    observation, *_, info = env.step("<think>not [0], secretly</think>[4]")
+    assert info["player"] == "player_1" and "You are Player 1" in env.system_prompt()
+    assert "secretly" not in observation and observation.count("Current Board") == 1
+    assert env.legal_actions() == [f"[{n}]" for n in range(9) if n != 4]
+    assert env.step("[4]")[4] == {"player": "player_1", "invalid_action": True}
+
+
+def test_episodes_of_a_game_that_seeds_the_global_generator_do_not_touch_each_other():
+    def boards(groups):
+        settings = ("env=textarena", "env.id=2048-v0", "eval.agent=random", "rollout.max_turns=20")
+        run = at.evaluate(*SMALL_BASE, *settings, f"eval.episodes={groups}")
+        return [row["input"] for row in run.turns() if row["problem_id"] == "seed-0"]
+
+    before = random.getstate()
+    assert boards(1) == boards(6) and len(boards(1)) > 5 and random.getstate() == before
+
+
+def test_blackjack_is_won_exactly_when_it_pays():
+    env, ends = DiscreteEnv("Blackjack-v1"), set()
+    for seed in range(40):
+        assert env.reset(seed=seed)[0].startswith("Your sum")
+        assert env.step("fold")[4]["invalid_action"]
+        _, reward, ended, _, info = env.step(" stick. ")
+        ends.add((reward, ended, info["success"]))
+    assert ends == {(1, True, True), (0, True, False), (-1, True, False)}
+
+
+@pytest.mark.parametrize("name", ["FrozenLake-v1", "CliffWalking-v1", "CartPole-v1"])
+def test_other_discrete_environments_have_a_view_that_follows_their_state(name):
+    env = DiscreteEnv(name)
+    views = {env.reset(seed=0)[0], *(env.step(action)[0] for action in env.legal_actions())}
+    assert len(views) > 1
+    with pytest.raises(ValueError, match="not discrete"):
+        DiscreteEnv("Pendulum-v1")
+
+
+def test_minigrids_view_is_the_librarys_and_its_maps_are_analysed():
+    env, remembered = MiniGridEnv("MiniGrid-DoorKey-8x8-v0"), 0
+    _, info = env.reset(seed=3)
+    for _ in range(60):
+        reply = env.teacher()
+        verdicts = Reading.of({"info": info, "output": reply}).verdicts
+        assert verdicts["exact"]["map"]
+        remembered += len(verdicts["retention"])
+        pairs = zip("".join(info["board"]), "".join(info["in_view"]), strict=True)
+        shown = [symbol for symbol, mark in pairs if mark == "1"]
+        kinds = env._env.gen_obs()["image"][..., 0]
+        assert shown.count("_") == (kinds == 1).sum() - (env._env.carrying is None)
+        info = env.step(reply.partition("<answer>")[2].partition("<")[0])[4]
+    assert remembered
+    assert not Reading.of({"info": info, "output": reply.replace("_", "K", 1)}).verdicts["exact"][
+        "map"
+    ]
+
+
+def test_textworld_generates_games_holds_some_out_and_trains(monkeypatch, tmp_path):
+    monkeypatch.setattr(textworld, "_CACHE", str(tmp_path / "games"))
+    env = textworld.TextWorldEnv("tw-coin_collector", games=2, options={"level": 2})
+    names = {s: env.reset(seed=5, options={"split": s})[1]["problem_id"] for s in ("train", "eval")}
+    assert names == {"train": "1", "eval": "0"}
+    assert env.step("save")[4] == {"invalid_action": True}
+    steps = [env.step(env.optimal_action()) for _ in range(2)]
+    assert [(step[1], step[2], step[4]["success"]) for step in steps] == [
+        (0, False, False),
+        (1, True, True),
+    ]
+    folder = ("env=textworld", f"env.id={tmp_path / 'games'}", "warm_start.steps=1")
+    monkeypatch.setattr("agent_trainer.data.gym_task._MIN_TEXT_EPISODES", 4)
+    run = trains(*folder, "rollout.max_turns=2", "rollout.max_reply_tokens=24")
+    assert run.metrics[-1]["eval/random_success"] is not None

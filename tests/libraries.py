@@ -1,0 +1,103 @@
+"""What the tests of other people's libraries share."""
+
+import contextlib
+import random
+import socket
+import sys
+import threading
+from unittest import mock
+
+import pytest
+import uvicorn
+
+import agent_trainer as at
+from tests.gateways import until
+from tests.helpers import SMALL_BASE, took_steps
+
+_dialled = None  # A list, while a test is watched.
+
+
+def _watch(event, arguments):
+    if _dialled is None or event not in ("socket.connect", "socket.getaddrinfo"):
+        return
+    address = arguments[1] if event == "socket.connect" else arguments
+    if isinstance(address, tuple) and address[0] not in ("127.0.0.1", "localhost", "::1", None):
+        _dialled.append(address[0])
+        raise OSError(f"a test must not dial {address[0]}")
+
+
+sys.addaudithook(_watch)
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    """Tracing and downloads are off. A try at any other host is stopped, and fails the test."""
+    global _dialled
+    for name in ("OPENAI_AGENTS_DISABLE_TRACING", "HF_HUB_DISABLE_TELEMETRY"):
+        monkeypatch.setenv(name, "1")
+    for name in ("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2", "GRADIO_ANALYTICS_ENABLED"):
+        monkeypatch.setenv(name, "false")
+    monkeypatch.delenv("OPENROUTER_API_KEY", raising=False)
+    monkeypatch.setattr("nltk.download", lambda *_, **__: False)
+    monkeypatch.chdir(tmp_path)
+    _dialled = []
+    try:
+        yield
+        assert not _dialled
+    finally:
+        _dialled = None
+
+
+def varied(group):
+    """An untrained model earns the same everywhere, which would give no gradient."""
+    return [n - 1 for n in range(len(group.episodes))]
+
+
+def trains(*overrides, **hooks):
+    """Two steps with an evaluation, in which the sampler and the learner agree."""
+    limits = ("rollout.max_turns=3", "eval.episodes=4", "log.token_ids=true")
+    run = at.train(*SMALL_BASE, *limits, *overrides, **{"advantage": varied, **hooks})
+    assert took_steps(run) == [1, 2]
+    assert all(row["sampler/logprob_max_diff"] < 1e-3 for row in run.metrics[1:])
+    assert not any(
+        row.get(f"{k}/failed_episodes") for row in run.metrics for k in ("train", "eval")
+    )
+    return run
+
+
+@contextlib.contextmanager
+def serving(app):
+    """The address of an ASGI application that runs in a thread."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        until(lambda: server.started)
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def sweep(make, names, turns=12):
+    """Plays each game for some turns. Returns why each one that fails does, by its name."""
+
+    def play(name):
+        env = make(name)
+        random.seed(0)
+        env.reset(seed=7, options={"split": "train"})
+        for _ in range(turns):
+            observation, _, ended, cut, _ = env.step(getattr(env, "teacher", lambda: "[pass]")())
+            assert isinstance(observation, str)
+            if ended or cut:
+                break
+
+    failures = {}
+    for name in names:
+        try:
+            with mock.patch("builtins.print"):
+                play(name)
+        except Exception as error:
+            failures[name] = f"{type(error).__name__}: {' '.join(str(error).split())}"
+    return failures
