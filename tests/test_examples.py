@@ -51,6 +51,7 @@ def test_the_readmes_first_lines_train_a_pretrained_model(tmp_path, smollm2_toke
             ["warm_start.steps=30", "rollout.max_reply_tokens=12"],
             "train/grad_norm",
         ),
+        ("structured", ["rollout.max_reply_tokens=64"], "train/score"),
         ("own_loss", ["warm_start.steps=30", "rollout.max_reply_tokens=12"], "loss/penalty"),
     ],
 )

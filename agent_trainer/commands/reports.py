@@ -9,7 +9,7 @@ from typing import Any
 
 from agent_trainer.algo.schedules import task_weight
 from agent_trainer.config.schema import Config
-from agent_trainer.console import Labels, lifts, rate, say, shown
+from agent_trainer.console import Labels, lifts, rate, results_by_seat, say, shown
 from agent_trainer.data.quotas import Quotas
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.trajectory import Episode
@@ -77,6 +77,8 @@ def _success_table(
         say(f"  {name:<22} {rate(row, f'{section}/success')}{score}{''.join(passes[-1:])}{note}")
     if gains := lifts(last, f"{section}/", labels):
         say(f"  {gains}")
+    for line in results_by_seat(last, f"{section}/"):
+        say(f"  {line}")
 
 
 def evaluation_summary(config: Config, folder: RunFolder, labels: Labels) -> None:

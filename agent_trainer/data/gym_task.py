@@ -13,6 +13,7 @@ from agent_trainer.data.task import Seat, Task
 from agent_trainer.errors import UserError
 from agent_trainer.hosting.call import is_async
 from agent_trainer.hosting.host import Host, Placement
+from agent_trainer.hosting.random_state import own_random_state
 from agent_trainer.rollout.adapters.env_loading import env_builder
 from agent_trainer.rollout.adapters.gym import Abilities, EnvAdapter
 from agent_trainer.rollout.adapters.opponent import OpponentAdapter
@@ -35,8 +36,9 @@ class GymTask(Task):
         return method in self._abilities.methods
 
     async def opening(self, problem: Problem) -> Opening:
-        async with self._host.lend() as env:
-            step, system = await reset(env, problem), await system_prompt(env, self.limits)
+        with own_random_state(problem.seed):
+            async with self._host.lend() as env:
+                step, system = await reset(env, problem), await system_prompt(env, self.limits)
         return Opening(str(step.info.get("problem_id", problem.id)), system, step.observation)
 
     async def demonstrate(self, problem: Problem, name: str, seed: int) -> Episode:
@@ -214,7 +216,8 @@ def _placement(abilities: Abilities, is_ours: bool) -> Placement:
 
 async def _ask(host: Host, method: Any, complaint: str) -> Any:
     try:
-        async with host.lend() as env:
-            return await env.call(method)
+        with own_random_state(0):
+            async with host.lend() as env:
+                return await env.call(method)
     except HookError as error:
         raise UserError(f"{complaint}: {str(error).removeprefix('preflight() raised ')}") from error

@@ -1,10 +1,12 @@
 """Any game of TextArena, for one player or for several."""
 
+import copy
 import difflib
 import json
+import random
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import gymnasium
@@ -13,13 +15,13 @@ from envs.base import Outcome
 from envs.libraries import require, without_reasoning
 
 _MOST_PLAYERS = 15
+_INVALID_MOVE_REWARD = -1.0  # TextArena's default.
 _LIST_OF_MOVES = re.compile(r"(?:available|valid) (?:moves|actions)(?: are)?:(.*)", re.I)
 _DIRECTIONS = ["[up]", "[down]", "[left]", "[right]"]
+_ON_A_GRID = ("2048", "FrozenLake", "Sokoban")  # A direction is illegal where it is blocked.
 
 # For games whose messages do not list the legal moves. Each function takes the game's state.
 _MOVES: dict[str, Callable[[dict[str, Any]], list[str]]] = {
-    "2048": lambda _: _DIRECTIONS,
-    "Sokoban": lambda _: _DIRECTIONS,
     "ConnectFour": lambda state: [
         f"[col {n}]" for n, c in enumerate(state["board"][0]) if c == "."
     ],
@@ -37,9 +39,10 @@ class TextArenaEnv(gymnasium.Env[str, str]):
     ) -> None:
         self._id, self._options = game, json.dumps(options or {})
         self._count, lists_moves = _probe(game, self._options, players)
-        self._moves_of = _MOVES.get(game.partition("-v")[0])
+        family = game.partition("-v")[0]
+        self._moves_of, self._is_on_a_grid = _MOVES.get(family), family in _ON_A_GRID
         self.player_names = [f"player_{n}" for n in range(self._count)] if self._count > 1 else []
-        if lists_moves or self._moves_of:
+        if lists_moves or self._moves_of or self._is_on_a_grid:
             self.legal_actions, self.teacher = self._legal_actions, self._random_move
 
     def reset(
@@ -48,6 +51,8 @@ class TextArenaEnv(gymnasium.Env[str, str]):
         super().reset(seed=seed)
         self._game = _make(self._id, self._options)
         self._game.reset(num_players=self._count, seed=seed)
+        if hasattr(state := self._game.state, "elimination_order"):
+            state.step = partial(_step_unless_all_are_out, state, state.step)
         self._rules: dict[int, str] = {}
         self._listed: dict[int, list[str]] = {}
         return self._observe()
@@ -60,7 +65,7 @@ class TextArenaEnv(gymnasium.Env[str, str]):
         state = self._game.state
         mover = state.current_player_id
         done, _ = self._game.step(without_reasoning(action))
-        invalid = bool(getattr(state, "error_count", 0) or state.game_info[mover]["invalid_move"])
+        invalid = _was_invalid(state, mover)
         if not done:
             observation, info = self._observe()
             return observation, 0.0, False, False, info | {"invalid_action": invalid}
@@ -70,10 +75,14 @@ class TextArenaEnv(gymnasium.Env[str, str]):
         if self.player_names:
             info["player_rewards"] = {self.player_names[n]: value for n, value in rewards.items()}
             return reason, 0.0, True, False, info
-        return reason, rewards[0], True, False, info | {"success": rewards[0] >= 1 and not invalid}
+        # After an invalid move, a few games put their reason in the place of the reward.
+        reward = _INVALID_MOVE_REWARD if invalid and isinstance(rewards[0], str) else rewards[0]
+        return reason, reward, True, False, info | {"success": reward >= 1 and not invalid}
 
     def _legal_actions(self) -> list[str]:
         state = self._game.state
+        if self._is_on_a_grid:
+            return [move for move in _DIRECTIONS if _is_legal(self._game, move)]
         if self._moves_of:
             return self._moves_of(state.game_state)
         return self._listed.get(state.current_player_id, [])
@@ -86,9 +95,7 @@ class TextArenaEnv(gymnasium.Env[str, str]):
         """What is new to the player whose turn it is. Of several boards, that is the last."""
         state = self._game.state
         player, lines = state.current_player_id, []
-        news = [
-            (who, text, kind.name) for who, text, kind in state.get_current_player_observation()
-        ]
+        news = _news(state)
         if player not in self._rules:
             self._rules[player] = news.pop(0)[1] if news and news[0][2] == "PROMPT" else ""
         last_board = max((n for n, one in enumerate(news) if one[2] == "GAME_BOARD"), default=None)
@@ -98,8 +105,40 @@ class TextArenaEnv(gymnasium.Env[str, str]):
             elif kind != "PLAYER_ACTION" and (kind != "GAME_BOARD" or index == last_board):
                 lines.append(text)
                 self._listed[player] = _listed_moves(text) or self._listed.get(player, [])
-        info = {"player": self.player_names[player]} if self.player_names else {}
+        info: dict[str, Any] = (
+            {"player": self.player_names[player]} if self.player_names else {"success": False}
+        )
         return "\n".join(lines) or "It is your turn.", info
+
+
+def _was_invalid(state: Any, mover: int) -> bool:
+    return bool(getattr(state, "error_count", 0) or state.game_info[mover]["invalid_move"])
+
+
+def _is_legal(game: Any, move: str) -> bool:
+    """Tries it on a copy, and leaves the game's chance as it was."""
+    trial, chance = copy.deepcopy(game), random.getstate()
+    trial.step(move)
+    random.setstate(chance)
+    return not _was_invalid(trial.state, game.state.current_player_id)
+
+
+def _news(state: Any) -> list[tuple[int, str, str]]:
+    """The sender, text and kind of each message that the player to move has not yet had.
+
+    A few games echo a move with these three in another order. Those echoes are left out.
+    """
+    messages = state.get_current_player_observation()
+    return [(sender, text, kind.name) for sender, text, kind in messages if isinstance(text, str)]
+
+
+def _step_unless_all_are_out(
+    state: Any, step: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    """TextArena would look for the next player for ever."""
+    if len(set(state.elimination_order)) == state.num_players and not state.done:
+        state.set_winners([], "Every player was eliminated.")
+    return step(*args, **kwargs)
 
 
 def _listed_moves(message: str) -> list[str]:
@@ -130,8 +169,6 @@ def _probe(game: str, options: str, players: int | None) -> tuple[int, bool]:
         except (AssertionError, ValueError) as refusal:
             refusals.append(refusal)
         else:
-            news = trial.state.get_current_player_observation()
-            return count, any(
-                _listed_moves(text) for _, text, kind in news if kind.name != "PROMPT"
-            )
+            told = (text for _, text, kind in _news(trial.state) if kind != "PROMPT")
+            return count, any(map(_listed_moves, told))
     raise ValueError(f"{game} does not start ({refusals[0]}): check env.players and env.options")

@@ -52,8 +52,20 @@ def textarena_games():
 def test_every_textarena_game_plays_unless_it_needs_the_network_or_is_broken():
     games = textarena_games()
     failures = sweep(TextArenaEnv, games)
-    print(len(games), *failures.items(), sep="\n")
-    assert not failures
+    causes = {
+        "Resource 'words' not found": 9,
+        "OpenRouter API key": 4,
+        "SyntaxError": 6 if sys.version_info < (3, 12) else 1,
+    }
+    for cause, most in causes.items():
+        assert sum(cause in reason for reason in failures.values()) <= most
+    others = {
+        name for name, reason in failures.items() if not any(map(reason.__contains__, causes))
+    }
+    assert len(games) == 96 and {name.partition("-v")[0] for name in others} == {
+        *("BabyAiText", "CharacterConclave", "ScorableGames"),
+        *("UsedCar", "UsedCarNegotiation"),
+    }
 
 
 def test_the_moves_that_a_textarena_game_is_said_to_allow_are_legal():

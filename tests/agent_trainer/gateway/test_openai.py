@@ -109,7 +109,7 @@ def test_options_that_the_learner_cannot_reproduce_are_overridden_openly(gate, c
     "option",
     [
         {"logit_bias": {"5": 3}},
-        {"response_format": {"type": "json_object"}},
+        {"response_format": {"type": "yaml"}},
         {"tool_choice": "required"},
         {"top_logprobs": 2},
         {"n": 0},

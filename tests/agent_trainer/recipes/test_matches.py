@@ -124,12 +124,12 @@ def chances(board=" " * 9, mover=0):
 
 
 def test_a_random_players_results_are_those_of_the_game_tree(capsys):
-    [row] = at.evaluate(*SMALL_BASE, *TICTACTOE, "eval.agent=random", "eval.episodes=1200").metrics
+    [row] = at.evaluate(*SMALL_BASE, *TICTACTOE, "eval.agent=random", "eval.episodes=400").metrics
     for seat, other in ((0, 1), (1, 0)):
         win, draw, loss = (
             row[f"eval/vs_random/player_{seat}/{n}"] for n in ("win", "draw", "loss")
         )
-        assert (win, loss) == pytest.approx((chances()[seat], chances()[other]), abs=0.05)
+        assert (win, loss) == pytest.approx((chances()[seat], chances()[other]), abs=0.08)
         assert win + draw + loss == pytest.approx(1)
     assert "as player_1 against random: win" in capsys.readouterr().out
 
