@@ -32,7 +32,8 @@ class Refusal(Exception):
     @property
     def anthropic_body(self) -> dict[str, Any]:
         kind = self.body["error"]["type"].replace("server_error", "api_error")
-        return {"type": "error", "error": {"type": kind, "message": str(self)}, "request_id": None}
+        error = {"type": kind, "message": str(self), "details": {"error_code": self._code}}
+        return {"type": "error", "error": error, "request_id": None}
 
     def response(self, path: str = "") -> JSONResponse:
         is_anthropic = "/v1/messages" in path

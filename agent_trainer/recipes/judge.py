@@ -150,7 +150,7 @@ def _schema(names: list[str], top: int) -> dict[str, Any]:
 
 def _read(reply: str, names: list[str], top: int) -> list[Verdict]:
     """The reply must hold one JSON object, so a score that it quotes is never taken for its own."""
-    said = re.sub(r"(?s)\A.*</think>|<think>.*\Z", "", reply)
+    said = reply.partition("</think>")[2] if re.match(r"[^{]*</?think>", reply) else reply
     try:
         entries = json.loads(said[said.index("{") : said.rindex("}") + 1])
         verdicts = [

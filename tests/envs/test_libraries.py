@@ -80,8 +80,7 @@ def test_the_moves_that_a_textarena_game_is_said_to_allow_are_legal():
                 wrong |= {name} if info["invalid_action"] else set()
                 if ended:
                     break
-    print(sorted(listing))
-    assert not wrong
+    assert not wrong and len(listing) >= 15, sorted(listing)
 
 
 def test_a_player_is_told_the_rules_once_and_never_its_opponents_reasoning():

@@ -109,8 +109,12 @@ class MessageRequest(Options):
     tool_choice: _ToolChoice = _ToolChoice()
     output_config: _OutputConfig = _OutputConfig()
     stream: bool = False
+    thread: Json | None = None
 
     def as_messages(self) -> list[Message]:
+        if self.thread:  # At this code, Anthropic's client sends whole conversations by itself.
+            reason = "no thread is kept here: send the whole conversation"
+            raise Refusal(400, reason, "thread_unsupported_request")
         if self.messages[-1].role == "assistant":
             raise Refusal(400, "a reply cannot be prefilled: end messages with one of the user's")
         system = [Message("system", text)] if (text := _joined(self.system)) else []

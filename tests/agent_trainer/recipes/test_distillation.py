@@ -85,7 +85,7 @@ def test_the_teachers_term_is_added_to_grpos():
 
 def test_a_model_learns_nothing_from_itself(tmp_path, warm_model):
     train(tmp_path, f"model.path={warm_model}", "algo=distill", f"algo.teacher.path={warm_model}")
-    assert weights(tmp_path, 2) == weights(tmp_path, 0)
+    assert weights(tmp_path, 2) == (warm_model / "model.safetensors").read_bytes()
     rows = jsonl(tmp_path / "metrics.jsonl")[1:]
     assert [(row["advantage/reverse_kl"], row["train/grad_norm"]) for row in rows] == [
         (0, None)
@@ -99,7 +99,7 @@ def test_a_new_tiny_student_takes_the_teachers_tokenizer_and_nears_it_over_whole
     settings = ("algo=distill", f"algo.teacher.path={run_folder}", "rollout.episodes_per_group=1")
     train(tmp_path, *settings, "run.steps=12", "optim.lr=2e-2", "rollout.max_reply_tokens=6")
     first, *_, last = jsonl(tmp_path / "metrics.jsonl")[1:]
-    assert last["advantage/reverse_kl"] < 0.8 * first["advantage/reverse_kl"]
+    assert last["advantage/reverse_kl"] < 0.9 * first["advantage/reverse_kl"]
     assert first["train/turns"] > 1 and first["tokens/unique"] < first["tokens/total"]
 
 

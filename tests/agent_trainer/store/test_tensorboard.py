@@ -15,7 +15,10 @@ def test_it_has_every_metric_once_for_each_step_after_a_resume_too(tmp_path, war
     train(tmp_path, *settings, "run.steps=4")
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     rows = jsonl(tmp_path / "metrics.jsonl")
-    names = {name for row in rows for name, value in row.items() if value is not None} - {"step"}
+    names = {name for row in rows for name, value in row.items() if value is not None} - {
+        "step",
+        "format_version",
+    }
     assert set(events.Tags()["scalars"]) == names
     for name in names:
         known = [row for row in rows if row.get(name) is not None]
