@@ -2,17 +2,21 @@
 
 import contextlib
 import random
+import re
+import shlex
 import socket
 import sys
 import threading
+from functools import partial
 from unittest import mock
 
 import pytest
 import uvicorn
 
 import agent_trainer as at
+from agent_trainer import api
 from tests.gateways import until
-from tests.helpers import SMALL_BASE, took_steps
+from tests.helpers import ROOT, SMALL_BASE, took_steps
 
 _dialled = None  # A list, while a test is watched.
 
@@ -46,6 +50,24 @@ def offline(monkeypatch, tmp_path):
         assert not _dialled
     finally:
         _dialled = None
+
+
+def documented(word, page="libraries.md"):
+    """The arguments of the manual's first command that has this one among them."""
+    lines = re.findall(r"^python main.py (.*)", (ROOT / "docs" / page).read_text(), re.M)
+    return next(words for line in lines if word in (words := shlex.split(line, comments=True)))
+
+
+def run_documented(page, monkeypatch, replacing=("", ""), *overrides):
+    """Runs a page's first Python block with the tiny model, and returns the run that it made."""
+
+    def shrunk(call, mode, given, arguments):
+        return call(mode, [*given, *SMALL_BASE, "eval.episodes=4", *overrides], arguments)
+
+    monkeypatch.setattr(api, "_call", partial(shrunk, api._call))
+    code = re.search(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)[1]
+    exec(code.replace(*replacing), names := {"__name__": "__main__"})
+    return names["run"]
 
 
 def varied(group):

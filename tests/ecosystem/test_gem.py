@@ -7,7 +7,7 @@ import re
 import pytest
 
 from envs.libraries.gem import GemEnv
-from tests.libraries import sweep, trains
+from tests.libraries import documented, sweep, trains
 
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("gem"), reason="run make test-ecosystem"),
@@ -18,7 +18,7 @@ GUESS = "game:GuessTheNumber-v0-easy"
 
 @pytest.mark.parametrize("name", [GUESS, "rg:leg_counting"])
 def test_it_trains_and_leaves_logging_alone(name):
-    last = trains("env=gem", f"env.id={name}").metrics[-1]
+    last = trains(*documented("env=gem"), f"env.id={name}").metrics[-1]
     assert (last["eval/random_success"] is not None) == (name == GUESS)
     assert logging.getLogger().level == logging.WARNING
 

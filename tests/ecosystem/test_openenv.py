@@ -7,7 +7,7 @@ import pytest
 
 from envs.libraries.openenv import OpenEnvEnv
 from tests.helpers import wait
-from tests.libraries import serving, trains
+from tests.libraries import documented, serving, trains
 
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("openenv"), reason="run make test-ecosystem"),
@@ -58,7 +58,7 @@ def played(address, *replies):
 def test_it_trains_within_the_servers_limit_on_sessions(sessions):
     with echo_server(sessions) as address:
         settings = (f"env.id={address}", f"env.sessions={sessions}", "run.deterministic=true")
-        last = trains("env=openenv", *settings).metrics[-1]
+        last = trains(*documented("env=openenv"), *settings).metrics[-1]
     assert (last["train/score"], last["train/turns"], last["eval/success"]) == (1, 2, 1)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from agent_trainer.config.compose import load_config
 from tests.helpers import SMALL_BASE
-from tests.libraries import trains
+from tests.libraries import documented, trains
 from tests.scripted import play
 
 pytestmark = [
@@ -49,7 +49,7 @@ def test_an_installed_environment_trains_on_its_own_split_and_leaves_signals_alo
     )
     monkeypatch.syspath_prepend(tmp_path)
     handler = signal.getsignal(signal.SIGTERM)
-    run = trains("env=verifiers", "env.id=my-questions")
+    run = trains(*documented("env=verifiers"))
     assert signal.getsignal(signal.SIGTERM) is handler
     assert all("Question 10" not in row["input"] for row in run.turns(step=1))
     assert run.metrics[-1]["eval/logged/exact"] == 0 and run.metrics[-1]["eval/problems"] == 4

@@ -12,23 +12,19 @@ from envs.libraries.discrete import DiscreteEnv
 from envs.libraries.minigrid import MiniGridEnv
 from envs.libraries.textarena import TextArenaEnv
 from tests.helpers import SMALL_BASE
-from tests.libraries import sweep, trains
+from tests.libraries import documented, sweep, trains
 
 pytestmark = pytest.mark.usefixtures("offline")
 
 
 @pytest.mark.parametrize(
-    ("library", "name"),
-    [
-        ("textarena", "2048-v0-ultra-easy"),
-        ("textarena", "Sudoku-v0-easy"),
-        ("minigrid", "BabyAI-GoToRedBall-v0"),
-        ("gymnasium", "Taxi-v4"),
-    ],
+    ("library", "more"),
+    [("textarena", []), ("textarena", ["env.id=2048-v0"]), ("minigrid", []), ("gymnasium", [])],
 )
-def test_a_library_trains_by_the_name_of_its_game(library, name):
-    last = trains(f"env={library}", f"env.id={name}", "rollout.max_turns=2").metrics[-1]
-    assert (last["eval/random_success"] is None) == name.startswith("Sudoku")
+def test_a_library_trains_by_the_name_of_its_game(library, more):
+    last = trains(*documented(f"env={library}"), *more, "rollout.max_turns=2").metrics[-1]
+    is_sudoku = library == "textarena" and not more  # Its legal moves are not known.
+    assert (last["eval/random_success"] is None) == is_sudoku and last["eval/success"] == 0
 
 
 def test_a_wrong_name_and_a_missing_library_name_the_fix(monkeypatch):
@@ -153,7 +149,14 @@ def test_textworld_generates_games_holds_some_out_and_trains(monkeypatch, tmp_pa
         (0, False, False),
         (1, True, True),
     ]
-    folder = ("env=textworld", f"env.id={tmp_path / 'games'}", "warm_start.steps=1")
+    settings = (
+        *documented("env=textworld"),
+        "env.games=2",
+        "env.options.level=2",
+        "warm_start.steps=1",
+    )
     monkeypatch.setattr("agent_trainer.data.gym_task._MIN_TEXT_EPISODES", 4)
-    run = trains(*folder, "rollout.max_turns=2", "rollout.max_reply_tokens=24")
+    run = trains(*settings, "rollout.max_turns=2", "rollout.max_reply_tokens=24")
     assert run.metrics[-1]["eval/random_success"] is not None
+    from_files = textworld.TextWorldEnv(str(tmp_path / "games"))
+    assert from_files.reset(seed=0)[1]["problem_id"].endswith(".z8")

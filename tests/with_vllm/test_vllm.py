@@ -1,6 +1,7 @@
 """Real training through real vLLM. `make test-vllm` builds an environment that has it."""
 
 import importlib.util
+import json
 import re
 import subprocess
 from contextlib import closing
@@ -9,6 +10,7 @@ import psutil
 import pytest
 import torch
 
+import agent_trainer as at
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.commands import run
 from agent_trainer.config.worker_settings import WorkerSettings
@@ -21,6 +23,7 @@ from agent_trainer.sampler.vllm_engine import VllmEngine
 from tests.families import FAMILIES
 from tests.helpers import (
     MAIN,
+    ROWS,
     SMOLLM2,
     complete,
     jsonl,
@@ -265,3 +268,28 @@ def test_vllm_keeps_to_loopback_ends_with_a_killed_trainer_and_resumes(tmp_path,
     assert (
         max(row["sampler/logprob_max_diff"] for row in jsonl(tmp_path / "metrics.jsonl")[1:]) < 1e-3
     )
+
+
+def test_replies_under_a_grammar_fit_it_and_agree_with_the_learner(small, tmp_path):
+    kinds = {"a": {"enum": ["hello", "no"]}, "b": {"type": "string", "maxLength": 2}}
+    schema = {
+        "type": "object",
+        "properties": kinds,
+        "required": ["a", "b"],
+        "additionalProperties": False,
+    }
+
+    async def fill_in(problem, policy):
+        reply = await policy.chat(problem["prompt"], schema=schema)
+        return float(json.loads(reply["content"])["a"] == "no")
+
+    sizes = (
+        "rollout.max_reply_tokens=48",
+        "run.eval_every=0",
+        f"run.dir={tmp_path}",
+        "cluster=inline",
+        "run.steps=2",
+    )
+    trained = at.train(*VLLM, *SHORT, *sizes, model=small, dataset=ROWS, rollout=fill_in)
+    for row in trained.metrics[1:]:
+        assert row["sampler/logprob_max_diff"] < 1e-3 and not row["train/failed_episodes"]

@@ -15,7 +15,7 @@ from agent_trainer.chat.template import Chat
 from tests.chat_families import FAMILIES, sampled
 from tests.gateways import HELLO, served
 from tests.helpers import ROWS, SMALL_BASE, took_steps
-from tests.libraries import trains
+from tests.libraries import run_documented, trains
 from tests.scripted import play_rows, script_runs
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -136,6 +136,11 @@ def test_a_real_model_trains_on_forced_calls_through_an_sdk_and_repeats_exactly(
         row["output"] for row in other.turns(step=2)
     ]
     at.train(*SMALL_BASE, *ROOMY, "mode=check", dataset=ROWS, rollout=rollout)
+
+
+def test_the_manuals_agent_runs_on_a_real_model_whose_replies_are_cut_off(monkeypatch):
+    run = run_documented("outside-agents.md", monkeypatch)
+    assert [row["train/episodes"] for row in run.metrics[1:]] == [6, 6]
 
 
 def test_an_endpoint_needs_its_key_ends_with_its_block_and_keeps_the_limit_on_turns():

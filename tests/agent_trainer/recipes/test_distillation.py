@@ -14,6 +14,7 @@ from agent_trainer.learner.networks import Policy
 from agent_trainer.training.scoring import Algorithm, score_groups
 from agent_trainer.trajectory import Episode, Group, Turn
 from tests.helpers import ROWS, SMALL_BASE, jsonl, small_config, train, wait, weights
+from tests.libraries import documented
 from tests.models import (
     VOCABULARY,
     conversations,
@@ -96,7 +97,11 @@ def test_a_new_tiny_student_takes_the_teachers_tokenizer_and_nears_it_over_whole
     tmp_path, warm_model
 ):
     run_folder = warm_model.parents[2]
-    settings = ("algo=distill", f"algo.teacher.path={run_folder}", "rollout.episodes_per_group=1")
+    settings = [
+        a.replace("runs/TEACHER", str(run_folder))
+        for a in documented("algo=distill", "judges-and-teachers.md")
+    ]
+    settings.append("rollout.episodes_per_group=1")
     train(tmp_path, *settings, "run.steps=12", "optim.lr=2e-2", "rollout.max_reply_tokens=6")
     first, *_, last = jsonl(tmp_path / "metrics.jsonl")[1:]
     assert last["advantage/reverse_kl"] < 0.9 * first["advantage/reverse_kl"]

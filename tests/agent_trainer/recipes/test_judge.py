@@ -13,7 +13,7 @@ import agent_trainer as at
 from agent_trainer.sampler import api
 from agent_trainer.session import Session
 from tests.helpers import ROWS, SMALL_BASE
-from tests.libraries import serving, trains
+from tests.libraries import run_documented, serving, trains
 from tests.scripted import play_rows
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -183,3 +183,14 @@ def test_a_local_model_is_held_to_a_verdict_that_can_be_read(warm_model):
     assert all(
         0 <= row["score"] <= 1 and "judge_reason" in row["info"] for row in run.turns(step=1)
     )
+
+
+def test_the_manuals_lines_run(server, monkeypatch):
+    async def answer(attempts):
+        return completion('{"1": {"score": 9}}')
+
+    server.answer = answer
+    run = run_documented(
+        "judges-and-teachers.md", monkeypatch, ("judge@http://127.0.0.1:8000/v1", server.model)
+    )
+    assert run.metrics[1]["train/success"] == 1 and "hint" in server.asked[0][1]["content"]

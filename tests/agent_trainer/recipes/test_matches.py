@@ -5,12 +5,13 @@ from functools import cache
 
 import gymnasium
 import pytest
+from fastapi import FastAPI, Request
 
 import agent_trainer as at
 from agent_trainer.config.compose import load_config
 from agent_trainer.training.scoring import Algorithm, score_groups
 from tests.helpers import SMALL_BASE, wait
-from tests.libraries import trains
+from tests.libraries import documented, serving, trains
 from tests.scripted import play
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -135,7 +136,12 @@ def test_a_random_players_results_are_those_of_the_game_tree(capsys):
 
 
 def test_self_play_trains_and_its_checkpoint_is_an_opponent():
-    first = trains(*TICTACTOE, "warm_start.steps=20", "rollout.max_turns=12")
+    first = trains(
+        *documented("experiment=tictactoe"),
+        "run.eval_every=2",
+        "warm_start.steps=20",
+        "rollout.max_turns=12",
+    )
     assert {row["role"] for row in first.turns(step=2)} == {"player_0", "player_1"}
     against = (f"rollout.opponent={first.path}", f"rollout.eval_opponents=[random,{first.path}]")
     second = trains(*TICTACTOE, *against, "rollout.max_turns=12", model=first)
@@ -151,3 +157,19 @@ def test_self_play_trains_and_its_checkpoint_is_an_opponent():
     )
     roles = {(row["group_id"], row["role"]) for row in second.turns(step=1)}
     assert roles <= {("0", "player_0"), ("1", "player_1")}
+
+
+def test_a_model_behind_an_api_is_an_opponent_and_sees_only_its_own_seat():
+    app, seen = FastAPI(), []
+
+    @app.post("/v1/chat/completions")
+    async def chat(request: Request):
+        seen.append((await request.json())["messages"][-1]["content"])
+        return {"choices": [{"message": {"content": "~"}}]}  # It beats any digit or letter.
+
+    with serving(app) as address:
+        against = (f"rollout.opponent=any@{address}/v1", "env.bonus=0", "run.eval_every=0")
+        run = trains(*HIGHER, *against)
+    rows = run.turns(step=1)
+    assert len(rows) == 6 and seen.count("Begin.") == 6
+    assert all(row["success"] == (row["sent_action"] > "~") for row in rows)

@@ -8,8 +8,8 @@ import pytest
 
 import agent_trainer as at
 from tests.gateways import free_port
-from tests.helpers import ROWS, SMALL_BASE
-from tests.libraries import serving, trains
+from tests.helpers import ROWS, SMALL_BASE, write_rows
+from tests.libraries import documented, serving, trains
 from tests.scripted import play_rows
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -48,10 +48,14 @@ def command(tmp_path):
     return shlex.join([sys.executable, os.fspath(tmp_path / "counter.py")])
 
 
-def test_a_server_at_an_address_is_offered_to_a_model_that_trains():
+def test_a_server_at_an_address_is_offered_to_a_model_that_trains(tmp_path):
     exec(SERVER, names := {"__name__": "counter"})
     with serving(names["server"].streamable_http_app()) as address:
-        run = trains(f"env.mcp_servers=[{address}/mcp]", dataset=ROWS, rewards=[nothing])
+        write_rows(tmp_path / "rows.jsonl")
+        (tmp_path / "mine.py").write_text("exact = lambda prompts, **_: [0] * len(prompts)")
+        run = trains(
+            *(a.replace("http://127.0.0.1:8000", address) for a in documented("env=dataset"))
+        )
         group = play_rows(
             [call(5)],
             *ROOMY,
