@@ -79,7 +79,9 @@ class DatasetTask(Task):
                 "nothing scores the replies: name a function as env.rewards=[mine.py:exact], "
                 "or pass rewards=[exact] from Python"
             )
-        self._scorer = await enter(Scorer.open(rewards, dataset, rewarding, hosting, untimed=made))
+        self._scorer = await enter(
+            Scorer.open(rewards, dataset, rewarding, hosting, from_factories=made)
+        )
         self._tools.hands_over_environment = bool(environment) and self._scorer.wants_environments
         training, held_out = self._read(dataset, needs_prompt=not (factory or self._users_rollout))
         self.problems = RowProblems(training, held_out, self.seed, self.config.mode == "collect")

@@ -17,7 +17,8 @@ class RewardFactory(ABC):
     def open(self, task: Task) -> Reward:
         """Returns the reward for one task. It runs before weights load, and may add frozen models.
 
-        `rollout.env_timeout_seconds` does not apply to that reward, since it may wait for a model.
+        That reward may also take `episodes`, which are the group's `Episode`s. It may wait for a
+        model, so `rollout.env_timeout_seconds` does not apply to it.
         """
 
 

@@ -1,6 +1,7 @@
 """A reward that asks a model to judge episodes against a rubric."""
 
 import asyncio
+import itertools
 import json
 import random
 import re
@@ -9,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from agent_trainer import (
+    Episode,
     FrozenModelSettings,
     HookError,
     LimitReached,
@@ -82,13 +84,14 @@ class _Judging:
         self._cache = OrderedDict[int, list[Verdict]]()
 
     async def __call__(
-        self, prompts: list[Any], completions: list[Any], log_extra: Any, **columns: Any
+        self, prompts: list[Any], episodes: list[Episode], log_extra: Any, **columns: Any
     ) -> list[Any]:
         if missing := [name for name in self._judge.columns if name not in columns]:
             raise UserError(f"the rows have no column {missing[0]}: correct the Judge's columns")
         shown = {name: columns[name][0] for name in self._judge.columns}
         cases = [
-            (_json(prompt), _json(one)) for prompt, one in zip(prompts, completions, strict=True)
+            (_json(prompt or episode.turns[0].prompt), _json(_attempt(episode)))
+            for prompt, episode in zip(prompts, episodes, strict=True)
         ]
         distinct = sorted(set(cases))  # Equal episodes get one verdict.
         ranks = self._judge.rank and len({prompt for prompt, _ in distinct}) == 1
@@ -130,6 +133,17 @@ class _Judging:
             policy = self._task.policy(seed, model=self._model)
             reply = (await policy.chat(messages, schema=schema))["content"]
         return _read(reply, names, judge.top_score)
+
+
+def _attempt(episode: Episode) -> Any:
+    """A lone reply as it is. Of several turns, each reply and what the agent was told after it."""
+    if len(episode.turns) == 1:
+        return episode.turns[0].output
+    steps = [{"agent": episode.turns[0].output}]
+    for before, turn in itertools.pairwise(episode.turns):
+        news = turn.prompt.removeprefix(before.prompt).removeprefix(before.output)
+        steps += [{"environment": news}, {"agent": turn.output}]
+    return steps
 
 
 def _json(value: Any) -> str:

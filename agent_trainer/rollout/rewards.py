@@ -62,6 +62,7 @@ class _Function:
     function: Reward
     weight: float
     host: Host
+    sees_episodes: bool
 
 
 class Scorer:
@@ -98,11 +99,11 @@ class Scorer:
         config: DatasetConfig,
         environment: str | None,
         limits: Limits,
-        untimed: Collection[int] = (),
+        from_factories: Collection[int] = (),
     ) -> AsyncIterator["Scorer"]:
         """`environment` is the name of a tool environment that has a reward of its own.
 
-        The rewards at the places in `untimed` keep time limits of their own.
+        The rewards at the places in `from_factories` keep their own time, and get the episodes.
         """
         async with AsyncExitStack() as stack:
             functions, names = [], [name_of(reward) for reward in rewards]
@@ -113,11 +114,11 @@ class Scorer:
                     partial(RewardAdapter, reward),
                     "loop" if is_async(reward) else "auto",
                 )
-                own = replace(limits, timeout_seconds=_A_DAY) if index in untimed else limits
+                own = replace(limits, timeout_seconds=_A_DAY) if index in from_factories else limits
                 host = Host(f"the reward {name}", make, own, placement)  # type: ignore[arg-type]
                 await stack.enter_async_context(aclosing(host))
                 weight = config.reward_weights[index] if config.reward_weights else 1.0
-                functions.append(_Function(name, reward, weight, host))
+                functions.append(_Function(name, reward, weight, host, index in from_factories))
             yield cls(functions, config, environment)
 
     @property
@@ -131,9 +132,10 @@ class Scorer:
         if lacks_tokens:
             offered.remove("completion_ids")
         for one in self._functions:
+            own = ["episodes"] if one.sees_episodes else []
             try:
                 inspect.signature(one.function).bind(
-                    **taken_by(one.function, dict.fromkeys(offered))
+                    **taken_by(one.function, dict.fromkeys(offered + own))
                 )
             except TypeError as error:
                 raise UserError(
@@ -146,7 +148,11 @@ class Scorer:
     ) -> list[Episode]:
         played = [episode for episode in episodes if not episode.failed]
         arguments: Callable[[], dict[str, Any]] = partial(_arguments, row, played, state)
-        results = await together(self._ask(one, arguments()) for one in self._functions if played)
+        results = await together(
+            self._ask(one, arguments() | ({"episodes": played} if one.sees_episodes else {}))
+            for one in self._functions
+            if played
+        )
         scored = {episode.id: episode for episode in episodes}
         for index, episode in enumerate(played):
             own = (one if isinstance(one, HookError) else one.faults.get(index) for one in results)

@@ -25,6 +25,7 @@ from agent_trainer.sampler.vllm_settings import Launch, engine_arguments
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.02  # The longest that a new request waits to be handed over.
+_MOST_ALLOWED_IDS = 1024  # Of a request to vLLM's second model runner, which GPUs use.
 
 
 # An engine never spans machines.
@@ -148,7 +149,7 @@ class VllmEngine:
             temperature=request.temperature,
             seed=reply.rng.getrandbits(63),
             max_tokens=1 if reply.matcher else request.max_tokens - len(reply.ids),
-            allowed_token_ids=reply.matcher.allowed_ids() if reply.matcher else None,
+            allowed_token_ids=self._allowed_ids(reply),
             stop_token_ids=list(request.stop_ids),
             ignore_eos=True,
             logprobs=0,
@@ -166,6 +167,19 @@ class VllmEngine:
         is_as_asked = reply.done or (reply.matcher and new.token_ids)
         if not is_as_asked and self._open.is_set():
             raise RuntimeError(f"a reply ended as {new.finish_reason!r}")
+
+    def _allowed_ids(self, reply: OpenReply) -> list[int] | None:
+        allowed = reply.matcher.allowed_ids() if reply.matcher else None
+        if (
+            allowed
+            and len(allowed) > _MOST_ALLOWED_IDS
+            and self._llm.vllm_config.use_v2_model_runner
+        ):
+            raise ValueError(
+                f"a grammar allows {len(allowed)} tokens, and its default runner takes "
+                f"{_MOST_ALLOWED_IDS}: set VLLM_USE_V2_MODEL_RUNNER=0."
+            )
+        return allowed
 
     def _tell(self, method: str, *arguments: str | int) -> list[Any]:
         """Call a method of `vllm_worker.Extension` in every worker."""

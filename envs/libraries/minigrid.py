@@ -7,9 +7,10 @@ from typing import Any
 
 import gymnasium
 
-from envs.base import Outcome, reply
+from envs.base import Outcome, reply, split_of_digest, wanted_split
 from envs.libraries import require
-from envs.sokoban.board import PLAYER, PLAYER_ON_TARGET, UNSEEN, Cell, spaced
+
+Cell = tuple[int, int]
 
 _ACTIONS = ("Left", "Right", "Forward", "Pickup", "Drop", "Toggle", "Done")  # In MiniGrid's order.
 _FACING = ("east", "south", "west", "north")
@@ -22,6 +23,8 @@ _SYMBOLS = {
     "ball": "B",
     "lava": "~",
 }
+_MOST_DRAWS = 64
+_PLAYER, _PLAYER_ON_GOAL, _UNSEEN = "PS?"
 _OPEN_DOOR, _CLOSED_DOOR, _LOCKED_DOOR = "/DL"
 _OWN_SYMBOLS = "KB~/DL"  # Those that Sokoban lacks.
 _RULES = """You are P, in a grid of {height} rows and {width} columns. You see only what is ahead.
@@ -46,8 +49,11 @@ class MiniGridEnv(gymnasium.Env[str, str]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
         super().reset(seed=seed)
-        with contextlib.redirect_stdout(io.StringIO()):  # BabyAI prints each level that it rejects.
-            self._env.reset(seed=int(self.np_random.integers(2**63)))
+        for _ in range(_MOST_DRAWS):  # A level with one fixed start has none to hold out.
+            with contextlib.redirect_stdout(io.StringIO()):  # BabyAI prints what it rejects.
+                self._env.reset(seed=int(self.np_random.integers(2**63)))
+            if split_of_digest(int(self._state_key(), 16)) == wanted_split(options):
+                break
         self._seen: set[Cell] = set()
         observation, info = self._observe(solved=False)
         return observation, info | {"problem_id": info["state_key"]}
@@ -65,7 +71,7 @@ class MiniGridEnv(gymnasium.Env[str, str]):
 
     def teacher(self) -> str:
         """A true map and a random move: it teaches the map, and nothing about good play."""
-        known = spaced(_only(self._board(), self._seen))
+        known = _spaced(_only(self._board(), self._seen))
         return reply(f"MAP:\n{known}\nPLAN: Explore.", str(self.np_random.choice(_ACTIONS)))
 
     def _observe(self, solved: bool) -> tuple[str, dict[str, Any]]:
@@ -80,11 +86,10 @@ class MiniGridEnv(gymnasium.Env[str, str]):
         ]
         lines = [
             f"Mission: {env.mission}",
-            spaced(_only(board, in_view)),
+            _spaced(_only(board, in_view)),
             *things,
             f"Position: ({row}, {column}) | Facing: {_FACING[env.agent_dir]} | Carrying: {held}",
         ]
-        state = repr((env.grid.encode().tobytes(), row, column, env.agent_dir, held, env.mission))
         return "\n".join(lines), {
             "board": board,
             "seen": _marks(board, self._seen),
@@ -92,15 +97,21 @@ class MiniGridEnv(gymnasium.Env[str, str]):
             "position": [row, column],
             "view_radius": None,
             "map_symbols": _OWN_SYMBOLS,
-            "state_key": hashlib.sha256(state.encode()).hexdigest()[:16],
+            "state_key": self._state_key(),
             "success": solved,
         }
+
+    def _state_key(self) -> str:
+        env = self._env
+        agent = *map(int, env.agent_pos), int(env.agent_dir), env.carrying and env.carrying.encode()
+        state = repr((env.grid.encode().tobytes(), agent, env.mission))
+        return hashlib.sha256(state.encode()).hexdigest()[:16]
 
     def _board(self) -> list[str]:
         env = self._env
         cells = [[_symbol(env.grid.get(x, y)) for x in range(env.width)] for y in range(env.height)]
         x, y = env.agent_pos
-        cells[y][x] = PLAYER_ON_TARGET if cells[y][x] == _SYMBOLS["goal"] else PLAYER
+        cells[y][x] = _PLAYER_ON_GOAL if cells[y][x] == _SYMBOLS["goal"] else _PLAYER
         return list(map("".join, cells))
 
     def _in_view(self) -> set[Cell]:
@@ -126,10 +137,14 @@ def _symbol(thing: Any) -> str:
 
 def _only(board: list[str], cells: set[Cell]) -> list[str]:
     return [
-        "".join(symbol if (r, c) in cells else UNSEEN for c, symbol in enumerate(line))
+        "".join(symbol if (r, c) in cells else _UNSEEN for c, symbol in enumerate(line))
         for r, line in enumerate(board)
     ]
 
 
+def _spaced(rows: list[str]) -> str:
+    return "\n".join(map(" ".join, rows))
+
+
 def _marks(board: list[str], cells: set[Cell]) -> list[str]:
-    return ["".join("0" if one == UNSEEN else "1" for one in line) for line in _only(board, cells)]
+    return ["".join("0" if one == _UNSEEN else "1" for one in line) for line in _only(board, cells)]

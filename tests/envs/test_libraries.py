@@ -138,6 +138,15 @@ def test_minigrids_view_is_the_librarys_and_its_maps_are_analysed():
     ]
 
 
+def test_minigrid_never_trains_on_a_start_that_it_evaluates():
+    env = MiniGridEnv("MiniGrid-Empty-Random-6x6-v0")
+    trained, evaluated = (
+        {env.reset(seed=seed, options={"split": split})[0] for seed in range(60)}
+        for split in ("train", "eval")
+    )
+    assert len(evaluated) > 5 and not trained & evaluated
+
+
 def test_textworld_generates_games_holds_some_out_and_trains(monkeypatch, tmp_path):
     monkeypatch.setattr(textworld, "_CACHE", str(tmp_path / "games"))
     env = textworld.TextWorldEnv("tw-coin_collector", games=2, options={"level": 2})

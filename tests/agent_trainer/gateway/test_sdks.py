@@ -1,4 +1,4 @@
-"""Agents as their SDKs have them written, trained through `Policy.serve` and through the gateway."""
+"""Agents written with the real SDKs, trained through `Policy.serve` and through the gateway."""
 
 import asyncio
 import json

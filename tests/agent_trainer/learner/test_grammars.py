@@ -1,4 +1,4 @@
-"""Replies under a grammar: what they look like, and the distribution that they are trained under."""
+"""Replies under a grammar: their form, and the distribution that they are trained under."""
 
 import copy
 import functools
@@ -11,6 +11,7 @@ import jsonschema
 import pytest
 import torch
 
+import agent_trainer as at
 from agent_trainer.chat.constraints import Constraint
 from agent_trainer.chat.template import Chat
 from agent_trainer.learner import head
@@ -152,3 +153,24 @@ def test_a_run_trains_under_the_grammar_in_its_kl_and_entropy_too(cluster):
     terms = ("algo.kl_coef=0.1", "algo.entropy_coef=0.01", f"cluster={cluster}")
     first = trains(*terms, "rollout.max_reply_tokens=60", dataset=ROWS, rollout=fill_in).metrics[1]
     assert first["train/kl"] < 1e-9 and first["train/entropy"] < 1  # A free token has over 4.
+
+
+def test_every_finished_reply_of_200_from_smollm2_fits_its_schema(smollm2_tokenizer):
+    tags = {"type": "array", "items": {"enum": ["old", "big", "cold"]}, "maxItems": 2}
+    fields = {"city": {"type": "string"}, "people": {"type": "integer", "minimum": 1}, "tags": tags}
+    schema = SCHEMA | {"properties": fields, "required": list(fields)}
+
+    async def describe(problem, policy):
+        reply = await policy.chat(problem["prompt"], schema=schema)
+        if policy.turns[-1].finish_reason == "stop":
+            jsonschema.validate(json.loads(reply["content"]), schema)
+        return 0.0
+
+    settings = ("eval.repeats=200", "eval.temperature=1", "rollout.max_reply_tokens=48")
+    rows = [{"prompt": "Name a city, as JSON."}]
+    run = at.evaluate(
+        *settings, "cluster=inline", "log.report=false", eval_dataset=rows, rollout=describe
+    )
+    [row] = run.metrics
+    print(f"{row['eval/cut_off_share']:.1%} were cut off")
+    assert row["eval/episodes"] == 200 and row["eval/cut_off_share"] < 0.5

@@ -53,14 +53,14 @@ def server(monkeypatch):
         yield app
 
 
-def judged(server, replies, *overrides, groups=(0,), **settings):
+def judged(server, replies, *overrides, groups=(0,), tools=None, **settings):
     async def then(source):
         async with Session(source.task._stage, [source]).frozen_models(None):
             return [one for index in groups for one in (await source.group(index)).episodes]
 
     judge = at.Judge("Longer is better.", server.model, **settings)
     sizes = (f"rollout.episodes_per_group={len(replies)}", "rollout.max_reply_tokens=200")
-    return play_rows(replies, *sizes, *overrides, rewards=[judge], then=then)
+    return play_rows(replies, *sizes, *overrides, rewards=[judge], tools=tools, then=then)
 
 
 def test_scores_reasons_and_a_cache(server):
@@ -75,6 +75,18 @@ def test_a_ranking_shuffles_its_candidates_and_gives_each_its_own_score(server):
     episodes = judged(server, replies, groups=range(8), rank=True)
     assert [one.score for one in episodes] == [0.1, 0.2, 0.3, 0.4] * 8 and len(server.asked) == 8
     assert len({json.loads(data["content"])["attempts"]["1"] for _, data in server.asked}) > 2
+
+
+def test_the_judge_sees_every_turn_of_an_episode(server):
+    def double(n: int) -> int:
+        """Doubles a number."""
+        return 2 * n
+
+    call = '<tool_call>{"name": "double", "arguments": {"n": 21}}</tool_call>'
+    [episode] = judged(server, [call], "algo=ppo", "rollout.max_turns=2", tools=[double])
+    first, told, second = json.loads(server.asked[0][1]["content"])["attempts"]["1"]
+    assert first == second == {"agent": call} and "42" in told["environment"]
+    assert "double" not in told["environment"] and not episode.failed
 
 
 def test_an_episodes_text_stays_data(server):
