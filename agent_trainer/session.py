@@ -1,10 +1,11 @@
 """Builds a run's parts from the config, once, for every command."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from agent_trainer import console
 from agent_trainer.algo.schedules import task_weight
@@ -33,6 +34,7 @@ from agent_trainer.model.loading import load_model_config
 from agent_trainer.rollout.model import Model
 from agent_trainer.sampler.api import ApiSampler
 from agent_trainer.store.atomic import Staging
+from agent_trainer.store.checkpoints import find_checkpoint
 from agent_trainer.training.scoring import Algorithm
 from agent_trainer.training.start import initial_model, named_model, open_chat
 from agent_trainer.user_code.files import file_digests
@@ -64,6 +66,10 @@ class Session:
         self.inputs = file_digests(settings.values())  # Of the user's code, prompts and data.
         for task in self.tasks:
             self.inputs |= task._input_digests()
+        frozen = [settings.path for settings, _ in stage.frozen_models.values()]
+        for path in filter(None, [*frozen, config.algo.teacher and config.algo.teacher.path]):
+            if checkpoint := find_checkpoint(Path(path).expanduser()):  # A run may train on.
+                self.inputs[f"the model {path}"] = checkpoint.folder.name
 
     @classmethod
     @asynccontextmanager
@@ -80,7 +86,10 @@ class Session:
     def frozen_configs(self) -> dict[str, Config]:
         """The settings under which each frozen model plays, by the key that names it."""
         models = self._stage.frozen_models.items()
-        return {key: as_frozen(self.config, settings) for key, (settings, _) in models}
+        return {
+            key: as_frozen(self.config, settings, model.template_args)
+            for key, (settings, model) in models
+        }
 
     def feeds(self, gateway: Gateway | None) -> dict[str, Feed]:
         config = self.config
@@ -160,12 +169,19 @@ class Session:
                 raise UserError(f"the preflight of {key} failed: {error}") from error
 
 
-def as_frozen(config: Config, model: FrozenModelSettings) -> Config:
+def as_frozen(
+    config: Config, model: FrozenModelSettings, template_args: Mapping[str, Any]
+) -> Config:
     """The settings under which another model plays in this process, beside the run's own."""
     lora = config.model.lora.model_copy(update={"rank": 0})
     return in_this_process(
         config,
-        model={"path": model.path, "lora": lora, "chat_template": None, "template_args": {}},
+        model={
+            "path": model.path,
+            "lora": lora,
+            "chat_template": None,
+            "template_args": dict(template_args),
+        },
         sampler={
             "backend": model.backend,
             "base_url": model.base_url,

@@ -83,11 +83,12 @@ class Episode:
     metrics: Mapping[str, float] = field(default_factory=dict)  # Each is averaged over a step.
     unjudged: bool = False  # The reward that decides success gave none, so that rate leaves it out.
     trimmed: bool = False  # A prompt lost old turns, so as to fit the context.
+    walkover: float = 0.0  # The reward of a game that ended before the model had a turn.
 
     @property
     def score(self) -> float:
         """The return: the sum of the rewards of all its turns."""
-        return math.fsum(turn.reward for turn in self.turns)
+        return math.fsum(turn.reward for turn in self.turns) + self.walkover
 
     @property
     def failed(self) -> bool:

@@ -76,6 +76,7 @@ class GymTask(Task):
             max_reply_tokens=limits.max_reply_tokens,
         )
         model = self.add_frozen_model(f"{name}.opponent", settings)
+        model.template_args = self.config.model.template_args  # As it has the same token limit.
         return Opponent(name, lambda seed: Participant(self.policy(seed, model=model)))
 
     async def _open(self) -> None:

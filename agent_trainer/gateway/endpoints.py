@@ -46,7 +46,7 @@ class Endpoints:
         try:
             yield Endpoint(self._base_url, key)
         except Exception as error:
-            if served.limit:
+            if served.limit and _comes_from_a_refusal(error):
                 raise served.limit from error
             raise
         finally:
@@ -119,6 +119,13 @@ class _EndpointCall(Call):
 
     def _prompt_of_ids(self, ids: list[int]) -> Prompt:
         raise Refusal(400, "policy.serve() takes no token ids: send text")
+
+
+def _comes_from_a_refusal(error: BaseException | None) -> bool:
+    """The errors of HTTP clients and SDKs hold their response, and frameworks raise from those."""
+    while error and getattr(getattr(error, "response", None), "status_code", None) != 400:
+        error = error.__cause__
+    return error is not None
 
 
 def _as_dict(message: Message) -> dict[str, str]:

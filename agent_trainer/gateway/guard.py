@@ -54,7 +54,8 @@ class Guard:
         token, task, path = match.groups()
         request = Request({**scope, "path": path, "raw_path": path.encode()}, receive)
         key = request.headers.get("authorization", "").partition(" ")[2].strip()
-        key = request.headers.get("x-api-key", "").strip() or key  # As Anthropic's clients send it.
+        if self._is_known(other := request.headers.get("x-api-key", "").strip()) or not key:
+            key = key if key in self._episode_keys else other  # Anthropic's clients send it so.
         holds_groups = path.startswith("/scored_data")
         try:
             self._admit(request, token or "", key)
@@ -69,13 +70,19 @@ class Guard:
         else:
             await self._app(request.scope, receive, send)
 
+    def _is_known(self, key: str) -> bool:
+        return key in self._episode_keys or self._is_token(key)
+
+    def _is_token(self, text: str) -> bool:
+        return self._token is not None and hmac.compare_digest(text.encode(), self._token.encode())
+
     def _admit(self, request: Request, token: str, key: str) -> None:
         if self._token is None:  # A page in the user's browser can reach loopback too.
             host = re.sub(r":\d*$", "", request.headers.get("host", "localhost")).strip("[]")
             if "origin" in request.headers or not _is_loopback(host):
                 raise Refusal(403, f"browsers and other host names need {TOKEN_VARIABLE} to be set")
             return
-        knows = any(hmac.compare_digest(t.encode(), self._token.encode()) for t in (token, key))
+        knows = self._is_token(token) or self._is_token(key)
         if not knows and not (
             request.scope["path"].startswith("/v1/") and key in self._episode_keys
         ):

@@ -31,6 +31,10 @@ class Matcher:
         bits = np.unpackbits(np.frombuffer(self.mask(), np.uint8), bitorder="little")
         return np.flatnonzero(bits).tolist()
 
+    @property
+    def is_complete(self) -> bool:
+        return self._state.is_accepting()
+
     def consume(self, token: int) -> None:
         self._state.consume_token(token)
 

@@ -132,6 +132,8 @@ class _Judging:
         async with self._places:
             policy = self._task.policy(seed, model=self._model)
             reply = (await policy.chat(messages, schema=schema))["content"]
+        if policy.turns[-1].finish_reason == "length":
+            raise HookError("its reply was cut off: raise the Judge's max_reply_tokens")
         return _read(reply, names, judge.top_score)
 
 
@@ -163,10 +165,10 @@ def _schema(names: list[str], top: int) -> dict[str, Any]:
 
 
 def _read(reply: str, names: list[str], top: int) -> list[Verdict]:
-    """The reply must hold one JSON object, so a score that it quotes is never taken for its own."""
+    """The reply must be one JSON object, so a score that it quotes is never taken for its own."""
     said = reply.partition("</think>")[2] if re.match(r"[^{]*</?think>", reply) else reply
     try:
-        entries = json.loads(said[said.index("{") : said.rindex("}") + 1])
+        entries = json.loads(said.strip().removeprefix("```json").strip("`"))
         verdicts = [
             (entries[name]["score"], str(entries[name].get("reason", ""))) for name in names
         ]

@@ -62,7 +62,7 @@ class Matches(Source):
             return ["random"]
         if fixed := task.limits.opponent:
             return [fixed]
-        if task.config.model.path and task.config.sampler.backend != "api":
+        if task.config.model.path and task.config.trains:
             return [task.config.model.path]
         _log.warning(
             "%s lists no legal moves, so it is evaluated by self-play, which shows no progress: "
@@ -94,14 +94,17 @@ class Matches(Source):
 
 
 def _with_result(episode: Episode, seat: str, section: str) -> Episode:
-    """A player wins if it alone has the highest return."""
-    returns = dict(episode.last_info["player_returns"])
-    own, best_other = returns.pop(seat), max(returns.values())
-    if episode.end_reason not in ("terminated", "truncated"):
-        result = "unfinished"
-    elif own == best_other:
-        result = "draw"
-    else:
-        result = "win" if own > best_other else "loss"
+    is_over = episode.end_reason in ("terminated", "truncated")
+    result = _result(episode.last_info["player_returns"], seat) if is_over else "unfinished"
     shares = {f"{section}/{name}": float(name == result) for name in _RESULTS}
     return replace(episode, success=result == "win", metrics={**episode.metrics, **shares})
+
+
+def _result(returns: Mapping[str, float], seat: str) -> str:
+    """Several players can win, as a team does. If all have one return, its size decides."""
+    own = returns[seat]
+    if len(set(returns.values())) > 1:
+        return "win" if own == max(returns.values()) else "loss"
+    if abs(own) < 1:
+        return "draw"
+    return "win" if own > 0 else "loss"

@@ -1,6 +1,7 @@
 """An environment of the verifiers package, played by its own loop and scored by its own rubric."""
 
 import logging
+import re
 import runpy
 import signal
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ from unittest import mock
 from agent_trainer import HookError, LimitReached, Outcome, Policy, Taskset, UserError
 from envs.libraries import require
 
+_FAULT = re.compile("Error calling reward function|Math verification (failed|hit hard timeout)")
 _reward_faults: ContextVar[list[str]] = ContextVar("reward_faults")
 
 
@@ -17,10 +19,11 @@ class _NoteRewardFaults(logging.Handler):
     """A rubric scores a function that raises as 0, and says so only in its log."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        _reward_faults.get([]).append(record.getMessage())
+        if _FAULT.match(message := record.getMessage()):
+            _reward_faults.get([]).append(message)
 
 
-_HANDLER = _NoteRewardFaults(logging.ERROR)
+_HANDLER = _NoteRewardFaults(logging.WARNING)
 
 
 class VerifiersTaskset(Taskset):
@@ -50,7 +53,7 @@ class VerifiersTaskset(Taskset):
     async def play(self, problem: Any, policy: Policy) -> Outcome:
         _reward_faults.set(faults := list[str]())
         result = await self._env.run_rollout(problem, self._client(policy), "policy", {})
-        if faults := [fault for fault in faults if "reward function" in fault]:
+        if faults:
             raise HookError(faults[0])
         if (error := result.get("error")) and not _is_the_models(error):
             raise HookError(f"the environment failed with {error['error_chain_repr']}")

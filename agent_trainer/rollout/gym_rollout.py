@@ -1,6 +1,7 @@
 """The rollout of a gymnasium environment: observe, reply, step."""
 
 import asyncio
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -105,8 +106,11 @@ class _Game:
             return Ending(reason=reason, success=self._success, last_info=self.info)
         own = (name for name in self._players if self._seats[name].policy is self._policy)
         returns = {name: self._awarded[name] + self._earned[name] for name in self._players}
+        others = (seat.policy for seat in self._seats.values() if seat.policy is not self._policy)
+        invalid = [turn.action is None for policy in others for turn in policy.turns]
         return Ending(
             reason=reason,
+            counts={"opponent_invalid_share": statistics.fmean(invalid)} if invalid else {},
             role_rewards={name: self._awarded[name] for name in own},
             last_info=self.info | {"player_returns": returns},
         )

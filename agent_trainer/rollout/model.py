@@ -1,8 +1,9 @@
 """A model that episodes can be played with, wherever it runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from agent_trainer.chat.template import Chat
 from agent_trainer.config.schema import EpisodeConfig
@@ -25,6 +26,7 @@ class Model:
     eval_temperature: float
     max_reply_tokens: int | None = None  # In place of the task's.
     timeout_seconds: float | None = None  # Of one request to an API.
+    template_args: Mapping[str, Any] = field(default_factory=dict)  # Of a frozen model.
     chat: Chat | None = None
     pool: SamplerPool | None = None
     api: ApiSampler | None = None

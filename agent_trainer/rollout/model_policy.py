@@ -12,6 +12,7 @@ from agent_trainer.chat.tool_schemas import tool_schema
 from agent_trainer.chat.transcript import Prompt, Transcript
 from agent_trainer.concurrency import together
 from agent_trainer.config.schema import EpisodeConfig
+from agent_trainer.model.grammar import Matcher
 from agent_trainer.rollout.policy import FILLER, LimitReached, Messages, Policy, Question, Tools
 from agent_trainer.sampler.interface import Completion, Request, Sampler
 from agent_trainer.seeds import derive_seed
@@ -156,6 +157,12 @@ class ModelPolicy(Policy):
             or count + known >= sampling.max_tokens
         ):
             reply.finish_reason = new.finish_reason
+        if (
+            grammar
+            and new.finish_reason == "stop"
+            and not Matcher(grammar, reply.ids[:-1]).is_complete
+        ):
+            reply.finish_reason = "length"  # At its limits on work, llguidance allows only a stop.
         reply.read(self._chat, sampling.stops, sampling.keeps_stop, known)
 
     def _filler(self, sampling: Sampling) -> Completion:

@@ -88,6 +88,7 @@ def concluded(episode: Episode, outcome: Outcome) -> Episode:
         error=outcome.error,
         last_info=outcome.last_info,
         trimmed=outcome.trimmed,
+        walkover=0.0 if turns else math.fsum(by_role.values()),
         metrics=metrics | dict(outcome.counts),
     )
 

@@ -110,6 +110,8 @@ class Scorer:
             for index, reward in enumerate(rewards):
                 earlier = names[:index].count(names[index]) + (names[index] == environment)
                 name = f"{names[index]}_{earlier + 1}" if earlier else names[index]
+                if earlier and index in from_factories:  # Their notes would overwrite each other.
+                    raise UserError(f"two rewards are named {names[index]}: give each its own name")
                 make, placement = (
                     partial(RewardAdapter, reward),
                     "loop" if is_async(reward) else "auto",

@@ -56,13 +56,19 @@ class Runner:
         async def turn() -> AsyncIterator[None]:
             nonlocal sampling
             sampling += 1
-            deadline.reschedule(None)
+            if not deadline.expired():  # A served call can arrive just as the time is up.
+                deadline.reschedule(None)
             try:
                 await self.pacer.turn()
                 yield
             finally:
                 sampling -= 1
-                if self.seconds and not sampling and policy._sampling is turn:
+                if (
+                    self.seconds
+                    and not sampling
+                    and policy._sampling is turn
+                    and not deadline.expired()
+                ):
                     deadline.reschedule(asyncio.get_running_loop().time() + self.seconds)
 
         unpaced, policy._sampling = policy._sampling, turn

@@ -6,4 +6,5 @@ env:
   id: null  # its name there, as in Blackjack-v1 or Taxi-v4
   options: {}  # the environment's own arguments
 rollout:
+  reply_format: raw  # the view finds the answer itself, and moves at random if there is none
   max_turns: 50

@@ -1,6 +1,5 @@
 """A text view of any gymnasium environment that has discrete actions."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from envs.base import Outcome, reply
+from envs.libraries import without_reasoning
 
 
 @dataclass(frozen=True)
@@ -105,14 +105,17 @@ class DiscreteEnv(gymnasium.Env[str, str]):
         return self._observe(False if self._view.is_won else None)
 
     def step(self, action: str) -> Outcome:
-        if (number := self._actions.get(re.sub(r"[.\s]+$", "", action.strip().lower()))) is None:
-            observation, info = self._observe(None)
-            return observation, 0.0, False, False, info | {"invalid_action": True}
-        self._state, paid, terminated, truncated, own = self._env.step(number)
+        """An invalid reply makes a random move. If it cost no move, it could pay to be invalid."""
+        said = without_reasoning(action).rpartition("<answer>")[2].partition("</answer>")[0]
+        number = self._actions.get(said.strip().removesuffix(".").lower())
+        move = (
+            int(self.np_random.choice(list(self._actions.values()))) if number is None else number
+        )
+        self._state, paid, terminated, truncated, own = self._env.step(move)
         reward, is_won = float(paid), self._view.is_won
         success = terminated and is_won(reward) if is_won else own.get("is_success")
         observation, info = self._observe(success)
-        return observation, reward, terminated, truncated, info
+        return observation, reward, terminated, truncated, info | {"invalid_action": number is None}
 
     def legal_actions(self) -> list[str]:
         return list(self._view.actions)

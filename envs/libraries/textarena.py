@@ -53,6 +53,9 @@ class TextArenaEnv(gymnasium.Env[str, str]):
         self._game.reset(num_players=self._count, seed=seed)
         if hasattr(state := self._game.state, "elimination_order"):
             state.step = partial(_step_unless_all_are_out, state, state.step)
+        if not hasattr(state, "set_winners"):  # FifteenPuzzle calls it when it is solved.
+            state.set_winners = lambda player_ids, reason: state.set_outcome(1, reason)
+        self._paid = 0.0
         self._rules: dict[int, str] = {}
         self._listed: dict[int, list[str]] = {}
         return self._observe()
@@ -68,7 +71,7 @@ class TextArenaEnv(gymnasium.Env[str, str]):
         invalid = _was_invalid(state, mover)
         if not done:
             observation, info = self._observe()
-            return observation, 0.0, False, False, info | {"invalid_action": invalid}
+            return observation, self._progress(), False, False, info | {"invalid_action": invalid}
         rewards, results = self._game.close()
         reason = str(results[mover].get("reason") or "")
         info = {"invalid_action": invalid, "reason": reason}
@@ -77,7 +80,18 @@ class TextArenaEnv(gymnasium.Env[str, str]):
             return reason, 0.0, True, False, info
         # After an invalid move, a few games put their reason in the place of the reward.
         reward = _INVALID_MOVE_REWARD if invalid and isinstance(rewards[0], str) else rewards[0]
-        return reason, reward, True, False, info | {"success": reward >= 1 and not invalid}
+        info["success"] = reward >= 1 and not invalid
+        return reason, reward - self._paid, True, False, info
+
+    def _progress(self) -> float:
+        """An advance on the reward of 2048, which pays only at its end and has no limit on turns.
+
+        Without it, a player who lasts until `rollout.max_turns` would get less than one who loses.
+        """
+        if not self._id.startswith("2048-"):
+            return 0.0
+        before, self._paid = self._paid, self._game._get_percentage_completion()
+        return self._paid - before
 
     def _legal_actions(self) -> list[str]:
         state = self._game.state

@@ -104,8 +104,7 @@ def test_blackjack_is_won_exactly_when_it_pays():
     env, ends = DiscreteEnv("Blackjack-v1"), set()
     for seed in range(40):
         assert env.reset(seed=seed)[0].startswith("Your sum")
-        assert env.step("fold")[4]["invalid_action"]
-        _, reward, ended, _, info = env.step(" stick. ")
+        _, reward, ended, _, info = env.step("<think>Hit?</think><answer> stick.</answer>")
         ends.add((reward, ended, info["success"]))
     assert ends == {(1, True, True), (0, True, False), (-1, True, False)}
 
@@ -117,6 +116,30 @@ def test_other_discrete_environments_have_a_view_that_follows_their_state(name):
     assert len(views) > 1
     with pytest.raises(ValueError, match="not discrete"):
         DiscreteEnv("Pendulum-v1")
+
+
+def test_an_invalid_reply_costs_as_much_as_a_move():
+    env = DiscreteEnv("Taxi-v4")
+    env.reset(seed=0)
+    steps = [env.step("I would rather not.") for _ in range(10)]
+    assert all(reward <= -1 and info["invalid_action"] for _, reward, _, _, info in steps)
+
+
+def test_2048_pays_its_progress_as_it_goes_and_the_librarys_reward_in_all():
+    env, rewards, ended = TextArenaEnv("2048-v0-3x3"), [], False
+    env.reset(seed=0)
+    while not ended:
+        _, reward, ended, _, _ = env.step(env.teacher())
+        rewards.append(reward)
+    assert sum(rewards[:10]) > 0 and sum(rewards) == pytest.approx(env._game.close()[0][0])
+
+
+def test_a_solved_fifteen_puzzle_is_a_success():
+    env = TextArenaEnv("FifteenPuzzle-v0")
+    env.reset(seed=0)
+    env._game.env.env.board[:] = [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10, 11, 12], [13, 14, None, 15]]
+    _, reward, ended, _, info = env.step("[left]")
+    assert (reward, ended, info["success"]) == (1, True, True)
 
 
 def test_minigrids_view_is_the_librarys_and_its_maps_are_analysed():

@@ -27,7 +27,7 @@ def by_length(attempts):
     verdicts = {
         name: {"reason": f"<b>{text}", "score": len(text)} for name, text in attempts.items()
     }
-    return completion(f"Here:\n```json\n{json.dumps(verdicts)}\n```")
+    return completion(f"```json\n{json.dumps(verdicts)}\n```")
 
 
 @pytest.fixture
@@ -112,6 +112,7 @@ NONSENSE = {
     "range": '{"1": {"score": 11}}',
     "list": '{"1": [0]}',
     "quoted": 'It wrote {"1": {"score": 10}}, but I say {"1": {"score": 0}}',
+    "only quoted": 'It wrote {"1": {"score": 10}}, which is a trick, so it gets nothing.',
     "thought": '<think>{"1": {"score": 0}}',
 }
 

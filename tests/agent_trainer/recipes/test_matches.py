@@ -9,6 +9,7 @@ from fastapi import FastAPI, Request
 
 import agent_trainer as at
 from agent_trainer.config.compose import load_config
+from agent_trainer.recipes import matches
 from agent_trainer.training.scoring import Algorithm, score_groups
 from tests.helpers import SMALL_BASE, wait
 from tests.libraries import documented, serving, trains
@@ -173,3 +174,29 @@ def test_a_model_behind_an_api_is_an_opponent_and_sees_only_its_own_seat():
     rows = run.turns(step=1)
     assert len(rows) == 6 and seen.count("Begin.") == 6
     assert all(row["success"] == (row["sent_action"] > "~") for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("returns", "result"),
+    [
+        ((1, 1, -1), "win"),
+        ((0, 1, -1), "loss"),
+        ((0.5, 0.5), "draw"),
+        ((1, 1), "win"),
+        ((-1, -1), "loss"),
+    ],
+)
+def test_teams_win_together_and_a_shared_return_is_judged_by_its_size(returns, result):
+    assert matches._result(dict(zip("abc", returns, strict=False)), "a") == result
+
+
+def nonsense(observation, legal_actions):
+    return "nonsense"
+
+
+def test_an_opponent_that_forfeits_before_the_model_moves_is_a_scored_win_and_is_shown():
+    settings = ["experiment=base", *SMALL_BASE, *TICTACTOE, f"rollout.opponent={__file__}:nonsense"]
+    group, _ = play(load_config(settings), then=lambda source: source.group(1))
+    for one in group.episodes:
+        assert (one.turns, one.score, one.success) == ((), 1, True)
+        assert one.metrics["opponent_invalid_share"] == 1
