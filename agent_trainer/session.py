@@ -67,7 +67,8 @@ class Session:
         for task in self.tasks:
             self.inputs |= task._input_digests()
         frozen = [settings.path for settings, _ in stage.frozen_models.values()]
-        for path in filter(None, [*frozen, config.algo.teacher and config.algo.teacher.path]):
+        frozen += [config.algo.teacher.path] if config.algo.teacher else []
+        for path in filter(None, frozen):
             if checkpoint := find_checkpoint(Path(path).expanduser()):  # A run may train on.
                 self.inputs[f"the model {path}"] = checkpoint.folder.name
 

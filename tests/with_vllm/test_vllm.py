@@ -281,6 +281,8 @@ def test_replies_under_a_grammar_fit_it_and_agree_with_the_learner(small, tmp_pa
 
     async def fill_in(problem, policy):
         reply = await policy.chat(problem["prompt"], schema=schema)
+        if policy.turns[-1].finish_reason == "length":  # This model's end token is also text.
+            return -1.0
         return float(json.loads(reply["content"])["a"] == "no")
 
     sizes = (
