@@ -53,9 +53,7 @@ class Guard:
         assert match is not None
         token, task, path = match.groups()
         request = Request({**scope, "path": path, "raw_path": path.encode()}, receive)
-        key = request.headers.get("authorization", "").partition(" ")[2].strip()
-        if self._is_known(other := request.headers.get("x-api-key", "").strip()) or not key:
-            key = key if key in self._episode_keys else other  # Anthropic's clients send it so.
+        key = self._key_of(request)
         holds_groups = path.startswith("/scored_data")
         try:
             self._admit(request, token or "", key)
@@ -70,8 +68,13 @@ class Guard:
         else:
             await self._app(request.scope, receive, send)
 
-    def _is_known(self, key: str) -> bool:
-        return key in self._episode_keys or self._is_token(key)
+    def _key_of(self, request: Request) -> str:
+        """OpenAI's clients send a Bearer token, and Anthropic's `x-api-key`."""
+        bearer = request.headers.get("authorization", "").partition(" ")[2].strip()
+        keys = bearer, request.headers.get("x-api-key", "").strip()
+        return max(
+            keys, key=lambda key: (key in self._episode_keys, self._is_token(key), bool(key))
+        )
 
     def _is_token(self, text: str) -> bool:
         return self._token is not None and hmac.compare_digest(text.encode(), self._token.encode())

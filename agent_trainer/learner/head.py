@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from agent_trainer.model.grammar import allowed
 from agent_trainer.model.loading import CausalLM, adjust_logits
+from agent_trainer.model.masks import allowed
 from agent_trainer.model.precision import computing_in
 from agent_trainer.model.products import linear
 

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from agent_trainer.learner.head import Masks
 from agent_trainer.model.attention import TreeAttention
-from agent_trainer.model.grammar import as_tensor, masks_along
+from agent_trainer.model.grammar import masks_along
+from agent_trainer.model.masks import as_tensor
 from agent_trainer.model.mixing import hidden_states
 from agent_trainer.model.sharding import ALONE, Ranks
 from agent_trainer.model.tree import Ints, Tree, build_tree, split_into_trees

@@ -8,9 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from agent_trainer.errors import UserError
 from agent_trainer.trajectory import Grammar, Ids
@@ -51,26 +48,6 @@ def masks_along(grammar: Grammar, reply_ids: Ids) -> list[bytes]:
         masks.append(matcher.mask())
         matcher.consume(token)
     return masks
-
-
-def as_tensor(masks: list[bytes], device: torch.device) -> Tensor:
-    """Masks of one length, as a row of bytes each."""
-    joined = torch.frombuffer(bytearray(b"".join(masks)), dtype=torch.uint8)
-    return joined.view(len(masks), -1).to(device)
-
-
-def allowed(masks_MB: Tensor, tokens: slice) -> Tensor:
-    """Whether each mask allows each of these tokens, the first of which is a multiple of 8.
-
-    A model's head may have more rows than its tokenizer has tokens. Those are never allowed.
-    """
-    bytes_MB, width = (
-        masks_MB[:, tokens.start // 8 : -(-tokens.stop // 8)],
-        tokens.stop - tokens.start,
-    )
-    shifts = torch.arange(8, dtype=torch.uint8, device=masks_MB.device)
-    bits_MW = ((bytes_MB[:, :, None] >> shifts) & 1).flatten(1)
-    return functional.pad(bits_MW, (0, width - bits_MW.shape[1])).bool()
 
 
 @lru_cache(maxsize=256)

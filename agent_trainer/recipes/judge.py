@@ -66,6 +66,7 @@ class Judge(RewardFactory):
     max_reply_tokens: int = 1024
 
     def open(self, task: Task) -> Reward:
+        """The reward that asks this judge, with a cache of its own."""
         if self.concurrency < 1 or self.top_score < 1 or not self.rubric.strip():
             raise UserError("a Judge needs a rubric, and a concurrency and top_score of 1 or more")
         return _Judging(self, task)

@@ -31,6 +31,7 @@ class McpServer(Toolbox):
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[list[tuple[dict[str, Any], Any]]]:
+        """Opens a session, and gives all the tools that the server lists."""
         mcp = require("mcp", "mcp")
         target: Any = self.server
         if not self.server.startswith(("http://", "https://")):

@@ -141,12 +141,9 @@ class ModelPolicy(Policy):
         count = min(count, _CHUNK_TOKENS) if streamed or sampling.stops else count
         seed = derive_seed(sampling.seed, index, known) if index or known else sampling.seed
         ids, stop_ids = prompt.piece.ids + reply.ids, self._chat.stop_ids
-        request = Request(ids, count, sampling.temperature, seed, stop_ids)
-        if grammar := sampling.grammar:
-            request, reply.grammar = (
-                replace(request, grammar=grammar, written=reply.ids),
-                grammar.text,
-            )
+        grammar, written = sampling.grammar, reply.ids if sampling.grammar else ()
+        request = Request(ids, count, sampling.temperature, seed, stop_ids, grammar, written)
+        reply.grammar = grammar.text if grammar else None
         new = await self.sampler.generate(request) if self.sampler else self._filler(sampling)
         reply.ids += new.ids
         reply.logprobs += new.logprobs or ()

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from agent_trainer.errors import UserError
-from agent_trainer.model.grammar import Matcher, allowed, as_tensor
+from agent_trainer.model.grammar import Matcher
+from agent_trainer.model.masks import allowed, as_tensor
 from agent_trainer.sampler.interface import Completion, Request
 
 _BLOCK = 128
@@ -31,6 +32,13 @@ class OpenReply:
         self._points: list[float] = []
         self._logprobs: list[float] = []
         self._versions: list[int] = []
+
+    @property
+    def transforms(self) -> object:
+        """Replies with one context have one distribution if this is equal too."""
+        request = self.request
+        into_grammar = len(request.written) + len(self.ids) if request.grammar else 0
+        return request.temperature, request.grammar, into_grammar
 
     def points(self, count: int) -> list[float]:
         """The random numbers of the next positions.

@@ -99,13 +99,7 @@ class NativeEngine:
             return
         alike: dict[tuple[Ids, object], list[OpenReply]] = defaultdict(list)
         for reply in self._waiting[:count]:
-            request = reply.request
-            within = (
-                (request.grammar, len(request.written) + len(reply.ids)) if reply.matcher else ()
-            )
-            alike[request.prompt_ids + tuple(reply.ids), (request.temperature, within)].append(
-                reply
-            )
+            alike[reply.request.prompt_ids + tuple(reply.ids), reply.transforms].append(reply)
         del self._waiting[:count]
         self._passes_since_admission = 0
         self._drafter.wake()

@@ -38,12 +38,12 @@ def compare(
         name, update = fastest_update(f"Agent, {kind} history", updates, played, folder)
     samplers = _other_samplers(work, played, options)
     trials: dict[str, Trial] = {"ours": partial(ours, workload=work)}
-    if not options.quick:
-        recomputing = ["learner.recompute_activations=true"]
-        trials["ours, recomputing"] = partial(ours, workload=work, overrides=recomputing)
     trials["ours, no drafts"] = _our_rollout(work, _NO_DRAFTS)
     trials |= samplers | {name: partial(update, rollout="skip")}
     results, need = medians(trials, folder, options.repeats), Need.of(work, played[-1])
+    if not options.quick:  # Once, since it is there for its memory.
+        recomputing = partial(ours, workload=work, overrides=["learner.recompute_activations=true"])
+        results |= medians({"ours, recomputing": recomputing}, folder, 1)
     us, sampler = results["ours"], min((results[n] for n in samplers), key=lambda r: r["rollout"])
     check_same_work(us, results[name], folder)
     print_table(

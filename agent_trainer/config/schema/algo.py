@@ -34,9 +34,9 @@ class GigpoConfig(Section):
 
 
 class TeacherConfig(Section):
-    path: Annotated[Text, TRAINING]
-    weight: Annotated[NonNegative, TRAINING]
-    reward_weight: Annotated[NonNegative, TRAINING]
+    path: Annotated[Text, TRAINING.added(before=None)]
+    weight: Annotated[NonNegative, TRAINING.added(before=None)]
+    reward_weight: Annotated[NonNegative, TRAINING.added(before=None)]
 
 
 class AlgoConfig(Section):

@@ -12,7 +12,7 @@ from agent_trainer.chat.renderer import Piece
 from agent_trainer.chat.template import Chat
 from agent_trainer.errors import UserError
 from agent_trainer.hosting.host import Host, Limits
-from agent_trainer.rollout.adapters.gym import EnvAdapter
+from agent_trainer.rollout.adapters.gym import Abilities, EnvAdapter
 from agent_trainer.rollout.gym_rollout import GymRollout
 from agent_trainer.rollout.model_policy import ModelPolicy
 from agent_trainer.rollout.problem import Problem
@@ -39,7 +39,8 @@ def prompts(chat, observations, replies, system="Rules.", **limits):
     limits = defaults().model_copy(update=plain | limits)
     policy = ModelPolicy(limits, 0, chat, ScriptedSampler(chat, [*replies, "last"]))
     host = Host("", functools.partial(EnvAdapter, Shows), Limits(60, 0))
-    ending = wait(GymRollout(host, frozenset(), limits)(Problem("", 0, {}), policy))
+    abilities = Abilities(frozenset(), False, False, False, False, (), None)
+    ending = wait(GymRollout(host, abilities, limits)(Problem("", 0, {}), policy))
     return ending.error or [Piece(turn.prompt, turn.prompt_ids) for turn in policy.turns]
 
 

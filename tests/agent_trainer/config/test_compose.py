@@ -93,8 +93,10 @@ def test_a_mistake_gets_one_line_and_a_failing_exit(capsys, argument, message):
     "choice", [f"{group}={name}" for group, names in presets().items() for name in names]
 )
 def test_every_preset_composes(choice):
+    named = "custom game gem gymnasium minigrid openenv textarena textworld verifiers"
     needs = {
-        "env=custom": "env.id=x",
+        **{f"env={name}": "env.id=x" for name in named.split()},
+        "algo=distill": "algo.teacher.path=x",
         "env=dataset": "env.data=rows.jsonl",
         "env=swarm": "warm_start.steps=0",
         "env=atropos": "warm_start.steps=0",

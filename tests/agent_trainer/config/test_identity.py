@@ -69,7 +69,7 @@ def test_a_new_keys_old_value_stays_out_of_the_hash():
     assert identity.digest(settings) != identity.digest(settings | {"rollout.reply_format": "raw"})
 
 
-NEWER_PRESETS = {"base", "pomdp_14b", "pomdp_smollm2_learn"}
+NEWER_PRESETS = {"base", "pomdp_14b", "pomdp_smollm2_learn", "tictactoe"}
 
 
 @pytest.mark.parametrize("name", sorted(set(presets()["experiment"]) - NEWER_PRESETS))
