@@ -35,8 +35,8 @@ class GigpoConfig(Section):
 
 class TeacherConfig(Section):
     path: Annotated[Text, TRAINING.added(before=None)]
-    weight: Annotated[NonNegative, TRAINING.added(before=None)]
-    reward_weight: Annotated[NonNegative, TRAINING.added(before=None)]
+    weight: Annotated[NonNegative, TRAINING.added(before=1.0)]
+    reward_weight: Annotated[NonNegative, TRAINING.added(before=0.0)]
 
 
 class AlgoConfig(Section):
