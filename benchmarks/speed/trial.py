@@ -30,7 +30,7 @@ _VARIABLES = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "TRL_EXPERIMENTAL_SILENCE": "1",
 }
-_MICRO_BATCHES = (1, 2, 4)
+_MICRO_BATCHES = (1, 2, 4, 8)
 
 Result = dict[str, Any]
 Trial = Callable[..., Result]  # `measure`, with all but the file given.
