@@ -31,10 +31,12 @@ class ReplyFormat:
     response_template: Mapping[str, Any] | None = None  # The tokenizer's, if that is what reads.
     unreadable: str | None = None  # How the template writes a call, if nothing reads that back.
 
-    def read(self, text: str, prompt: str, tools: Sequence[Any] | None) -> Reading:
-        """A whole reply, without its stop token. If `tools` is None, calls are left as text."""
-        if tools is None:
-            return Reading(self.content(text, prompt))
+    def read(
+        self, text: str, prompt: str, tools: Sequence[Any] | None, ended: bool = True
+    ) -> Reading:
+        """A reply without its stop token. Calls stay text if `tools` is None, or until it ends."""
+        if tools is None or not ended:
+            return Reading(self.content(text, prompt, ended))
         if self.calls is None:
             opened = self.reasoning == THINK and THINK.is_open_after(prompt)
             return read_json_calls(self.content(text, prompt), opened)

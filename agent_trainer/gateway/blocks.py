@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from agent_trainer.chat.formats import ReplyFormat
-from agent_trainer.chat.messages import Reading, parsed_json, with_calls
+from agent_trainer.chat.messages import parsed_json, with_calls
 from agent_trainer.chat.reply import Reply
 from agent_trainer.gateway.calls import Answer
 
@@ -70,10 +70,8 @@ class Blocks:
         reply, form, prompt = self.reply, self._form, self._answer.prompt
         if not reply.ids:  # A notice of the gateway's.
             return [Block("text", reply.text)]
-        if ended := bool(reply.finish_reason):
-            reading = form.read(reply.text, prompt, self._tools)
-        else:
-            reading = Reading(form.content(reply.text, prompt, ended=False))
+        ended = bool(reply.finish_reason)
+        reading = form.read(reply.text, prompt, self._tools, ended)
         thought, text = form.parts(reading.content, prompt, ended)
         calls = [Block("call", str(call.arguments), call.name) for call in reading.calls]
         if not all(isinstance(parsed_json(call.text), dict) for call in calls):

@@ -138,13 +138,8 @@ class Policy:
             raise
         if role is not None:
             self._turns[key] = replace(self._turns[key], role=str(role))
-        prompt, reads_calls = self._turns[key].prompt, schemas and tool_choice != "none"
-        reading = self._format.read(text, prompt, schemas if reads_calls else None)
-        if constraint:
-            reading = replace(reading, content=self._format.parts(reading.content, prompt)[1])
-        if reading.has_malformed_call:
-            self._turns[key] = replace(self._turns[key], action=None)
-        return reading.message()
+        readable = schemas if schemas and tool_choice != "none" else None
+        return self._as_message(key, text, readable, is_constrained=constraint is not None)
 
     def serve(self) -> AbstractAsyncContextManager[Endpoint]:
         """Serves this policy on loopback, for an agent that is written with an SDK.
@@ -178,6 +173,18 @@ class Policy:
         """Sets fields of the latest `Turn`, such as `action`, `info` or `reward_breakdown`."""
         key = next(reversed(self._turns))
         self._turns[key] = Turn(**vars(self._turns[key]) | fields)  # Quicker than `replace`.
+
+    def _as_message(
+        self, key: object, text: str, tools: list[Any] | None, is_constrained: bool
+    ) -> dict[str, Any]:
+        """Reads the reply of a turn, and marks that turn as invalid if a call is malformed."""
+        prompt = self._turns[key].prompt
+        reading = self._format.read(text, prompt, tools)
+        if is_constrained:
+            reading = replace(reading, content=self._format.parts(reading.content, prompt)[1])
+        if reading.has_malformed_call:
+            self._turns[key] = replace(self._turns[key], action=None)
+        return reading.message()
 
     def _check_turns(self, wanted: int) -> None:
         if self._asked + wanted > (most := self._limits.max_turns):

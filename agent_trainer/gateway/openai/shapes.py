@@ -55,10 +55,7 @@ class Shapes:
         if not self.is_chat or not reply.ids:  # A text completion, or a notice of the gateway's.
             return Reading(reply.text)
         form, ended = self.chat.format, bool(reply.finish_reason)
-        if ended:
-            reading = form.read(reply.text, self.prompt, self.tools)
-        else:
-            reading = Reading(form.content(reply.text, self.prompt, ended=False))
+        reading = form.read(reply.text, self.prompt, self.tools, ended)
         if reply.grammar:  # Its caller parses the content, so an empty reasoning block must go.
             return replace(reading, content=form.parts(reading.content, self.prompt, ended)[1])
         return reading
