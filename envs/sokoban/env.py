@@ -50,6 +50,7 @@ class SokobanEnv(gymnasium.Env[str, str]):
         map_reward: float = 0.0,
         remembered_map: str = "intact",
         render_mode: str | None = None,
+        held_out: str | None = None,
     ) -> None:
         check_count("size", size, 5)
         check_count("boxes", boxes, 1)
@@ -67,7 +68,12 @@ class SokobanEnv(gymnasium.Env[str, str]):
             raise ValueError(
                 f"remembered_map must be one of {', '.join(_MEMORIES)}, not {remembered_map!r}"
             )
+        if held_out not in (None, "validation", "test"):
+            raise ValueError(f"held_out must be validation, test or null, not {held_out!r}")
+        if held_out and levels:
+            raise ValueError("held_out splits generated boards: set it or levels to null")
         self._map_reward, self._remembered_map = map_reward, remembered_map
+        self._held_out = held_out
         self._recipe = (size, boxes, _checked_range(solution_steps))
         self._view_radius, self._show_position = view_radius, show_position
         self._actions_per_turn, self._max_actions = actions_per_turn, max_actions
@@ -175,6 +181,8 @@ class SokobanEnv(gymnasium.Env[str, str]):
         problem, split = options.get("problem"), wanted_split(options)
         if problem is None and (problems := self.problems()):
             problem = problems[self.np_random.integers(len(problems))]
+        if self._held_out:
+            split = self._held_out if split == "eval" else "study"
         if problem is None:
             return generate(int(self.np_random.integers(2**63)), *self._recipe, split)
         return Board.parse(problem if isinstance(problem, str) else problem["board"])

@@ -18,11 +18,19 @@ def split_of(board: Board) -> str:
     return split_of_digest(int(board.layout_id, 16))
 
 
+def part_of(board: Board) -> str:
+    """In three parts: `validation` is the `eval` fifth, `test` another fifth, `study` the rest."""
+    return {0: "validation", 1: "test"}.get(int(board.layout_id, 16) % 5, "study")
+
+
 @lru_cache(maxsize=1024)  # The episodes of a group all ask for the same board.
 def generate(
     seed: int, size: int, boxes: int, solution_steps: tuple[int, int], split: str = "train"
 ) -> Board:
-    """The board of this seed. Up to a quarter of the inner cells are walls."""
+    """The board of this seed. Up to a quarter of the inner cells are walls.
+
+    `split` is `train` or `eval`, or one of the three parts that `part_of` names.
+    """
     rng = random.Random(seed)
     inner = [(r, c) for r in range(1, size - 1) for c in range(1, size - 1)]
     searched = 0
@@ -35,7 +43,7 @@ def generate(
         if starts:
             player, placed = rng.choice(starts)
             board = Board(size, size, floor, targets, frozenset(placed), player)
-            if split_of(board) == split:
+            if split in (split_of(board), part_of(board)):
                 return board
         elif (searched := searched + states) > _MAX_STATES:
             break

@@ -1,0 +1,1 @@
+"""Whether RL beats imitation when demonstrations are scarce."""
