@@ -1,6 +1,7 @@
 """`python -m analysis`, installed as `agent-analysis`. Each command imports only what it needs."""
 
 import argparse
+import json
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -53,6 +54,33 @@ def _map(options: argparse.Namespace) -> None:
     if detail is not None:
         for line in describe_episodes(files[detail], options.max_eps):
             print(line)
+
+
+def _failures(options: argparse.Namespace) -> None:
+    from analysis.failures.table import count_step, failure_lines
+    from analysis.reader import InputError
+    from analysis.runs import Run
+
+    files = Run.read(options.folder).files
+    if absent := set(options.steps or ()).difference(*files.values()):
+        raise InputError(
+            f"{options.folder} has no step {min(absent)}: leave out --steps to see all"
+        )
+    counts = [
+        count_step(kind, step, path, options.examples)
+        for kind, paths in files.items()
+        for step, path in paths.items()
+        if step in (options.steps or paths) and step % options.every == 0
+    ]
+    if not counts:
+        raise InputError(f"no step is a multiple of {options.every}: lower --every")
+    print(json.dumps(counts, indent=1) if options.json else "\n".join(failure_lines(counts)))
+
+
+def _serve(options: argparse.Namespace) -> None:
+    from analysis.report.server import serve
+
+    serve(options.folder, options.port)
 
 
 def _report(options: argparse.Namespace) -> None:
@@ -108,6 +136,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**16:
+        raise argparse.ArgumentTypeError(f"expected a port from 0 to 65535, not {text!r}")
+    return int(text)
+
+
 def _file(*suffixes: str) -> Callable[[str], Path]:
     def checked(text: str) -> Path:
         if Path(text).suffix.lower() not in suffixes:
@@ -122,7 +156,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, run, add_flags, purpose in (
         ("map", _map, _map_flags, "how well the written MAP matches the board, by step"),
+        ("failures", _failures, _failures_flags, "lost episodes by cause, for each step"),
         ("report", _report, _report_flags, "curves and an episode browser in one HTML file"),
+        ("serve", _serve, _serve_flags, "the report with every episode, following a live run"),
         ("compare", _compare, _compare_flags, "conditions side by side, seeds pooled"),
         ("zeroshot", _zeroshot, _zeroshot_flags, "evaluate a model without training it"),
         ("watch", _watch, _watch_flags, "a live view of a gateway's batch, clients and episodes"),
@@ -144,6 +180,21 @@ def _map_flags(parser: argparse.ArgumentParser) -> None:
     one_of("--episode_detail", type=int, metavar="STEP", help="show episodes turn by turn")
     one_of("--json", action="store_true", help="print a list with one object a step")
     one_of("--csv", action="store_true", help="print one row a step")
+
+
+def _failures_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="RUN", help="a run folder, or its traj or eval folder")
+    add("--steps", type=int, nargs="+", metavar="N", help="only these steps")
+    add("--every", type=_count, default=1, metavar="N", help="only steps that are multiples of N")
+    add("--examples", type=_count, default=3, metavar="N", help="episodes named for a cause (3)")
+    add("--json", action="store_true", help="print a list with one object a step, and its examples")
+
+
+def _serve_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="RUN", help="a run folder, or a folder of <step>.jsonl")
+    add("--port", type=_port, default=8765, metavar="N", help="on 127.0.0.1; 0 is any (8765)")
 
 
 def _report_flags(parser: argparse.ArgumentParser) -> None:

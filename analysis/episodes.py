@@ -7,7 +7,7 @@ from analysis.maps import Reading, readings
 from analysis.text import cell, harmless
 
 
-def gather(path: Path, wanted: Callable[[str | int], bool]) -> list[list[Reading]]:
+def _gather(path: Path, wanted: Callable[[str | int], bool]) -> list[list[Reading]]:
     """The turns of some episodes. In other trainers' files they may lie anywhere."""
     episodes: dict[str | int, list[Reading]] = {}
     for reading in readings(path, wanted):
@@ -23,7 +23,7 @@ def describe_episodes(path: Path, limit: int) -> Iterator[str]:
             chosen.add(episode)
         return episode in chosen
 
-    for turns in gather(path, among_the_first):
+    for turns in _gather(path, among_the_first):
         row = turns[0].row
         ending = f", success {row.get('success')}, ended by {row.get('end_reason')}"
         title = f"Episode {row['episode_id']}: score {cell(row.get('score'), '.3f')}"

@@ -94,11 +94,23 @@ class Reading:
 
     @property
     def wrong_cells(self) -> set[Cell]:
+        """Those in which the map contradicts the board."""
         of = self.verdicts.get
-        wrong = {
-            c for c, right in (of("perception", {}) | of("retention", {})).items() if not right
-        }
-        return wrong | {cell for cell, invented in of("hallucination", {}).items() if invented}
+        seen = of("perception", {}) | of("retention", {})
+        return {cell for cell, right in seen.items() if not right} | (
+            self._guesses - self.right_guesses
+        )
+
+    @property
+    def right_guesses(self) -> set[Cell]:
+        """Cells that were never seen, and that the map gives rightly all the same."""
+        if not (self.truth and self.written):
+            return set()
+        return {(r, c) for r, c in self._guesses if self.written[r][c] == self.truth.board[r][c]}
+
+    @property
+    def _guesses(self) -> set[Cell]:
+        return {cell for cell, made in self.verdicts.get("hallucination", {}).items() if made}
 
 
 def readings(path: Path, wanted: Callable[[str | int], bool] = lambda _: True) -> Iterator[Reading]:

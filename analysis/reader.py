@@ -27,8 +27,10 @@ _OPTIONAL: dict[str, Any] = {
     **dict.fromkeys(("info", "reward_breakdown"), dict),
     **dict.fromkeys(("format_version", "parent_turn"), int),
     **dict.fromkeys(("episode_id", "problem_id"), str | int),
-    **dict.fromkeys(("input", "task"), str),
+    **dict.fromkeys(("input", "task", "failure_cause", "parent_id"), str),
 }
+_OURS = '"format_version"'
+_PROMPT_PARTS = (("input", "output"), ("input_ids", "output_ids"))
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # NaN is not a measurement.
 
 
@@ -61,8 +63,30 @@ def step_files(path: Path) -> dict[int, Path]:
 
 def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
     """Each row, with its place for messages. RAGEN's and verl's come in our shape."""
+    return _as_rows(read_lines(path))
+
+
+def episode_rows(path: Path, episode: str) -> list[Row]:
+    """One episode's turns, in order. Lines of ours that cannot hold its id are not parsed."""
+    needle = max(re.findall(r"[\w.-]*", episode, re.ASCII), key=len)  # No JSON writer escapes it.
+    lines = (pair for pair in read_lines(path) if needle in pair[1] or _OURS not in pair[1])
+    rows = (row for _, row in _as_rows(lines) if str(row["episode_id"]) == episode)
+    return sorted(rows, key=lambda row: row["turn"])
+
+
+def join_prompts(rows: list[Row]) -> None:
+    """Makes each row's `input`, and its ids if it has them, a whole prompt."""
+    by_turn = {(row["episode_id"], row["turn"]): row for row in rows}
+    for row in rows:  # A parent comes before its children, so its own prompt is whole by now.
+        if parent := by_turn.get((row["episode_id"], row["parent_turn"])):
+            for prompt, reply in (parts for parts in _PROMPT_PARTS if parts[0] in row):
+                row[prompt] = parent[prompt] + parent[reply] + row[prompt]
+            row["parent_turn"] = None
+
+
+def _as_rows(lines: Iterable[tuple[str, str]]) -> Iterator[tuple[str, Row]]:
     foreign = ForeignRows()
-    for place, line in read_lines(path):
+    for place, line in lines:
         row = _checked(parse_object(line, place), place)
         if converted := foreign.convert(row) if is_foreign(row) else row:
             yield place, converted

@@ -39,12 +39,19 @@ class Tally:
         self._last_seen: dict[Cell, int] = {}
 
     def add(self, reading: Reading) -> None:
+        """A branch has no part in the mean score, and its shared turns count as its parent's."""
         row = reading.row
+        if row["episode_id"] != self._episode:  # An episode's rows follow one another.
+            self._episode, self._last_seen = row["episode_id"], {}
+        if reading.truth:
+            self._last_seen.update(dict.fromkeys(reading.truth.in_view, int(row["turn"])))
+        if row.get("shared"):
+            return
         self._turns += 1
         self._characters += len(thinking(row["output"]))
         if row.get("error") is not None:
             self._failed.add(row["episode_id"])
-        if row.get("score") is not None:
+        if row.get("score") is not None and row.get("parent_id") is None:
             self._scores[row["episode_id"]] = row["score"]
         if row.get("action") != "":  # Which is that of a reply that the trainer did not parse.
             self._count("act", [row.get("action") is not None])
@@ -52,10 +59,6 @@ class Tally:
             self._count("map", [reading.written is not None])
         for name, outcomes in reading.verdicts.items():
             self._count(name, outcomes.values())
-        if row["episode_id"] != self._episode:  # An episode's rows follow one another.
-            self._episode, self._last_seen = row["episode_id"], {}
-        if reading.truth:
-            self._last_seen.update(dict.fromkeys(reading.truth.in_view, int(row["turn"])))
         for cell, right in reading.verdicts.get("retention", {}).items():
             if cell in self._last_seen:
                 self._count(min(row["turn"] - self._last_seen[cell], len(AGES)), [right])

@@ -55,7 +55,9 @@ def test_every_documented_analysis_command_parses():
     ]
     assert {options.command for options in parsed} == {
         "map",
+        "failures",
         "report",
+        "serve",
         "compare",
         "zeroshot",
         "watch",

@@ -15,6 +15,7 @@ from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.trajectory import Episode
 from analysis.map_table import format_table
 from analysis.reader import parse_object, read_lines, step_files
+from analysis.report.page import render
 from analysis.summary import summarise
 
 _MAX_TABLE_ROWS = 6
@@ -93,8 +94,6 @@ def evaluation_summary(config: Config, folder: RunFolder, labels: Labels) -> Non
 
 def _write_report(config: Config, folder: RunFolder) -> None:
     if config.log.report and any(folder.path.glob("*/[0-9]*.jsonl")):
-        from analysis.report.page import render  # Imports matplotlib.
-
         folder.staging.write(folder.report, [render(folder.path)])
         say(f"Open {shown(folder.report)} for its curves and episodes.")
 

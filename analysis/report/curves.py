@@ -1,15 +1,10 @@
-"""The report's plots. One with nothing to show is left out."""
+"""The report's charts, as data that `charts.js` draws. One with nothing to show is left out."""
 
-import base64
-import io
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-
-from analysis.charts import chance_line, line, styled
-from analysis.report.sample import Step
+from analysis.report.steps import EXACT_SHARES, Step
 from analysis.runs import Run
 from analysis.summary import AGES
 
@@ -21,133 +16,133 @@ _QUALITIES = {
     "exact": "exact map",
     "hallucination": "hallucination",
 }
-_EXACT_SHARES = ["under 25", "25 to 50", "50 to 75", "75 to 99", "100"]
+_PARTS = {"train": ("training", "training"), "eval": ("held out", "evaluation")}  # Label and kind.
+_MOST_CAUSES = 8
 
-Plots = list[tuple[str, str]]  # Titles and data addresses.
+Chart = dict[str, Any]
+Line = dict[str, Any]
 
 
-def learning_plots(run: Run, steps: Sequence[Step]) -> Plots:
+def learning_charts(run: Run, steps: Sequence[Step]) -> list[Chart]:
     if len(run.metrics) < 2:  # As for other trainers' dumps.
         figures = {
             "Score": "score",
             "Thinking (characters)": "think_len",
             "Valid actions (%)": "act_pct",
         }
-        return _plots(
-            {t: partial(_figure, steps, name) for t, name in figures.items() if steps[1:]}
-        )
-    drawings = {"Success (%)": partial(_success, run, "")}
-    drawings |= {f"Success on {task} (%)": partial(_success, run, f"{task}/") for task in run.tasks}
-    both = {"training": "train/", "held out": "eval/"}
-    plain = {
-        "Score": {label: f"{part}score" for label, part in both.items()},
-        "KL to the starting model": {"mean": "train/kl"},
-        "Entropy": {"mean": "train/entropy"},
-        "Reply length (tokens)": {label: f"{part}reply_tokens" for label, part in both.items()},
-        "Share of invalid replies": {label: f"{part}invalid_share" for label, part in both.items()},
+        own = steps if steps[1:] else ()
+        return _filled(_chart(t, [_of_steps(own, name, name)]) for t, name in figures.items())
+    titles = {
+        "score": "Score",
+        "kl": "KL to the starting model",
+        "entropy": "Entropy",
+        "reply_tokens": "Reply length (tokens)",
+        "invalid_share": "Share of invalid replies",
+        "tool_calls": "Tool calls an episode",
+        "tool_errors": "Tool errors an episode",
     }
-    titles = {"tool_calls": "Tool calls an episode", "tool_errors": "Tool errors an episode"}
-    for name in (name for row in run.metrics for name in row if name.startswith("train/reward/")):
+    names = list(dict.fromkeys(name for row in run.metrics for name in row))
+    for name in (name for name in names if name.startswith("train/reward/")):
         titles[name.removeprefix("train/")] = f"Reward: {name.removeprefix('train/reward/')}"
+    charts = [_success(run, "Success (%)", "")]
+    charts += [_success(run, f"Success on {task} (%)", f"{task}/") for task in run.tasks]
     for name, title in titles.items():
-        plain[title] = {label: part + name for label, part in both.items()}
-    return _plots(drawings | {title: partial(_metrics, run, own) for title, own in plain.items()})
+        lines = [_line(label, run.series(f"{p}/{name}"), k) for p, (label, k) in _PARTS.items()]
+        charts.append(_chart(title, lines))
+    information = [
+        _line(name.removeprefix("information/").rpartition("/")[0], run.series(name), "training")
+        for name in names
+        if name.startswith("information/") and name.endswith("/mutual_summed")
+    ]
+    return _filled([*charts, _chart("Mutual information with the prompt (nats)", information)])
 
 
-def map_plots(steps: Sequence[Step]) -> Plots:
-    kinds = {
-        kind: [s for s in steps if s.kind == kind] for kind in dict.fromkeys(s.kind for s in steps)
-    }
-    newest = [own[-1] for own in kinds.values()]
-    drawings = {
-        f"MAP quality in {k} (%)": partial(_quality, own) for k, own in kinds.items() if own[1:]
-    }
-    drawings["Retention (%)"] = partial(_retention, kinds.get("evaluation") or steps)
-    drawings["Success against map quality (%)"] = partial(_success_by_quality, newest)
-    return _plots(drawings)
+def failure_charts(steps: Sequence[Step]) -> list[Chart]:
+    """As shares of all episodes, so that the lines add up to the share that was lost."""
+    charts, totals = [], Counter[str]()
+    for step in steps:
+        totals.update({name: one["count"] for name, one in step.failures["causes"].items()})
+    names = [name for name, _ in totals.most_common(_MOST_CAUSES)]
+    for kind, own in _by_kind(steps).items():
+        lines = []
+        for name in names if any(step.failures["causes"] for step in own) else ():
+            shares = {
+                step.step: 100 * step.failures["causes"].get(name, {}).get("count", 0) / judged
+                for step in own
+                if (judged := _judged(step))
+            }
+            lines.append(_line(name, shares, kind) | {"cause": name})
+        charts.append(_chart(f"Causes of failure in {kind} (% of episodes)", lines))
+    return _filled(charts)
 
 
-def _plots(drawings: dict[str, partial[None]]) -> Plots:
-    return [(title, image) for title, draw in drawings.items() if (image := _image(draw))]
+def map_charts(steps: Sequence[Step]) -> list[Chart]:
+    kinds, charts = _by_kind(steps), []
+    for kind, own in kinds.items():
+        lines = [_of_steps(own, f"{name}_pct", label) for name, label in _QUALITIES.items()]
+        charts.append(_chart(f"MAP quality in {kind} (%)", lines if own[1:] else [], top=100))
+    ends = kinds.get("evaluation") or steps
+    retention = [
+        _line(_name(step), dict(enumerate(step.summary["retention_by_age"])))
+        for step in [*ends[:-1][:1], *ends[-1:]]
+    ]
+    age = "turns since the cell was last in view"
+    charts.append(_chart("Retention (%)", retention, top=100, axis=age, categories=AGES))
+    by_quality = [_success_by_quality(own[-1]) for own in kinds.values()]
+    axis = {"axis": "turns with an exact map (%)", "categories": EXACT_SHARES}
+    return _filled(
+        [*charts, _chart("Success against map quality (%)", by_quality, top=100, **axis)]
+    )
 
 
-def _image(draw: Callable[[Axes], None]) -> str | None:
-    with styled():
-        figure = Figure(figsize=(4.2, 2.7))
-        draw(axes := figure.subplots())
-        if not axes.has_data():
-            return None
-        if len(axes.get_legend_handles_labels()[0]) > 1 or axes.patches:
-            figure.legend(loc="outside upper center", ncols=3, columnspacing=1, handlelength=1.5)
-        figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+def _chart(title: str, lines: Sequence[Line], **more: Any) -> Chart:
+    return {"title": title, "lines": list(lines), "axis": "step", **more}
 
 
-def _success(run: Run, task: str, axes: Axes) -> None:
-    line(axes, run.series(f"train/{task}success"), "training", 100, color="C0")
-    line(axes, run.series(f"eval/{task}success"), "held out", 100, color="C1")
-    low, high = (run.series(f"eval/{task}success_{end}") for end in ("low", "high"))
-    if steps := sorted(low.keys() & high.keys()):
-        bounds = [[100 * end[step] for step in steps] for end in (low, high)]
-        axes.fill_between(steps, bounds[0], bounds[1], color="C1", alpha=0.15, linewidth=0)
-    for part, colour in (("train", "C0"), ("eval", "C1")):
-        for step, left_out in run.left_out(f"{part}/{task}success").items():
-            axes.vlines(step, 100 * left_out.least, 100 * left_out.most, color=colour, alpha=0.5)
-    for rate in list(run.series(f"eval/{task}random_success").values())[-1:]:
-        chance_line(axes, rate)
-    for name, colour in (("bare", "C2"), ("placebo", "C3")):  # Of a skill model's executor.
-        line(axes, run.series(f"eval/{task}{name}_success"), name, 100, color=colour)
-    axes.set(xlabel="step", ylim=(-2, 102))
+def _line(label: str, values: Mapping[int, Any], kind: str | None = None, scale: int = 1) -> Line:
+    """A point of a line that has a `kind` opens that step."""
+    points = [[x, scale * y] for x, y in values.items() if y is not None]
+    return {"label": label, "kind": kind, "points": points}
 
 
-def _metrics(run: Run, names: dict[str, str], axes: Axes) -> None:
-    for colour, (label, name) in enumerate(names.items()):
-        line(axes, run.series(name), label, color=f"C{colour}")
-    if axes.has_data() and axes.dataLim.y0 >= 0:  # Or a flat curve would look like a storm.
-        top = 1.1 * axes.dataLim.y1 or 1
-        axes.set_ylim(-top / 50, top)
-    axes.set(xlabel="step")
+def _filled(charts: Iterator[Chart] | Sequence[Chart]) -> list[Chart]:
+    return [chart for chart in charts if any(line["points"] for line in chart["lines"])]
 
 
-def _figure(steps: Sequence[Step], name: str, axes: Axes) -> None:
-    line(axes, _by_step(steps, name), name)
-    axes.set(xlabel="step")
+def _success(run: Run, title: str, task: str) -> Chart:
+    lines = []
+    for part, (label, kind) in _PARTS.items():
+        name = f"{part}/{task}success"
+        low, high = run.series(f"{name}_low"), run.series(f"{name}_high")
+        band = [[step, 100 * low[step], 100 * high[step]] for step in low if step in high]
+        bars = [[n, 100 * out.least, 100 * out.most] for n, out in run.left_out(name).items()]
+        lines.append(_line(label, run.series(name), kind, 100) | {"band": band, "bars": bars})
+    for name in ("bare", "placebo"):  # Of a skill model's executor.
+        lines.append(_line(name, run.series(f"eval/{task}{name}_success"), scale=100))
+    chance = [100 * rate for rate in run.series(f"eval/{task}random_success").values()]
+    return _chart(title, lines, top=100, chance=chance[-1] if chance else None)
 
 
-def _by_step(steps: Sequence[Step], name: str) -> dict[int, float]:
-    return {s.summary["step"]: s.summary[name] for s in steps if s.summary[name] is not None}
+def _of_steps(steps: Sequence[Step], name: str, label: str) -> Line:
+    values = {step.step: step.summary[name] for step in steps}
+    return _line(label, values, steps[0].kind if steps else None)
 
 
-def _quality(steps: Sequence[Step], axes: Axes) -> None:
-    for colour, (name, label) in enumerate(_QUALITIES.items()):
-        line(axes, _by_step(steps, f"{name}_pct"), label, color=f"C{colour}")
-    axes.set(xlabel="step", ylim=(-2, 102))
+def _success_by_quality(step: Step) -> Line:
+    counts = step.by_map_quality
+    played = {n: counts[n, True] + counts[n, False] for n in range(len(EXACT_SHARES))}
+    rates = {n: counts[n, True] / count for n, count in played.items() if count}
+    return _line(_name(step), rates, scale=100) | {"counts": [played[n] for n in rates]}
 
 
-def _retention(steps: Sequence[Step], axes: Axes) -> None:
-    for step in [*steps[:-1][:1], steps[-1]]:
-        shares = {n: v for n, v in enumerate(step.summary["retention_by_age"]) if v is not None}
-        line(axes, shares, _name(step))
-    axes.set_xticks(range(len(AGES)), AGES)
-    axes.set(xlabel="turns since the cell was last in view", ylim=(-2, 102))
+def _judged(step: Step) -> int:
+    return step.failures["episodes"] - step.failures["failed"] - step.failures["unknown"]
 
 
-def _success_by_quality(steps: Sequence[Step], axes: Axes) -> None:
-    width = 0.8 / len(steps)
-    for index, step in enumerate(steps):
-        bins: dict[int, list[bool]] = {}
-        for episode in step.outlines:
-            if episode.maps and episode.success is not None:
-                bins.setdefault(4 * episode.exact_maps // episode.maps, []).append(episode.success)
-        if bins:
-            places = [n - 0.4 + (index + 0.5) * width for n in bins]
-            rates = [100 * sum(map(bool, own)) / len(own) for own in bins.values()]
-            bars = axes.bar(places, rates, width, label=_name(step))
-            axes.bar_label(bars, [f"{len(own)}" for own in bins.values()], fontsize=7)
-    axes.set_xticks(range(len(_EXACT_SHARES)), _EXACT_SHARES)
-    label = "turns with an exact map (%); numbers count episodes"
-    axes.set(xlabel=label, xlim=(-0.5, 4.5), ylim=(0, 110))
+def _by_kind(steps: Sequence[Step]) -> dict[str, list[Step]]:
+    kinds = dict.fromkeys(step.kind for step in steps)
+    return {kind: [step for step in steps if step.kind == kind] for kind in kinds}
 
 
 def _name(step: Step) -> str:
-    return f"{step.kind}, step {step.summary['step']}"
+    return f"{step.kind}, step {step.step}"

@@ -1,121 +1,110 @@
-"""The part of a run that a report reads, and the episodes that it shows."""
+"""The steps and the episodes that fit into the offline report."""
 
-import json
 import random
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from analysis.episodes import gather
-from analysis.maps import Reading, readings
+from analysis.outlines import Outline
+from analysis.reader import Row, read_rows
+from analysis.replays import read_replays
+from analysis.report.episode import episode_record
+from analysis.report.steps import Step, read_step
 from analysis.runs import Run
-from analysis.summary import Summary, Tally
 
-_EPISODE_FIELDS = (
-    "task",
-    "problem_id",
-    "score",
-    "success",
-    "kept",
-    "end_reason",
-    "error",
-    "outcome",
-)
-_TURN_FIELDS = (
-    *("turn", "input", "parent_turn", "output", "action", "reward", "reward_breakdown"),
-    *("finish_reason", "weight_version", "advantage", "kl"),
-)
 _BYTES_PER_TURN = 400  # Beside its texts.
-
-
-@dataclass
-class Outline:
-    """What is kept of every episode."""
-
-    score: float | None
-    success: bool | None
-    kl: float | None = None  # The largest of its turns'.
-    size: int = 0
-    maps: int = 0
-    exact_maps: int = 0
-
-    def add(self, turn: Reading) -> None:
-        row = turn.row
-        if row.get("kl") is not None:
-            self.kl = max(row["kl"], self.kl or 0)
-        self.size += len(row.get("input") or "") + len(row["output"]) + _BYTES_PER_TURN
-        self.maps += turn.truth is not None
-        self.exact_maps += turn.verdicts.get("exact", {}).get("map", False)
+_PEAKS = ("train/kl", "train/kl_max", "train/entropy")
 
 
 @dataclass(frozen=True)
-class Step:
-    kind: str
-    summary: Summary
+class Sample:
+    steps: list[Step]
+    episodes: list[dict[str, Any]]
+    episodes_read: int
+
+
+@dataclass
+class _File:
+    path: Path
+    step: Step
     outlines: list[Outline]
-    shown: list[dict[str, Any]]
+    sizes: Counter[str]
+    chosen: set[str] = field(default_factory=set)
+
+    @classmethod
+    def read(cls, kind: str, step: int, path: Path) -> "_File":
+        sizes = Counter[str]()
+
+        def measure(rows: Sequence[Row]) -> None:
+            texts = sum(len(row.get("input") or "") + len(row["output"]) for row in rows)
+            sizes[str(rows[0]["episode_id"])] += texts + _BYTES_PER_TURN * len(rows)
+
+        return cls(path, *read_step(kind, step, path, measure), sizes)
+
+    def by_start(self) -> dict[tuple[int, Hashable], Outline]:
+        """Each evaluation plays the same problems in the same order, some of them several times."""
+        met, found = Counter[Hashable](), {}
+        for outline in self.outlines:
+            problem = outline.task, outline.problem or outline.id
+            found[met[problem], problem] = outline
+            met[problem] += 1
+        return found
 
 
-def read_steps(run: Run, max_steps: int, max_bytes: float) -> list[Step]:
-    """Evenly spaced steps of each kind, and the one with the highest KL."""
-    kl = run.series("train/kl_max")
-    chosen = []
+def read_sample(run: Run, max_steps: int, max_bytes: float) -> Sample:
+    replays = read_replays(run.folder)
+    files = [_File.read(*place) for place in _places(run, max_steps, replays)]
+    room = max_bytes / len(files)
+    held_out = [file for file in files if file.step.kind == "evaluation"]
+    for together in filter(None, [held_out, *([f] for f in files if f.step.kind != "evaluation")]):
+        _choose(together, room * len(together), replays)
+    episodes = [record for file in files for record in _records(file, replays)]
+    return Sample([file.step for file in files], episodes, sum(len(f.outlines) for f in files))
+
+
+def _places(
+    run: Run, max_steps: int, replays: Mapping[str, list[Row]]
+) -> Iterator[tuple[str, int, Path]]:
+    """Evenly spaced steps of each kind, the peaks of the curves, and those that were replayed."""
     for kind, files in run.files.items():
         steps, count = list(files), min(max_steps, len(files))
         wanted = {steps[-1 - round(n * (len(steps) - 1) / max(1, count - 1))] for n in range(count)}
-        if kind == "training" and kl:
-            wanted |= {max(kl, key=kl.__getitem__)} & files.keys()
-        chosen += [(kind, step, files[step]) for step in sorted(wanted)]
-    return [_read(kind, step, path, max_bytes / len(chosen)) for kind, step, path in chosen]
+        for series in filter(None, map(run.series, _PEAKS if kind == "training" else ())):
+            wanted.add(max(series, key=series.__getitem__))
+        wanted |= {r["step"] for own in replays.values() for r in own if r["kind"] == kind}
+        yield from ((kind, step, files[step]) for step in sorted(wanted & files.keys()))
 
 
-def _read(kind: str, step: int, path: Path, room: float) -> Step:
-    tally, outlines = Tally(), dict[str | int, Outline]()
-    for turn in readings(path):
-        row = turn.row
-        tally.add(turn)
-        outline = Outline(row.get("score"), row.get("success"))
-        outlines.setdefault(row["episode_id"], outline).add(turn)
-    shown = gather(path, _choose(outlines, room).__contains__)
-    records = [_record(kind, step, turns, outlines[turns[0].row["episode_id"]]) for turns in shown]
-    return Step(kind, tally.summary(step), list(outlines.values()), records)
+def _choose(files: Sequence[_File], room: float, replayed: Collection[str]) -> None:
+    """The same problems from each of the files, so that they can be set side by side.
 
-
-def _choose(outlines: dict[str | int, Outline], room: float) -> set[str | int]:
-    """The highest KL, the worst and the best score, then others at random. One at least."""
-    ids = random.Random(0).sample(list(outlines), len(outlines))
-    kl = {name: own.kl for name, own in outlines.items() if own.kl is not None}
-    scores = {name: own.score for name, own in outlines.items() if own.score is not None}
-    by_score = sorted(scores, key=scores.__getitem__)
-    chosen: set[str | int] = set()
-    for name in dict.fromkeys(
-        [*sorted(kl, key=kl.__getitem__)[-1:], *by_score[:1], *by_score[-1:], *ids]
-    ):
-        if (room := room - outlines[name].size) < 0 and chosen:
+    First come the replayed episodes, then the last file's extremes, and then one episode of each
+    problem before a second of any. Replayed episodes are always chosen, and so is one other.
+    """
+    tables = [file.by_start() for file in files]
+    last, starts = tables[-1], list(dict.fromkeys(start for table in tables for start in table))
+    others = sorted(random.Random(0).sample(starts, len(starts)), key=lambda start: start[0])
+    kl = {start: one.kl for start, one in last.items() if one.kl is not None}
+    scores = {start: one.score for start, one in last.items() if one.score is not None}
+    by_score, by_kl = (sorted(values, key=values.__getitem__) for values in (scores, kl))
+    needed = [start for table in tables for start, one in table.items() if one.id in replayed]
+    order = dict.fromkeys([*needed, *by_kl[-1:], *by_score[:1], *by_score[-1:], *others])
+    for rank, start in enumerate(order):
+        found = [(f, t[start].id) for f, t in zip(files, tables, strict=True) if start in t]
+        room -= sum(file.sizes[name] for file, name in found)
+        if room < 0 and rank > len(set(needed)):
             break
-        chosen.add(name)
-    return chosen
+        for file, name in found:
+            file.chosen.add(name)
 
 
-def _record(kind: str, step: int, turns: list[Reading], outline: Outline) -> dict[str, Any]:
-    row = turns[0].row
-    record = {"kind": kind, "step": step, "id": row["episode_id"], "kl": outline.kl}
-    return (
-        record
-        | {name: row.get(name) for name in _EPISODE_FIELDS}
-        | {"turns": list(map(_turn, turns))}
-    )
-
-
-def _turn(turn: Reading) -> dict[str, Any]:
-    record = {name: turn.row[name] for name in _TURN_FIELDS if turn.row.get(name) is not None}
-    if turn.written:
-        record |= {"map": turn.written, "wrong": sorted(turn.wrong_cells)}
-    if truth := turn.truth:
-        view = [
-            "".join(symbol if (r, c) in truth.in_view else " " for c, symbol in enumerate(line))
-            for r, line in enumerate(truth.board)
-        ]
-        return record | {"board": truth.board, "view": view}
-    info = turn.row.get("info")
-    return record | ({"info": json.dumps(info, ensure_ascii=False)[:2000]} if info else {})
+def _records(file: _File, replays: Mapping[str, list[Row]]) -> Iterator[dict[str, Any]]:
+    turns: dict[str, list[Row]] = {name: [] for name in file.chosen}
+    for _, row in read_rows(file.path):
+        turns.get(str(row["episode_id"]), []).append(row)
+    for outline in (outline for outline in file.outlines if outline.id in turns):
+        rows = sorted(turns[outline.id], key=lambda row: row["turn"])
+        place = {"kind": file.step.kind, "step": file.step.step}
+        yield {"outline": place | vars(outline), **episode_record(rows, replays)}

@@ -1,0 +1,83 @@
+"""The cause of one lost episode. `docs/why-it-lost.md` gives the rules in words."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from analysis.failures.sokoban import deadlock
+from analysis.reader import Row
+
+TURN_LIMIT = "turn limit"
+
+_TIMES = 3  # Twice may be chance, or the way back from a dead end.
+_SHARE_OF_BAD_REPLIES = 0.25
+_ENDINGS = {
+    "max_turns": TURN_LIMIT,
+    "truncated": TURN_LIMIT,
+    "context_full": "context full",
+    "gave_up": "gave up",
+}
+
+Rows = Sequence[Row]
+Found = tuple[str, int] | None  # A cause's name, and its place among the rows.
+
+
+class Cause(NamedTuple):
+    name: str
+    turn: int  # At which it began.
+
+
+def cause_of(rows: Rows) -> Cause:
+    """Takes an episode's turns in order. The first rule that applies names the cause."""
+    ending = _ENDINGS.get(str(rows[-1].get("end_reason")), "wrong result"), len(rows) - 1
+    found = (rule(rows) for rule in (_named, deadlock, _bad_replies, _repetition))
+    name, place = next(filter(None, found), ending)
+    return Cause(name, rows[place]["turn"])
+
+
+def _named(rows: Rows) -> Found:
+    """By the environment, the rollout or a tool."""
+    named = ((row["failure_cause"], n) for n, row in enumerate(rows) if row.get("failure_cause"))
+    return next(named, None)
+
+
+def _bad_replies(rows: Rows) -> Found:
+    def is_cut_off(row: Row) -> bool:  # It does no harm if its action could be read.
+        return row.get("finish_reason") == "length" and not row.get("action")
+
+    tests: dict[str, Callable[[Row], bool]] = {
+        "cut-off replies": is_cut_off,
+        "malformed replies": lambda row: row.get("action", "") is None,
+    }
+    for name, is_bad in tests.items():
+        bad = [place for place, row in enumerate(rows) if is_bad(row)]
+        ended_it = is_bad(rows[-1]) and rows[-1].get("end_reason") == "terminated"
+        if ended_it or len(bad) >= _SHARE_OF_BAD_REPLIES * len(rows):
+            return name, bad[0]
+    return None
+
+
+def _repetition(rows: Rows) -> Found:
+    actions = [row.get("action") or row["output"] for row in rows]
+    states = [(row.get("info") or {}).get("state_key") for row in rows]
+    if None in states:
+        return _repeated_to_the_end(actions) if rows[-1].get("end_reason") in _ENDINGS else None
+    taken: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for place, move in enumerate(zip(map(repr, states), map(repr, actions), strict=True)):
+        taken[move].append(place)
+    places = max(taken.values(), key=len)
+    if len(places) < _TIMES:
+        return None
+    stood_still = places[-1] - places[-_TIMES] == _TIMES - 1
+    return "repeated action" if stood_still else "cycle", places[0]
+
+
+def _repeated_to_the_end(actions: Sequence[object]) -> Found:
+    """With no states to go by, only a pattern that lasts until the turns run out counts."""
+    for period in range(1, len(actions) // _TIMES + 1):
+        start = len(actions) - period
+        while start and actions[start - 1] == actions[start - 1 + period]:
+            start -= 1
+        if len(actions) - start >= _TIMES * period:
+            return "repeated action" if period == 1 else "cycle", start
+    return None

@@ -1,0 +1,69 @@
+"""`analysis failures`: lost episodes by cause, for each step."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from analysis.outlines import Outline, episodes_in, settled
+from analysis.text import align
+
+Count = dict[str, Any]
+
+
+def count_step(kind: str, step: int, path: Path, examples: int) -> Count:
+    outlines = settled([outline for outline, _ in episodes_in(path)])
+    return {"kind": kind, "step": step, **count_causes(outlines, examples)}
+
+
+def count_causes(outlines: Sequence[Outline], examples: int = 0) -> Count:
+    """Branches are left out, as they are from success rates."""
+    own = [outline for outline in outlines if not outline.is_branch]
+    outcomes, causes = Counter(one.outcome for one in own), dict[str, Any]()
+    for name, count in Counter(one.cause for one in own if one.cause).most_common():
+        shown = [{"episode": one.id, "turn": one.cause_turn} for one in own if one.cause == name]
+        causes[name] = {"count": count, "examples": shown[:examples]}
+    return {
+        "episodes": len(own),
+        "lost": outcomes["unsolved"],
+        "failed": outcomes["error"],
+        "unknown": outcomes["unknown"],
+        "causes": causes,
+    }
+
+
+def failure_lines(counts: Sequence[Count]) -> Iterator[str]:
+    for kind in dict.fromkeys(count["kind"] for count in counts):
+        own = [count for count in counts if count["kind"] == kind]
+        yield f"Lost episodes in {kind}, by cause\n{_by_step(own)}\n"
+        if examples := _examples(own):
+            yield f"{examples}\n"
+    if failed := sum(count["failed"] for count in counts):
+        yield f"{failed} episode(s) failed with an error, and are neither lost nor won."
+    if unknown := sum(count["unknown"] for count in counts):
+        yield f"{unknown} episode(s) have no verdict of success, and are neither lost nor won."
+
+
+def _totals(counts: Sequence[Count]) -> Counter[str]:
+    totals = Counter[str]()
+    for count in counts:
+        totals.update({name: cause["count"] for name, cause in count["causes"].items()})
+    return totals
+
+
+def _by_step(counts: Sequence[Count]) -> str:
+    names = [name for name, _ in _totals(counts).most_common()]
+    rows = [["Step", "Episodes", "Lost", *names]]
+    for count in counts:
+        causes = (count["causes"].get(name, {}).get("count", 0) for name in names)
+        rows.append(list(map(str, (count["step"], count["episodes"], count["lost"], *causes))))
+    return align(rows)
+
+
+def _examples(counts: Sequence[Count]) -> str:
+    totals, rows = _totals(counts), [["Cause", "Share", "Latest examples"]]
+    for name, total in totals.most_common():
+        latest = next(count for count in reversed(counts) if name in count["causes"])
+        shown = (f"{e['episode']} (turn {e['turn']})" for e in latest["causes"][name]["examples"])
+        rows.append([name, f"{total / totals.total():.0%}", ", ".join(shown)])
+    return align(rows, left=3) if totals else ""

@@ -1,0 +1,82 @@
+"""What is known of an episode without its texts, for lists and for counts."""
+
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from analysis.failures.causes import cause_of
+from analysis.reader import InputError, Row, read_rows
+
+
+@dataclass(frozen=True)
+class Outline:
+    id: str
+    task: str
+    problem: str | None
+    outcome: str  # solved, unsolved, error or unknown
+    cause: str | None  # Why it was lost, if it was.
+    cause_turn: int | None
+    score: float | None
+    kl: float | None  # The mean of its turns'.
+    filtered: str  # kept, dropped or not filtered
+    is_branch: bool
+    is_silent: bool  # It ended well, and said nothing of its success.
+    turns: int
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "Outline":
+        first = rows[0]
+        outcome = "solved" if first.get("success") else "unsolved"
+        if first.get("error") is not None:
+            outcome = "error"
+        elif first.get("success") is None or first.get("unjudged"):
+            outcome = "unknown"
+        is_silent = outcome == "unknown" and not (first.get("unjudged") or first.get("foreign"))
+        cause, turn = cause_of(rows) if outcome == "unsolved" or is_silent else (None, None)
+        kl = [row["kl"] for row in rows if row.get("kl") is not None]
+        kept = first.get("kept")
+        return cls(
+            id=str(first["episode_id"]),
+            task=first.get("task") or "unknown",
+            problem=None if first.get("problem_id") is None else str(first["problem_id"]),
+            outcome=outcome,
+            cause=cause,
+            cause_turn=turn,
+            score=first.get("score"),
+            kl=statistics.fmean(kl) if kl else None,
+            filtered="not filtered" if kept is None else "kept" if kept else "dropped",
+            is_branch=first.get("parent_id") is not None,
+            is_silent=is_silent,
+            turns=len(rows),
+        )
+
+
+def episodes_in(path: Path) -> Iterator[tuple[Outline, list[Row]]]:
+    """Each run of rows that share an id. In other trainers' files an episode may have several."""
+    for _, run in itertools.groupby(read_rows(path), lambda found: found[1]["episode_id"]):
+        places, rows = map(list, zip(*run, strict=True))
+        try:
+            outline = Outline.of(rows)
+        except (TypeError, ValueError, LookupError) as error:
+            raise InputError(
+                f"the episode at {places[0]} has a broken board in 'info' ({error}): "
+                "mend or remove it"
+            ) from error
+        yield outline, rows
+
+
+def settled(outlines: Sequence[Outline]) -> list[Outline]:
+    """One for each episode of a file. If any episode of a task reports success, silence is loss."""
+    judged = {one.task for one in outlines if one.outcome in ("solved", "unsolved")}
+    whole: dict[str, Outline] = {}
+    for one in outlines:
+        if one.id in whole:
+            one = replace(whole[one.id], turns=whole[one.id].turns + one.turns)
+        elif one.is_silent and one.task in judged:
+            one = replace(one, outcome="unsolved")
+        elif one.is_silent:
+            one = replace(one, cause=None, cause_turn=None)
+        whole[one.id] = one
+    return list(whole.values())
