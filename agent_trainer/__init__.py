@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from agent_trainer.api import evaluate_async as evaluate_async
     from agent_trainer.api import open_run as open_run
     from agent_trainer.api import open_run_async as open_run_async
+    from agent_trainer.api import replay as replay
+    from agent_trainer.api import replay_async as replay_async
     from agent_trainer.api import train as train
     from agent_trainer.api import train_async as train_async
     from agent_trainer.chat.tool_schemas import tool_schema as tool_schema
@@ -42,6 +44,10 @@ if TYPE_CHECKING:
     from agent_trainer.errors import UserError as UserError
     from agent_trainer.recipes.judge import Judge as Judge
     from agent_trainer.recipes.mcp_server import McpServer as McpServer
+    from agent_trainer.replaying.result import Chance as Chance
+    from agent_trainer.replaying.result import Change as Change
+    from agent_trainer.replaying.result import Replay as Replay
+    from agent_trainer.rollout.branch import Branch as Branch
     from agent_trainer.rollout.model import Model as Model
     from agent_trainer.rollout.outcome import Outcome as Outcome
     from agent_trainer.rollout.outcome import Rollout as Rollout
@@ -64,7 +70,16 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "algo.advantage_hook": ("Advantage", "AdvantageBatch", "advantage"),
     "algo.loss_hook": ("Loss", "LossInputs", "loss"),
-    "api": ("evaluate", "evaluate_async", "open_run", "open_run_async", "train", "train_async"),
+    "api": (
+        "evaluate",
+        "evaluate_async",
+        "open_run",
+        "open_run_async",
+        "replay",
+        "replay_async",
+        "train",
+        "train_async",
+    ),
     "chat.tool_schemas": ("tool_schema",),
     "concurrency": ("together",),
     "config.recipe": ("FrozenModelSettings", "RecipeSettings"),
@@ -78,6 +93,8 @@ _NAMES_BY_MODULE = {
     "errors": ("UserError",),
     "recipes.judge": ("Judge",),
     "recipes.mcp_server": ("McpServer",),
+    "replaying.result": ("Chance", "Change", "Replay"),
+    "rollout.branch": ("Branch",),
     "rollout.model": ("Model",),
     "rollout.outcome": ("Outcome", "Rollout"),
     "rollout.policy": ("Endpoint", "LimitReached", "Policy"),

@@ -1,4 +1,4 @@
-"""Training and evaluating from Python."""
+"""Training, evaluating and replaying from Python."""
 
 import asyncio
 import os
@@ -13,10 +13,12 @@ from typing import Any, TypedDict, Unpack
 from agent_trainer import console, pause
 from agent_trainer.config.command import Command
 from agent_trainer.config.consistency import warn_of_idle_overrides
+from agent_trainer.config.overrides import quoted
 from agent_trainer.config.python_call import command_of
 from agent_trainer.config.schema import Config
 from agent_trainer.environment_variables import set_library_defaults
 from agent_trainer.errors import UserError
+from agent_trainer.replaying.result import Replay
 from agent_trainer.run import Run
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.user_code.fingerprint import ignoring_own_changes
@@ -70,7 +72,7 @@ def train(*overrides: str, **arguments: Unpack[Arguments]) -> Run:
     Raises `UserError` for a mistake that the caller can mend. On SIGUSR1 it saves, requeues its
     SLURM job if it is in one, and exits with status 75.
     """
-    return _call("train", overrides, arguments)
+    return Run(_call("train", overrides, arguments))
 
 
 def evaluate(*overrides: str, **arguments: Unpack[Arguments]) -> Run:
@@ -81,7 +83,22 @@ def evaluate(*overrides: str, **arguments: Unpack[Arguments]) -> Run:
 
     It takes the arguments of `train`. Of a `dataset`, only the held-out rows are played.
     """
-    return _call("eval", overrides, arguments)
+    return Run(_call("eval", overrides, arguments))
+
+
+def replay(
+    run: Run | Location, episode: str, *overrides: str, **arguments: Unpack[Arguments]
+) -> Replay:
+    """Plays on from each turn of a recorded episode, and returns the chance of success at each.
+
+        found = at.replay(run, "eval80-17", "replay.correct_map=true")
+        print(found.lost_at, found.change.difference)
+
+    `overrides` are the `replay` keys, and those that say where the model runs. All other settings
+    are the run's own. Rows and functions that the run got from Python must be passed again.
+    `model` samples in place of the weights that played.
+    """
+    return Replay._read(_call("replay", *_replaying(run, episode, overrides, arguments)))
 
 
 def open_run(path: Location) -> Run:
@@ -98,12 +115,20 @@ async def train_async(*overrides: str, **arguments: Unpack[Arguments]) -> Run:
     Cancelling it while it samples saves the finished steps. During an update, the last
     checkpoint stays. It does not listen for signals.
     """
-    return await _call_async("train", overrides, arguments)
+    return Run(await _call_async("train", overrides, arguments))
 
 
 async def evaluate_async(*overrides: str, **arguments: Unpack[Arguments]) -> Run:
     """`evaluate` on the caller's event loop."""
-    return await _call_async("eval", overrides, arguments)
+    return Run(await _call_async("eval", overrides, arguments))
+
+
+async def replay_async(
+    run: Run | Location, episode: str, *overrides: str, **arguments: Unpack[Arguments]
+) -> Replay:
+    """`replay` on the caller's event loop."""
+    path = await _call_async("replay", *_replaying(run, episode, overrides, arguments))
+    return Replay._read(path)
 
 
 async def open_run_async(path: Location) -> Run:
@@ -111,12 +136,22 @@ async def open_run_async(path: Location) -> Run:
     return await asyncio.to_thread(open_run, path)
 
 
-def _call(mode: str, overrides: Sequence[str], arguments: Arguments) -> Run:
+def _replaying(
+    run: Run | Location, episode: str, overrides: Sequence[str], arguments: Arguments
+) -> tuple[list[str], Arguments]:
+    keys = {"run": run.path if isinstance(run, Run) else run, "episode": episode}
+    if model := arguments.pop("model", None):
+        keys["model"] = model.model_path if isinstance(model, Run) else model
+    named = [f"replay.{key}={quoted(os.fspath(value))}" for key, value in keys.items()]
+    return [*named, *overrides], arguments
+
+
+def _call(mode: str, overrides: Sequence[str], arguments: Arguments) -> Path:
     try:
         with pause.listening(), _prepared(mode, overrides, arguments) as (config, command):
             from agent_trainer.commands import run  # Imports torch, so mistakes above show at once.
 
-            return Run(run(config, command))
+            return run(config, command)
     except pause.Paused:
         _requeue()
         raise SystemExit(pause.EXIT_CODE) from None
@@ -124,11 +159,11 @@ def _call(mode: str, overrides: Sequence[str], arguments: Arguments) -> Run:
         raise SystemExit(pause.TERMINATED_EXIT_CODE) from None
 
 
-async def _call_async(mode: str, overrides: Sequence[str], arguments: Arguments) -> Run:
+async def _call_async(mode: str, overrides: Sequence[str], arguments: Arguments) -> Path:
     with _prepared(mode, overrides, arguments) as (config, command):
         from agent_trainer.commands import run_async
 
-        return Run(await pause.run_until_cancelled(run_async(config, command)))
+        return await pause.run_until_cancelled(run_async(config, command))
 
 
 @contextmanager

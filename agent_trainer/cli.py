@@ -117,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     others = "\n".join(f"  {name:<12}{one.summary}" for name, one in _SUBCOMMANDS.items())
     parser = argparse.ArgumentParser(
         description="Train a language-model agent by reinforcement learning.",
-        epilog=f"modes:\n  mode=train|eval|collect|check\n\n"
+        epilog=f"modes:\n  mode=train|eval|collect|replay|check\n\n"
         f"subcommands, which come first and have a --help of their own:\n{others}\n\n"
         f"presets:\n{groups}\n\nEvery key is explained in {CONFIG_DIR}.",
         formatter_class=argparse.RawDescriptionHelpFormatter,

@@ -1,11 +1,13 @@
 """The training loop."""
 
 import time
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from agent_trainer import pause
-from agent_trainer.algo.filters import filter_groups, has_spread
+from agent_trainer.algo.filters import advantage_scale, filter_groups, has_spread
 from agent_trainer.chat.template import Chat
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.samplers import Samplers
@@ -15,11 +17,13 @@ from agent_trainer.data.buffer import Batch, Buffer
 from agent_trainer.data.state import BufferState
 from agent_trainer.errors import UserError
 from agent_trainer.evaluation.evaluator import AllFailedError, Evaluation, Evaluator
+from agent_trainer.learner.stats import Metrics
 from agent_trainer.seeds import derive_seed
+from agent_trainer.training.diagnostics import gradient_norms, information
 from agent_trainer.training.logbook import Logbook
 from agent_trainer.training.profiling import profiling
 from agent_trainer.training.saver import Saver
-from agent_trainer.training.scoring import Algorithm, score_groups
+from agent_trainer.training.scoring import Algorithm, scaled, score_groups
 from agent_trainer.training.step import StepRecord
 from agent_trainer.trajectory import Group, Sample
 
@@ -32,7 +36,7 @@ class Trainer:
     algorithm: Algorithm
     worker: WorkerHandle
     samplers: Samplers
-    chat: Chat | None = None  # For replies that were drawn under a grammar.
+    chat: Chat | None = None  # For grammars, and to find the reasoning in a reply.
 
     async def learn(
         self, step: int, batch: Batch, buffer: Buffer, rollout_seconds: float
@@ -41,10 +45,9 @@ class Trainer:
         config, critic, started = self.config, self.config.algo.critic, time.perf_counter()
         kept = filter_groups(batch.groups, config.filter)
         async with self.samplers.making_way():
-            seed, logged = derive_seed(config.run.seed, step), dict[str, float]()
-            samples = await score_groups(
-                kept, self.algorithm, self.worker, step - 1, seed, chat=self.chat, logged=logged
-            )
+            diagnosed, logged = await self._diagnose(step, batch.groups), dict[str, float]()
+            samples = await self._score(step, kept, logged)
+            samples = scaled(samples, advantage_scale(batch.groups, kept, config.filter))
             no_signal = self._has_no_signal(kept, samples)
             critic_only = critic is not None and step <= critic.warmup_steps
             result = await self.worker.call(
@@ -53,9 +56,27 @@ class Trainer:
             if step % config.rollout.publish_every == 0 or config.evaluates(step):
                 with buffer.changing_weights(step):
                     await self.samplers.publish(step)
-        result.metrics.update(logged)
+        result.metrics |= diagnosed | logged
         seconds = {"rollout": rollout_seconds, "update": time.perf_counter() - started}
         return StepRecord(step, batch, kept, samples, result, no_signal, seconds)
+
+    async def _score(
+        self, step: int, groups: Sequence[Group], logged: dict[str, float] | None = None
+    ) -> list[Sample]:
+        seed = derive_seed(self.config.run.seed, step)
+        return await score_groups(
+            groups, self.algorithm, self.worker, step - 1, seed, chat=self.chat, logged=logged
+        )
+
+    async def _diagnose(self, step: int, groups: Sequence[Group]) -> Metrics:
+        run, settings, metrics = self.config.run, self.config.diagnostics, Metrics()
+        if self.chat and _is_due(step, settings.information_every):
+            seed = derive_seed(run.seed, "information", step)
+            metrics |= await information(groups, settings, self.chat, self.worker, seed)
+        if _is_due(step, settings.gradients_every):
+            score = partial(self._score, step)
+            metrics |= await gradient_norms(groups, settings.gradient_buckets, score, self.worker)
+        return metrics
 
     def _has_no_signal(self, kept: list[Group], samples: list[Sample]) -> bool:
         """Whether this step learns from differences within groups, and there are none."""
@@ -69,6 +90,11 @@ class Trainer:
         ):
             return True
         return not algo.critic and not any(any(sample.advantages) for sample in samples)
+
+
+def _is_due(step: int, every: int) -> bool:
+    """From the first step on, which shows the weights that RL started from."""
+    return every > 0 and (step - 1) % every == 0
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,7 @@ from typing import Any
 from agent_trainer.errors import UserError
 from agent_trainer.store.checkpoints import find_checkpoint
 from agent_trainer.store.run_folder import RunFolder
-from analysis.reader import InputError, read_rows
-
-_PROMPT_PARTS = (("input", "output"), ("input_ids", "output_ids"))
+from analysis.reader import InputError, join_prompts, read_rows
 
 
 @dataclass(frozen=True)
@@ -65,10 +63,5 @@ class Run:
             ]
         except InputError as error:
             raise UserError(str(error)) from error
-        by_turn = {(row["episode_id"], row["turn"]): row for row in rows}
-        for row in rows:  # A parent comes before its children, so its own prompt is whole by now.
-            if parent := by_turn.get((row["episode_id"], row["parent_turn"])):
-                for prompt, reply in (parts for parts in _PROMPT_PARTS if parts[0] in row):
-                    row[prompt] = parent[prompt] + parent[reply] + row[prompt]
-                row["parent_turn"] = None
+        join_prompts(rows)
         return rows

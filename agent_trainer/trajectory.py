@@ -48,6 +48,7 @@ class Turn:
     # that were lost then, and not those that have the same numbers now.
     rewound_to: int | None = None
     grammar: str | None = None  # That the reply was drawn under, in llguidance's Lark syntax.
+    failure_cause: str | None = None  # What went wrong in this turn, for `analysis failures`.
 
     @property
     def reward(self) -> float:
@@ -67,7 +68,11 @@ class Turn:
 
 @dataclass(frozen=True)
 class Episode:
-    """One rollout of one problem: its turns, how it ended, and its return, which is `score`."""
+    """One rollout of one problem: its turns, how it ended, and its return, which is `score`.
+
+    An episode that was played from a `Branch` has a `parent_id`. Its first `shared_turns` turns
+    repeat that parent's, and are trained only as the parent's.
+    """
 
     id: str
     problem_id: str
@@ -84,6 +89,10 @@ class Episode:
     unjudged: bool = False  # The reward that decides success gave none, so that rate leaves it out.
     trimmed: bool = False  # A prompt lost old turns, so as to fit the context.
     walkover: float = 0.0  # The reward of a game that ended before the model had a turn.
+    random_seed: int | None = None  # Of the global generators and of any opponents.
+    opponents: Mapping[str, str] = field(default_factory=dict)  # Their names, by their seats.
+    parent_id: str | None = None
+    shared_turns: int = 0
 
     @property
     def score(self) -> float:
@@ -100,7 +109,8 @@ class Episode:
         *turns, last = (turn for turn in self.turns if turn.role == role)
         shared = self.role_returns[role] - math.fsum(turn.reward for turn in (*turns, last))
         last = replace(last, reward_breakdown={"own": last.reward, "shared": shared})
-        return replace(self, turns=(*turns, last), role_returns={})
+        repeated = sum(turn.role == role for turn in self.turns[: self.shared_turns])
+        return replace(self, turns=(*turns, last), role_returns={}, shared_turns=repeated)
 
 
 @dataclass(frozen=True)
@@ -129,6 +139,22 @@ class Group:
         turns = (turn for episode in self.episodes for turn in episode.turns)
         return min((min(turn.versions) for turn in turns if turn.versions), default=None)
 
+    def turn_owners(self) -> dict[str, list[str]]:
+        """By an episode's id, the id of the episode that sampled each of its turns.
+
+        That is the episode's own id, except for the turns that a branch shares with its parent.
+        """
+        episodes = {episode.id: episode for episode in self.episodes}
+
+        def owner(episode: Episode, turn: int) -> str:
+            while episode.parent_id is not None and turn < episode.shared_turns:
+                if episode.parent_id not in episodes:
+                    return episode.parent_id
+                episode = episodes[episode.parent_id]
+            return episode.id
+
+        return {e.id: [owner(e, turn) for turn in range(len(e.turns))] for e in self.episodes}
+
     def by_role(self) -> dict[str | None, "Group"]:
         """The completed episodes that are compared with each other, as a group for each role.
 
@@ -151,6 +177,11 @@ def pass_rate(attempts: Sequence[Episode]) -> float:
 
 def episodes_of(groups: Iterable[Group]) -> list[Episode]:
     return [episode for group in groups for episode in group.episodes]
+
+
+def without_branches(group: Group) -> Group:
+    """Only episodes that were played from the start are a fair sample of the policy."""
+    return replace(group, episodes=tuple(e for e in group.episodes if e.parent_id is None))
 
 
 @dataclass(frozen=True)
@@ -177,6 +208,12 @@ class Sample:
     reference_logprobs: tuple[float, ...] | None = None
     privileged_logprobs: tuple[float, ...] = ()  # The policy's, after the privileged prompt.
     grammar: Grammar | None = None
+    root_id: str | None = None  # For a branch, the episode that its tree began with.
+
+    @property
+    def tree(self) -> str:
+        """An episode and all its branches count as one, in mini-batches and in denominators."""
+        return self.root_id or self.episode_id
 
     @property
     def key(self) -> tuple[str, int]:

@@ -9,10 +9,11 @@ defaults:
   - cluster: ray
   - experiment: pomdp_tiny
 
-mode: train  # train, eval, collect (record groups, train nothing) or check (validate, print sizes, prompts and a few replies)
+mode: train  # train, eval, collect (record groups, train nothing), replay (play on from each turn of a recorded episode) or check (validate, print sizes, prompts and a few replies)
 
 tasks: {}  # a mix in place of env, as in tasks.lake.env=frozen_lake; task.yaml has each task's keys
 challenger: null  # the model sets its own problems; experiment/challenger.yaml has the keys
+forked_rollouts: null  # groups branch at chosen turns; algo/forked.yaml has the keys
 skill: null  # the model writes hints for a frozen one; experiment/skill.yaml has the keys
 
 run:
@@ -80,6 +81,7 @@ filter:
   prefer: largest  # largest or smallest scores are the best
   softmax: false  # top_p and min_p weigh softmax(score) in place of the score
   resample_rounds: 0  # most rounds of replacing groups whose returns are all equal; 0 keeps those
+  scale_advantages: none  # multiply them by the share of groups kept (share), or by its square root (sqrt)
 
 algo:
   advantage: grpo  # grpo, dr_grpo, rloo or file.py:name; gigpo comes with algo=gigpo, and gae with algo=ppo
@@ -148,6 +150,24 @@ log:
   token_ids: false  # whether trajectory files also hold token ids and log-probs
   report: true  # whether a run ends by writing report.html
   profile_step: null  # a step whose trace is written to profile/ in the run folder, for Perfetto
+
+diagnostics:
+  information_every: 0  # steps between measurements of how much the reasoning depends on the prompt; 0 is none
+  information_pairs: 64  # replies of each task that it scores, each after the prompts of all of them
+  information_turns: random  # they are first turns (first), or one random turn of each episode (random)
+  gradients_every: 0  # steps between measurements of gradient norms by reward variance; 0 is none
+  gradient_buckets: 4  # parts into which the groups are sorted for that
+
+replay:
+  run: null  # the folder of the run, evaluation or collection that mode=replay takes an episode from
+  episode: null  # that episode's id
+  continuations: 16  # sampled from each turn
+  temperature: null  # null is that at which it was played, or rollout.temperature if that was greedy
+  model: null  # weights to sample with; null is the checkpoint that is nearest to those that played
+  turn: null  # the turn to change, from 0; for correct_map, null is that of the first wrong map
+  action: null  # to take at that turn, after the same reasoning
+  reply: null  # to give at that turn
+  correct_map: false  # the model goes on from that turn's map, with the seen cells of all its maps put right
 
 check:
   device_gb: null  # mode=check compares its estimate with this much memory; null is this machine's

@@ -42,6 +42,8 @@ class FrozenLakeEnv(TextEnv):
             state, reward, ended, _, _ = self._lake.step(list(_MOVES).index(move))
         observation, info = self._observe(int(state))
         info["invalid_action"] = move not in _MOVES
+        if ended and not info["success"]:
+            info["failure_cause"] = "fell into a hole"
         return observation, float(reward), bool(ended), False, info
 
     def legal_actions(self) -> list[str]:

@@ -8,22 +8,26 @@ T = TypeVar("T")
 
 
 def token_weights(
-    counts: Mapping[tuple[str, int], int], aggregation: str, fixed_tokens: int
+    counts: Mapping[tuple[str, int], int],
+    aggregation: str,
+    fixed_tokens: int,
+    trees: Mapping[str, str],
 ) -> dict[tuple[str, int], float]:
     """What each token counts for in one optimizer step, given those trained by (episode, turn).
 
-    The weights are fixed before the step is split, so no split can change the gradient.
+    The weights are fixed before the step is split, so no split can change the gradient. `trees`
+    gives the episode that each one counts as: for a branch, that which its tree began with.
     """
     tokens: Counter[str] = Counter()
     for (episode, _), count in counts.items():
-        tokens[episode] += count
+        tokens[trees[episode]] += count
     episodes = sum(count > 0 for count in tokens.values())
     total = tokens.total()
 
     def denominator(episode: str) -> int:
         if aggregation == "token_mean":
             return total
-        return episodes * (fixed_tokens if aggregation == "constant" else tokens[episode])
+        return episodes * (fixed_tokens if aggregation == "constant" else tokens[trees[episode]])
 
     return {key: 1 / denominator(key[0]) if count else 0.0 for key, count in counts.items()}
 

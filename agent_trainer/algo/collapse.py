@@ -1,5 +1,6 @@
 """Signs in the metrics that training has stopped learning, or is coming apart."""
 
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 
@@ -9,6 +10,8 @@ HISTORY_STEPS = 12
 _STREAK = 5
 _SPIKE_FACTOR = 4
 _SPIKE_FLOORS = {"entropy": 0.5, "kl": 0.1}  # In nats. A smaller rise is noise at any ratio.
+_INFORMATION = re.compile("information/(.+)/mutual_summed")
+_INFORMATION_FLOOR = 0.2  # In nats. A fall from less than this is noise too.
 
 
 def collapse_signs(rows: Sequence[Row]) -> list[str]:
@@ -25,6 +28,25 @@ def collapse_signs(rows: Sequence[Row]) -> list[str]:
         usual, now = _change(rows, f"train/{name}")
         if now > max(_SPIKE_FACTOR * usual, usual + floor):
             signs.append(f"{name} jumped from about {usual:.2g} to {now:.2g}")
+    return signs
+
+
+def is_informative(row: Row) -> bool:
+    """Whether the row is one that `template_collapse` reads."""
+    return any(map(_INFORMATION.fullmatch, row))
+
+
+def template_collapse(rows: Sequence[Row]) -> list[str]:
+    """`rows` are all those that measured the mutual information, oldest first."""
+    signs = []
+    for match in filter(None, map(_INFORMATION.fullmatch, rows[-1])):
+        values = [value for row in rows if (value := row.get(match[0])) is not None]
+        best, now = max(values[:-2], default=0), max(values[-2:])
+        if best > _INFORMATION_FLOOR and now < best / _SPIKE_FACTOR:
+            signs.append(
+                f"the reasoning in {match[1]} is turning into a template: its mutual information "
+                f"with the prompt fell from {best:.2g} to {now:.2g} nats"
+            )
     return signs
 
 

@@ -26,6 +26,12 @@ def _filter(groups: list[Group], config: FilterConfig) -> list[Group]:
     return [groups[index] for index in sorted(select(scores, config))]
 
 
+def advantage_scale(groups: Sequence[Group], kept: Sequence[Group], config: FilterConfig) -> float:
+    """The loss is a mean over the groups that are kept, so dropping weak ones enlarges it."""
+    share = len(kept) / max(1, sum(bool(group.episodes) for group in groups))
+    return {"none": 1.0, "share": share, "sqrt": math.sqrt(share)}[config.scale_advantages]
+
+
 def has_spread(group: Group) -> bool:
     return group_score(group, "std") > 0
 

@@ -21,6 +21,7 @@ from agent_trainer.chat.renderer import (
     PieceCache,
     Renderer,
 )
+from agent_trainer.chat.syntaxes import THINK
 from agent_trainer.chat.writing import reasoning_block, write_reply
 from agent_trainer.errors import UserError
 from agent_trainer.trajectory import Grammar, Ids
@@ -125,6 +126,13 @@ class Chat:
         text = write_reply(self._renderer, self.format, content, calls, prompt)
         end = self._call_end if calls else self.stop_ids[:1]
         return self._renderer.piece(text) + Piece(self.decode(end), end)
+
+    def encode_output(self, output: str, prompt: str) -> Ids:
+        """Ids for the recorded text of a reply, or for its start, with no stop token."""
+        if (own := self.format.reasoning) != THINK:  # The record has `<think>` for any markers.
+            output = output.replace(THINK.open, "" if own.is_open_after(prompt) else own.open, 1)
+            output = output.replace(THINK.close, own.close + own.resume, 1)
+        return self.raw(output, first=False).ids
 
     def reasoning_block(self, thought: str) -> str:
         return reasoning_block(self._renderer, self.format.reasoning, thought)

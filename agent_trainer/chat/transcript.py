@@ -25,6 +25,7 @@ class Prompt:
     piece: Piece
     context: int | None = None  # A hash of its messages and tools. None for a text completion.
     tools: Sequence[Any] = ()
+    newest: str = ""  # The text after its last reply.
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Transcript:
         for reply, later in zip(replies, between[1:], strict=True):
             said = self._written(reply, pieces[-1].text) if isinstance(reply, str) else reply
             pieces += [said.piece, chat.following(said.piece, said.calls, later, tools_json)]
-        return Prompt(joined(pieces), context, tools)
+        return Prompt(joined(pieces), context, tools, pieces[-1].text)
 
     def text_prompt(self, text: str) -> Prompt:
         known = max(filter(text.startswith, self._continued), key=len, default="")

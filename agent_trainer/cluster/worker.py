@@ -160,6 +160,9 @@ class Worker:
     def values(self, samples: Sequence[Sample]) -> dict[tuple[str, int], np.ndarray]:
         return self._take_turn(samples).values(samples)
 
+    def gradient_norms(self, samples: Sequence[Sample]) -> Metrics:
+        return self._take_turn(samples).gradient_norms(samples)
+
     def update(self, samples: Sequence[Sample], step: int, train_policy: bool) -> UpdateResult:
         started = time.perf_counter()
         result = self._take_turn(samples).update(samples, step, train_policy)

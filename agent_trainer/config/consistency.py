@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 
-from agent_trainer.config.schema import Config
+from agent_trainer.config.schema import Config, ReplayConfig
 from agent_trainer.config.schema.algo import LOSSES
 from agent_trainer.errors import UserError
 
@@ -19,6 +19,7 @@ def check_consistency(config: Config) -> None:
         _collection,
         *([_learning] if config.trains else []),
     ]
+    rules = [_replay] if config.mode == "replay" else [*rules, _replay]  # It has a run's settings.
     if fault := next((fault for rule in rules for fault in rule(config)), None):
         raise UserError(fault)
 
@@ -38,6 +39,18 @@ def warn_of_idle_overrides(config: Config, overrides: Sequence[str]) -> None:
             "rollout.short_think_penalty",
         ): (bool(gym), "a gymnasium environment"),
         ("filter.score", "filter.prefer"): (filtering, "a filter.strategy"),
+        ("filter.scale_advantages",): (
+            filtering or config.filter.resample_rounds > 0,
+            "a filter.strategy or filter.resample_rounds",
+        ),
+        ("diagnostics.information_pairs", "diagnostics.information_turns"): (
+            config.diagnostics.information_every > 0,
+            "diagnostics.information_every",
+        ),
+        ("diagnostics.gradient_buckets",): (
+            config.diagnostics.gradients_every > 0,
+            "diagnostics.gradients_every",
+        ),
         ("filter.softmax",): (config.filter.strategy in ("top_p", "min_p"), "top_p or min_p"),
         ("correction.bounds",): (config.applied_correction.level != "none", "a correction.level"),
         ("algo.clip_low",): (
@@ -140,6 +153,14 @@ def _collection(config: Config) -> Iterator[str]:
         )
     if config.filter.resample_rounds:
         yield "shards must all meet the same problems: set filter.resample_rounds=0"
+
+
+def _replay(config: Config) -> Iterator[str]:
+    replay = config.replay
+    if config.mode == "replay" and not (replay.run and replay.episode):
+        yield "mode=replay needs an episode: set replay.run=FOLDER and replay.episode=ID"
+    if config.mode != "replay" and replay != ReplayConfig.model_validate({}):
+        yield "the replay keys have no effect here: add mode=replay"
 
 
 def _learning(config: Config) -> Iterator[str]:

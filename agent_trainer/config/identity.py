@@ -103,7 +103,7 @@ def with_stored_settings(config: Config, stored: Mapping[str, Any], mode: str) -
             if isinstance(theirs, Mapping):
                 tree[name] = merged(ours if isinstance(ours, Mapping) else {}, theirs, f"{key}.")
             elif name in now and (
-                not affects(key, mode)
+                not any(affects(leaf, mode) for leaf in flatten({key: ours}) or [key])
                 or (name in then and without_digests(ours) == without_digests(theirs))
             ):
                 tree[name] = ours

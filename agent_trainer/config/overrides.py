@@ -27,7 +27,7 @@ _SECTION_PRESETS = {
     "algo.gigpo": "algo=gigpo",
     "algo.teacher": "algo=distill",
     "model.tiny": "model=tiny",
-    **{name: f"experiment={name}" for name in installed_recipes()},
+    **{name: one.preset or f"experiment={name}" for name, one in installed_recipes().items()},
 }
 
 

@@ -22,6 +22,7 @@ class RecipeSettings(Section):
     """
 
     source: ClassVar[str]  # The recipe's Source, as `module:name`.
+    preset: ClassVar[str | None] = None  # That fills the section, if not `experiment=<name>`.
     repeatable: ClassVar[bool] = True  # Whether `run.deterministic` can make it repeat exactly.
     makes_problems: ClassVar[bool] = False  # Whether it plays problems that no task lists.
 

@@ -15,6 +15,7 @@ from agent_trainer.data.problems import Problems
 from agent_trainer.errors import UserError
 from agent_trainer.hosting.host import Limits
 from agent_trainer.plain import plain
+from agent_trainer.rollout.branch import Branch, Past
 from agent_trainer.rollout.model import Model
 from agent_trainer.rollout.pacing import Pacer
 from agent_trainer.rollout.policy import Policy
@@ -94,6 +95,7 @@ class Task(ABC):
         edit: Edit | None = None,
         opponents: Mapping[str, Opponent] | None = None,
         agent: str | None = None,
+        branch: Branch | None = None,
     ) -> list[Episode]:
         """Plays one problem once for each entry of `seeds`, which maps an episode's id to its seed.
 
@@ -102,16 +104,19 @@ class Task(ABC):
         `model` is one from `add_frozen_model`, to play in place of the trained one. `edit` takes
         the messages of each prompt, and returns those to use. In a game, `opponents` maps some of
         `players` to results of `open_opponent`, and the model takes all other seats. `agent`
-        replaces `eval.agent`, as in `random` for a baseline.
+        replaces `eval.agent`, as in `random` for a baseline. With a `branch`, each episode plays
+        on from a turn of an earlier one, whose `edit` and `opponents` it must be given too.
         """
         opponents, agent = opponents or {}, agent or ("model" if model else self.config.eval.agent)
         if unknown := opponents.keys() - set(self.players):
             raise UserError(f"{self.name} has no seat {min(unknown)}: choose from task.players")
+        if branch and agent != "model":
+            raise UserError(f"only a model plays on from a branch, and not the {agent} agent")
         if agent != "model":
             seats = self._seats(problem, seeds, partial(Policy, self.limits), opponents)
             return await self._play_baseline(agent, problem, seats, self._runner(evaluation))
         policy = partial(self.policy, evaluation=evaluation, model=model)
-        seats = self._seats(problem, seeds, policy, opponents)
+        seats = self._seats(problem, seeds, policy, opponents, branch)
         episodes = await self._play(problem, seats, self._runner(evaluation), edit)
         begun = [episode for episode in episodes if episode.turns]
         may_differ = edit or opponents  # Either may give each episode a first prompt of its own.
@@ -228,14 +233,23 @@ class Task(ABC):
         seeds: Mapping[str, int],
         policy: Callable[[int], Policy],
         opponents: Mapping[str, Opponent],
+        branch: Branch | None = None,
     ) -> list[Seat]:
-        start: Any = {"reset_seed": problem.seed, "reset_options": plain(problem.options)}
-        return [
-            Seat(
-                Episode(name, problem.id, (), "terminated", **start), policy(seed), seed, opponents
-            )
-            for name, seed in seeds.items()
-        ]
+        start: Any = {
+            "reset_seed": problem.seed,
+            "reset_options": plain(problem.options),
+            "opponents": {seat: opponent.name for seat, opponent in opponents.items()},
+        }
+        if branch:
+            start |= {"parent_id": branch.episode.id, "shared_turns": branch.shared_turns}
+        seats = []
+        for name, seed in seeds.items():
+            own = policy(seed)
+            if branch:  # It samples with its own seed, and meets its parent's luck.
+                own._past, seed = Past(branch), branch.episode.random_seed or 0
+            episode = Episode(name, problem.id, (), "terminated", random_seed=seed, **start)
+            seats.append(Seat(episode, own, seed, opponents))
+        return seats
 
 
 def with_variants(tasks: list[Task]) -> list[Task]:

@@ -11,7 +11,7 @@ _CAUTIONS = {
         "rollout.max_context_tokens, or set rollout.history_turns"
     ),
     "cut_off_share": (
-        "{value:.1%} of the replies were cut off at their token limit: raise "
+        "{value:.2%} of the replies were cut off at their token limit: raise "
         "rollout.max_reply_tokens, unless that is meant"
     ),
 }

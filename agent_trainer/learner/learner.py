@@ -108,16 +108,7 @@ class Learner:
     ) -> UpdateResult:
         """One RL step: every mini-batch, for every epoch."""
         settings, ranks, tally = self._settings, self._ranks, Tally()
-        objective = Objective(
-            self.policy,
-            self._reference,
-            self._loss,
-            settings.algo,
-            settings.correction,
-            settings.temperature,
-            tally,
-            ranks,
-        )
+        objective = self._objective(tally)
         minibatches = _minibatches(samples, settings.algo.minibatch_episodes)
         share = lr_share(step, settings.optim)
         if train_policy and settings.correction.removes_tokens:  # They leave the denominator too.
@@ -150,6 +141,19 @@ class Learner:
             total.count("flops"),
         )
 
+    def gradient_norms(self, samples: Sequence[Sample]) -> Metrics:
+        """Of each term of the loss, were the samples one mini-batch. No weight changes."""
+        algo, objective = self._settings.algo, self._objective(Tally())
+        if self._settings.correction.removes_tokens:
+            objective.freeze_old_logprobs(samples, self._pack)
+        kept = [sample for sample in samples if objective.kept_tokens(sample)]
+        weights, norms = self._weights(kept, objective.kept_tokens), Metrics()
+        for term, is_used in (("task", True), ("kl", algo.kl_coef), ("entropy", algo.entropy_coef)):
+            for batch in self._pack(kept) if is_used else ():
+                (objective.losses(batch, term) * _weights_T(batch, weights)).sum().backward()
+            norms[f"{term}_norm"] = self._optimizer.discard() if is_used and kept else None
+        return norms
+
     def bytes_to_come(self) -> int:
         """The memory that the optimizers will take on this device at their first step."""
         optimizers = [self._optimizer, *([self._critic_optimizer] if self.critic else [])]
@@ -173,6 +177,19 @@ class Learner:
                 self._critic_optimizer.load(folder / "critic_optimizer")
         except (OSError, SafetensorError, ValueError) as error:
             raise damaged(folder, error) from error
+
+    def _objective(self, tally: Tally) -> Objective:
+        settings = self._settings
+        return Objective(
+            self.policy,
+            self._reference,
+            self._loss,
+            settings.algo,
+            settings.correction,
+            settings.temperature,
+            tally,
+            self._ranks,
+        )
 
     def _scorer(self, name: str) -> tuple[Scorer, bool]:
         """A frozen model is loaded when it is first asked for, and then kept."""
@@ -214,7 +231,8 @@ class Learner:
             own = [{s.key: count(s) for s in b.samples} for b in self._pack(samples)]
             return micro_token_weights(list(itertools.chain(*self._ranks.gather(own))))
         counts = {sample.key: count(sample) for sample in samples}
-        return token_weights(counts, settings.algo.aggregation, settings.max_episode_tokens)
+        trees = {sample.episode_id: sample.tree for sample in samples}
+        return token_weights(counts, settings.algo.aggregation, settings.max_episode_tokens, trees)
 
     def _pack(self, samples: Sequence[Sample], takes_trees: bool = True) -> Iterator[MicroBatch]:
         settings, device = self._settings, self.policy.model.device
@@ -241,9 +259,11 @@ class Learner:
 
 def _minibatches(samples: Sequence[Sample], size: int | None) -> list[list[Sample]]:
     """Even parts of at most `size` whole episodes. The order stays, so groups stay together."""
-    trainable = (sample for sample in samples if sample.reply_ids)
-    episodes = [list(turns) for _, turns in itertools.groupby(trainable, lambda s: s.episode_id)]
-    if not episodes:
+    trees: dict[str, list[Sample]] = {}
+    for sample in samples:
+        if sample.reply_ids:
+            trees.setdefault(sample.tree, []).append(sample)
+    if not (episodes := list(trees.values())):
         return []
     parts = np.array_split(np.arange(len(episodes)), -(-len(episodes) // (size or len(episodes))))
     return [[sample for index in part for sample in episodes[index]] for part in parts]

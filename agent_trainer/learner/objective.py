@@ -1,5 +1,6 @@
 """The policy's per-token loss during one RL step."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -66,7 +67,8 @@ class Objective:
             return len(sample.reply_ids)
         return int(self._corrected(sample).kept.sum())
 
-    def losses(self, batch: MicroBatch) -> Tensor:
+    def losses(self, batch: MicroBatch, only: str | None = None) -> Tensor:
+        """The sum of all terms, or `only` that of the `task`, the `kl` or the `entropy`."""
         algo = self._algo
         # The reference goes first, so that its pass does not add to the policy's peak memory.
         reference = self._reference_logprobs(batch)
@@ -76,15 +78,16 @@ class Objective:
             self._record_old(batch, logprobs)
         losses = self._of_the_loss(batch, logprobs, entropy, reference)
         corrections = list(map(self._corrected, batch.samples))
-        losses = losses * per_token(batch, [correction.weights for correction in corrections])
+        terms = {"task": losses * per_token(batch, [one.weights for one in corrections])}
         self._tally.add("entropy", entropy)
         if reference is not None:
             kl = k3(logprobs, reference)
             self._tally.add("kl", kl)
             self.kl_by_sample |= {key: float(k.mean()) for key, k in batch.by_sample(kl).items()}
-            losses = losses + algo.kl_coef * kl
+            terms["kl"] = algo.kl_coef * kl
+        terms["entropy"] = -algo.entropy_coef * entropy
         kept = per_token(batch, [correction.kept for correction in corrections])
-        return (losses - algo.entropy_coef * entropy) * kept
+        return (terms[only] if only else functools.reduce(torch.add, terms.values())) * kept
 
     def mismatch(self, samples: Sequence[Sample]) -> Metrics:
         """Over those of the samples that the learner scored."""

@@ -38,6 +38,14 @@ class Optimizer:
             part.zero_grad()
         return float(norm) if finite else None
 
+    def discard(self) -> float | None:
+        """Drop the gradient and return its norm; None if that is not finite."""
+        gradients = [p.grad for p in self._parameters.values() if p.grad is not None]
+        norm = whole(nn.utils.get_total_norm(gradients))
+        for part in self._parts:
+            part.zero_grad()
+        return float(norm) if norm.isfinite() else None
+
     def bytes_to_come(self) -> int:
         """At most two moments for each weight that has none yet, over all learners."""
         parameters = self._parameters.values()

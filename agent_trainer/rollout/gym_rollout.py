@@ -164,7 +164,8 @@ class _Game:
             action, rewards["format"] = None, rewards.get("format", 0) + limits.format_penalty
         elif limits.short_think_penalty and reply_format.thinks_too_little(reply):
             rewards["short_think"] = limits.short_think_penalty
-        policy.annotate(action=action, reward_breakdown=rewards)
+        cause = str(moved.info.get("failure_cause") or "") if moved else ""
+        policy.annotate(action=action, reward_breakdown=rewards, failure_cause=cause or None)
         return moved
 
     def _note(self, step: Step, mover: str | None = None) -> None:

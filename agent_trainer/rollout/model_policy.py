@@ -109,12 +109,33 @@ class ModelPolicy(Policy):
         if question.constraint:
             grammar = question.constraint.grammar(self._chat, prompt.piece.text)
             sampling = replace(sampling, grammar=grammar)
-        reply, key = Reply(), object()
+        reply, key = self._from_the_past(prompt, sampling), object()
         async with self._sampling():
             while not reply.finish_reason:
                 await self._grow(prompt, sampling, 0, reply, streamed=False)
+        if self._past and self._past.start:  # Its first tokens were not sampled.
+            reply.logprobs = reply.versions = ()
         self._record(key, prompt, reply)
         return key, reply.text
+
+    def _from_the_past(self, prompt: Prompt, sampling: Sampling) -> Reply:
+        """As much of the next reply as a branch settles: all of it, its start, or nothing."""
+        chat, text = self._chat, prompt.piece.text
+        if self._past is None:
+            return Reply()
+        if (turn := self._past.take(text, prompt.newest)) is None:
+            start = chat.encode_output(self._past.start, text) if self._past.start else ()
+            return Reply(start[: sampling.max_tokens - 1])
+        stop = () if turn.finish_reason == "length" else chat.stop_ids[:1]
+        reply = Reply(
+            turn.reply_ids or chat.encode_output(turn.output, text) + stop,
+            turn.logprobs or (),
+            turn.versions or (),
+            finish_reason=turn.finish_reason or "stop",
+            grammar=turn.grammar,
+        )
+        reply.read(chat, sampling.stops, sampling.keeps_stop, 0)
+        return reply
 
     def _written(self, messages: list[Message], tools: list[Any], reply: str) -> Turn:
         prompt = self._fitting(messages, tools, self._limits.max_reply_tokens)

@@ -12,6 +12,7 @@ from agent_trainer.chat.renderer import PromptError
 from agent_trainer.chat.tool_schemas import tool_schema
 from agent_trainer.config.schema import EpisodeConfig
 from agent_trainer.errors import UserError
+from agent_trainer.rollout.branch import Past
 from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import UNPARSED, EndReason, Ids, Turn
 from agent_trainer.user_code.faults import HookError
@@ -74,6 +75,7 @@ class Policy:
         self._asked = 0
         self._format = ReplyFormat()
         self._serve: Callable[[Any], AbstractAsyncContextManager[Endpoint]] | None = None
+        self._past: Past | None = None  # If the episode is played from a branch.
         # These three belong to the runner.
         self._sampling: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
         self._edit: Callable[[list[dict[str, Any]]], Messages] | None = None
@@ -170,7 +172,7 @@ class Policy:
         return ()
 
     def annotate(self, **fields: Any) -> None:
-        """Sets fields of the latest `Turn`, such as `action`, `info` or `reward_breakdown`."""
+        """Sets fields of the latest `Turn`, such as `action`, `info` or `failure_cause`."""
         key = next(reversed(self._turns))
         self._turns[key] = Turn(**vars(self._turns[key]) | fields)  # Quicker than `replace`.
 

@@ -31,7 +31,8 @@ class Runner:
         self, episode: Episode, rollout: Rollout, problem: Any, policy: Policy, edit: Edit | None
     ) -> Episode:
         """Fills in an empty episode. A fault of the user's code is returned in it, not raised."""
-        policy._edit, seed = edit, derive_seed(policy._seed, "global generators")
+        assert episode.random_seed is not None
+        policy._edit, seed = edit, derive_seed(episode.random_seed, "global generators")
         async with self.pacer.episode(self.task):
             try:
                 with own_random_state(seed):
@@ -40,6 +41,8 @@ class Runner:
                 outcome = failure(fault)
         if policy._fault:
             raise policy._fault
+        if policy._past and not (isinstance(outcome, Ending) and outcome.error):
+            policy._past.check_reached()
         episode = replace(episode, turns=tuple(policy.turns))
         try:
             if not (episode.turns or isinstance(outcome, Ending)):

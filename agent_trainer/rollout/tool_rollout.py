@@ -176,6 +176,8 @@ class ToolRollout:
             for call in calls:
                 results.append(result := await use(call["name"], call["arguments"]))
                 messages.append({"role": "tool", "name": call["name"], "content": result.text})
+                if result.fault is not None:
+                    policy.annotate(failure_cause="failed tool")
 
     async def _use(
         self, env: Hosted | None, connections: list[Connection], name: str, written: str

@@ -63,6 +63,7 @@ def _rows(
             "end_reason": episode.end_reason,
             "error": episode.error,
             "outcome": episode.outcome,
+            "failure_cause": turn.failure_cause,
             "weight_version": min(turn.versions) if turn.versions else None,
             "rewound_to": turn.rewound_to,
             "advantage": _finite(notes.advantages.get((episode.id, index))),
@@ -70,6 +71,10 @@ def _rows(
             "info": turn.info,
             "reset_seed": episode.reset_seed,
             "reset_options": None if index else episode.reset_options,  # They can be large.
+            "random_seed": episode.random_seed,
+            "opponents": episode.opponents or None,
+            "parent_id": episode.parent_id,
+            "shared": index < episode.shared_turns,
         }
         if token_ids:
             row["input_ids"], row["output_ids"] = turn.prompt_ids[ids_before:], turn.reply_ids

@@ -9,7 +9,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from agent_trainer import console
-from agent_trainer.algo.collapse import HISTORY_STEPS, collapse_signs
+from agent_trainer.algo.collapse import (
+    HISTORY_STEPS,
+    collapse_signs,
+    is_informative,
+    template_collapse,
+)
 from agent_trainer.config.schema import Config
 from agent_trainer.errors import UserError
 from agent_trainer.evaluation.cautions import Cautions
@@ -88,7 +93,10 @@ class Logbook:
 
     def _watch_for_collapse(self, step: int, metrics: Metrics) -> None:
         self._history.append(metrics)
-        signs = " and ".join(collapse_signs(list(self._history)))
+        found = collapse_signs(list(self._history))
+        if is_informative(metrics):
+            found += template_collapse(list(filter(is_informative, self.folder.read_metrics())))
+        signs = " and ".join(found)
         if signs and self.config.run.stop_on_collapse:  # Before a save can push a good one out.
             raise UserError(
                 f"stopping at step {step}, which is not saved, because {signs}. Fork a checkpoint "

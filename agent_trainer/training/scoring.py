@@ -48,7 +48,7 @@ class Algorithm:
 def samples_of(episode: Episode, version: int = 0, chat: Chat | None = None) -> list[Sample]:
     """`version` is that of the learner's weights. Tokens of unknown weights count as stale.
 
-    `chat` is needed for turns that were drawn under a grammar.
+    `chat` is needed for turns that were drawn under a grammar. Shared turns are left out.
     """
     return [
         Sample(
@@ -62,7 +62,25 @@ def samples_of(episode: Episode, version: int = 0, chat: Chat | None = None) -> 
             grammar=chat.grammar(turn.grammar) if chat and turn.grammar else None,
         )
         for index, turn in enumerate(episode.turns)
+        if index >= episode.shared_turns
     ]
+
+
+def _samples_of_group(group: Group, version: int, chat: Chat | None) -> Iterator[Sample]:
+    parents = {episode.id: episode.parent_id for episode in group.episodes}
+    for episode in group.completed:
+        root = episode.parent_id
+        while root and parents.get(root):
+            root = parents[root]
+        for sample in samples_of(episode, version, chat):
+            if sample.reply_ids:
+                yield replace(sample, root_id=root) if root else sample
+
+
+def scaled(samples: list[Sample], scale: float) -> list[Sample]:
+    if scale == 1:
+        return samples
+    return [replace(s, advantages=tuple(scale * value for value in s.advantages)) for s in samples]
 
 
 def _fresh_tokens(turn: Turn, version: int) -> int:
@@ -86,7 +104,7 @@ async def score_groups(
     """
     groups = random.Random(seed).sample(groups, len(groups))
     episodes = [episode for group in groups for episode in group.completed]
-    samples = [s for episode in episodes for s in samples_of(episode, version, chat) if s.reply_ids]
+    samples = [sample for group in groups for sample in _samples_of_group(group, version, chat)]
     if not samples:
         return []
     layout = _Layout(groups, samples, worker)
@@ -132,6 +150,7 @@ class _Layout:
             [list(_keys_of(whole[episode.id], role)) for episode in group.episodes]
             for role, group in parts
         ]
+        self._owners = {name: ids for g in groups for name, ids in g.turn_owners().items()}
         self._values: Mapping[Key, np.ndarray] | None = None
 
     async def values(self) -> PerToken:
@@ -149,11 +168,12 @@ class _Layout:
         return dict(zip(keys, arrays, strict=True))
 
     def _nested(self, by_turn: Mapping[Key, np.ndarray]) -> PerToken:
-        """Copies, which the user's function may change."""
-        return [
-            [[np.array(by_turn.get(key, ())) for key in episode] for episode in group]
-            for group in self._keys
-        ]
+        """Copies, which the user's function may change. A shared turn gets its owner's."""
+
+        def of(episode: str, turn: int) -> np.ndarray:
+            return np.array(by_turn.get((self._owners[episode][turn], turn), ()))
+
+        return [[[of(*key) for key in episode] for episode in group] for group in self._keys]
 
 
 def _keys_of(episode: Episode, role: str | None) -> Iterator[Key]:

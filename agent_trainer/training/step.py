@@ -9,7 +9,7 @@ from agent_trainer.config.schema import Config
 from agent_trainer.data.buffer import Batch, describe_failures
 from agent_trainer.evaluation.metrics import by_task, episode_metrics, mean
 from agent_trainer.learner.stats import Metrics, UpdateResult
-from agent_trainer.trajectory import Group, Sample, episodes_of
+from agent_trainer.trajectory import Group, Sample, episodes_of, without_branches
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def batch_metrics(config: Config, batch: Batch, kept: list[Group]) -> Metrics:
     def episodes(covers: Callable[[str], bool]) -> Metrics:
         groups = [group for group in played if covers(group.task)]
         return {
-            **episode_metrics(groups),
+            **episode_metrics(list(map(without_branches, groups))),
             "score_std": mean(group_score(group, "std") for group in groups if group.completed),
             "kept_share": mean(group.id in kept_ids for group in groups),
         }
@@ -96,7 +96,9 @@ def batch_metrics(config: Config, batch: Batch, kept: list[Group]) -> Metrics:
 
     parts = sorted({group.task for group in played} - config.mix.keys())
     outcomes = Counter(f"outcomes/{e.outcome}" for e in episodes_of(played) if e.outcome)
+    sampled = (turn for e in episodes_of(played) for turn in e.turns[e.shared_turns :])
     return {
+        "tokens/sampled": sum(len(turn.reply_ids) for turn in sampled),
         **by_task("train", [*config.tasks, *parts], episodes),
         **by_task("groups", config.tasks, states),
         **dict(sorted(outcomes.items())),

@@ -1,4 +1,4 @@
-"""The MAP in a reply: reading it, scoring it, and spoiling it."""
+"""The MAP in a reply: reading it, scoring it, spoiling it, and correcting it."""
 
 import itertools
 import re
@@ -10,6 +10,7 @@ from envs.sokoban.board import SYMBOLS, UNSEEN, Cell, spaced
 
 _MAP_SYMBOLS = frozenset(SYMBOLS + UNSEEN)
 _END = re.compile(r"PLAN:|<|\Z")
+_FENCE_OR_MARK = re.compile(r"```.*|\S")
 
 
 def map_rows(reply: str, symbols: str = "") -> list[str]:
@@ -57,6 +58,30 @@ def spoil(
         return reply
     start, end = _span(reply)
     return f"{reply[:start]}\n{spaced(rows)}\n{reply[end:]}"
+
+
+def corrected(reply: str, board: list[str], seen: Collection[Cell], symbols: str = "") -> str:
+    """With the true symbol in each cell that was seen. A reply with no valid map stays as it is."""
+    letters = list(reply)
+    for (r, c), place in _places(reply, board, symbols).items():
+        if (r, c) in seen:
+            letters[place] = board[r][c]
+    return "".join(letters)
+
+
+def through_map(reply: str, board: list[str], symbols: str = "") -> str:
+    """The reply up to the last symbol of its map, or nothing if it has no valid map."""
+    return reply[: max(_places(reply, board, symbols).values(), default=-1) + 1]
+
+
+def _places(reply: str, board: list[str], symbols: str) -> dict[Cell, int]:
+    """Where in the reply each cell of a valid map is written."""
+    height, width = len(board), len(board[0])
+    if parse_map(reply, height, width, symbols) is None:
+        return {}
+    marks = (mark for mark in _FENCE_OR_MARK.finditer(reply, *_span(reply)) if len(mark[0]) == 1)
+    cells = itertools.product(range(height), range(width))
+    return {cell: mark.start() for cell, mark in zip(cells, marks, strict=False)}
 
 
 def _span(reply: str) -> tuple[int, int]:

@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from pydantic import create_model
+from pydantic import Field, create_model
 
 from agent_trainer.config.recipe import RecipeSettings, installed_recipes
 from agent_trainer.config.schema.algo import AlgoConfig, CorrectionConfig, CriticConfig, GigpoConfig
 from agent_trainer.config.schema.cluster import ClusterConfig
+from agent_trainer.config.schema.diagnostics import DiagnosticsConfig
 from agent_trainer.config.schema.env import DatasetConfig, EnvConfig, TaskConfig
 from agent_trainer.config.schema.filter import FilterConfig
 from agent_trainer.config.schema.gateway import GatewayConfig
 from agent_trainer.config.schema.model import LoraConfig, ModelConfig, TinyConfig
-from agent_trainer.config.schema.modes import CheckConfig, CollectConfig, EvalConfig
+from agent_trainer.config.schema.modes import CheckConfig, CollectConfig, EvalConfig, ReplayConfig
 from agent_trainer.config.schema.optim import LearnerConfig, OptimConfig
 from agent_trainer.config.schema.rollout import EpisodeConfig, RolloutConfig
 from agent_trainer.config.schema.run import LogConfig, RunConfig
@@ -22,7 +23,7 @@ from agent_trainer.config.section import Section
 
 
 class _CoreConfig(Section):
-    mode: Literal["train", "eval", "check", "collect"]
+    mode: Literal["train", "eval", "check", "collect", "replay"]
     run: RunConfig
     model: ModelConfig
     env: EnvConfig | None  # None in a mix.
@@ -41,6 +42,9 @@ class _CoreConfig(Section):
     eval: EvalConfig
     log: LogConfig
     check: CheckConfig
+    # The first release had neither of these sections.
+    diagnostics: DiagnosticsConfig = Field(default_factory=dict, validate_default=True)
+    replay: ReplayConfig = Field(default_factory=dict, validate_default=True)
 
     @property
     def mix(self) -> dict[str, TaskConfig]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import model_validator
 
 from agent_trainer.config.kinds import Positive, Whole
-from agent_trainer.config.section import BATCHES, Section
+from agent_trainer.config.section import BATCHES, TRAINING, Section
 
 
 class FilterConfig(Section):
@@ -15,6 +15,7 @@ class FilterConfig(Section):
     prefer: Annotated[Literal["largest", "smallest"], BATCHES]
     softmax: Annotated[bool, BATCHES]
     resample_rounds: Annotated[Whole, BATCHES]
+    scale_advantages: Annotated[Literal["none", "share", "sqrt"], TRAINING.added(before="none")]
 
     @property
     def needs_spread(self) -> bool:

@@ -1,4 +1,4 @@
-"""The `eval`, `collect` and `check` sections, one for each mode beside training."""
+"""The `eval`, `collect`, `replay` and `check` sections, one for each mode beside training."""
 
 from typing import Annotated, Literal, Self
 
@@ -34,6 +34,32 @@ class CollectConfig(Section):
         if self.shard >= self.shards:
             raise ValueError(
                 f"collect.shard counts from 0: give one below collect.shards={self.shards}"
+            )
+        return self
+
+
+class ReplayConfig(Section):
+    run: Annotated[Text | None, NO_RESULT.added(before=None)]
+    episode: Annotated[Text | None, NO_RESULT.added(before=None)]
+    continuations: Annotated[Count, NO_RESULT.added(before=16)]
+    temperature: Annotated[Positive | None, NO_RESULT.added(before=None)]
+    model: Annotated[Text | None, NO_RESULT.added(before=None)]
+    turn: Annotated[Whole | None, NO_RESULT.added(before=None)]
+    action: Annotated[Text | None, NO_RESULT.added(before=None)]
+    reply: Annotated[Text | None, NO_RESULT.added(before=None)]
+    correct_map: Annotated[bool, NO_RESULT.added(before=False)]
+
+    @model_validator(mode="after")
+    def _makes_one_change(self) -> Self:
+        changes = [name for name in ("action", "reply", "correct_map") if getattr(self, name)]
+        if changes[1:]:
+            raise ValueError(f"a replay makes one change: drop replay.{changes[1]}")
+        if self.turn is None and (self.action or self.reply):
+            raise ValueError(f"replay.{changes[0]} replaces that of one turn: set replay.turn")
+        if self.turn is not None and not changes:
+            raise ValueError(
+                "replay.turn is the turn to change: add replay.action, replay.reply or "
+                "replay.correct_map=true"
             )
         return self
 

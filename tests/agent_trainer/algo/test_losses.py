@@ -93,7 +93,8 @@ def test_extreme_ratios_stay_finite():
 )
 def test_two_tokens_at_one_and_six_at_a_half(aggregation, expected):
     lengths = {("a", 0): 2, ("b", 0): 1, ("b", 1): 5, ("masked", 0): 0}
-    weights = token_weights(lengths, aggregation, fixed_tokens=10).values()
+    trees = {episode: episode for episode, _ in lengths}
+    weights = token_weights(lengths, aggregation, 10, trees).values()
     total = sum(
         w * n * loss for w, n, loss in zip(weights, lengths.values(), [1, 0.5, 0.5, 9], strict=True)
     )

@@ -123,7 +123,7 @@ def test_every_key_is_explained_where_it_is_declared():
     unexplained = [
         key for key in leaves if not re.search(rf"^ *{key.split('.')[-1]}:.*  # \S", text, re.M)
     ]
-    assert not unexplained and len(leaves) <= 180
+    assert not unexplained and len(leaves) <= 200
 
 
 def test_the_default_folder_follows_the_settings_that_affect_training():

@@ -1,0 +1,40 @@
+"""The `forked_rollouts` section of the config."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from agent_trainer import Affects, RecipeSettings
+
+if TYPE_CHECKING:  # The config is built from the recipes' sections, so it comes later.
+    from agent_trainer import Config
+
+_BATCHES = Affects(train=True, collect=True)
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+
+
+class Settings(RecipeSettings):
+    source = "agent_trainer.recipes.forked_rollouts.source:Forking"
+    preset = "algo=forked"
+
+    rule: Annotated[Literal["random", "surprise", "lost"], _BATCHES]
+    last_turn: Annotated[Count, _BATCHES]
+    points: Annotated[Count, _BATCHES]
+    branches: Annotated[Count, _BATCHES]
+    levels: Annotated[Count, _BATCHES]
+
+    def covers(self, task: str, config: "Config") -> bool:
+        """A task of one turn has nowhere to fork, and is played as usual."""
+        return task in config.local and config.mix[task].rollout.max_turns > 1
+
+    def faults(self, config: "Config") -> Iterator[str]:
+        if not any(self.covers(name, config) for name in config.mix):
+            yield "forked rollouts need a local task of several turns: choose algo=grpo"
+        if config.mode == "collect" and config.eval.agent != "model":
+            yield "only a model's episodes can fork: set eval.agent=model, or choose algo=grpo"
+        if config.trains and any(t.rollout.episodes_per_group < 2 for t in config.mix.values()):
+            yield "first turns are compared: set rollout.episodes_per_group to 2 or more"
+        if self.points > self.last_turn:
+            yield "forked_rollouts.points are distinct turns: raise forked_rollouts.last_turn"

@@ -1,0 +1,57 @@
+"""From continuations to chances, with their intervals."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from scipy.stats import binomtest
+
+from agent_trainer.evaluation.intervals import mean_score
+from agent_trainer.replaying.result import Chance, Change
+from agent_trainer.trajectory import Episode
+
+
+def chance_of(continuations: Sequence[Episode], reports_success: bool) -> Chance:
+    """Where a task reports success at all, an episode that says nothing has lost."""
+    done = [episode for episode in continuations if not (episode.failed or episode.unjudged)]
+    count, failed = len(continuations), len(continuations) - len(done)
+    success = low = high = None
+    if reports_success and done:
+        wins = sum(bool(episode.success) for episode in done)
+        success = wins / len(done)
+        low = float(binomtest(wins, count).proportion_ci().low)
+        high = float(binomtest(wins + failed, count).proportion_ci().high)
+    score = statistics.fmean(episode.score for episode in done) if done else None
+    span = mean_score([(episode.id, episode.score) for episode in done]) if done else None
+    score_low, score_high = (span.low, span.high) if span else (None, None)
+    return Chance(success, low, high, score, score_low, score_high, count, failed)
+
+
+def outcome_of(episode: Episode, reports_success: bool) -> Chance:
+    """After the last turn, nothing is left to chance."""
+    if episode.failed or episode.unjudged:
+        return Chance(None, None, None, None, None, None, 0, 0)
+    won, score = float(bool(episode.success)) if reports_success else None, episode.score
+    return Chance(won, won, won, score, score, score, 0, 0)
+
+
+def lost_at(episode: Episode, before: Sequence[Chance]) -> int | None:
+    if episode.success or episode.failed or episode.unjudged:
+        return None
+    return max((turn for turn, chance in enumerate(before) if chance.success), default=None)
+
+
+def change_between(what: str, turn: int, changed: Chance, unchanged: Chance) -> Change:
+    """Newcombe's interval. It takes the two as independent, so shared seeds make it err wide."""
+    if not ((new := _margins(changed)) and (old := _margins(unchanged))):
+        return Change(what, turn, changed, unchanged, None, None, None)
+    gain = new[0] - old[0]
+    low, high = gain - math.hypot(new[1], old[2]), gain + math.hypot(new[2], old[1])
+    return Change(what, turn, changed, unchanged, gain, low, high)
+
+
+def _margins(chance: Chance) -> tuple[float, float, float] | None:
+    """The chance of success, and how far its interval reaches below it and above it."""
+    if chance.success is None or chance.low is None or chance.high is None:
+        return None
+    return chance.success, chance.success - chance.low, chance.high - chance.success

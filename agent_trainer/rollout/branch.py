@@ -1,0 +1,103 @@
+"""Going back to a turn of an episode, to play on from there."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from agent_trainer.errors import UserError
+from agent_trainer.trajectory import Episode, Turn
+
+_SHOWN_CHARACTERS = 60
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A point in a finished episode from which `Task.play` plays on.
+
+        [first] = await task.play(problem, {"a": 1})
+        others = await task.play(problem, {"b": 2, "c": 3}, branch=Branch(first, turn=4))
+
+    Each new episode starts the problem again and repeats the recorded replies, which brings the
+    environment or the rollout back to where it was. Nothing is sampled for that. If a prompt
+    differs from the record on the way, `play` raises `UserError`.
+    """
+
+    episode: Episode
+    turn: int
+    """The first turn that is sampled anew, counted from 0."""
+    replies: Mapping[int, str] = field(default_factory=dict)
+    """Texts that replace the replies of earlier turns. No later prompt is then checked."""
+    start: str = ""
+    """The text that the first sampled reply must begin with. That reply has no log-probs."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.turn <= len(self.episode.turns):
+            count = len(self.episode.turns)
+            raise ValueError(f"a branch's turn must be from 0 to {count}, not {self.turn}")
+        if any(not 0 <= turn < self.turn for turn in self.replies):
+            raise ValueError(f"a branch at turn {self.turn} can replace only earlier replies")
+
+    @property
+    def shared_turns(self) -> int:
+        """The number of turns that are repeated before anything changes."""
+        return min(self.replies, default=self.turn)
+
+
+class Past:
+    """A policy's way through the recorded turns of a branch."""
+
+    def __init__(self, branch: Branch) -> None:
+        self._branch, self._asked = branch, 0
+
+    def take(self, prompt: str, newest: str) -> Turn | None:
+        """Checks the next prompt, and returns the turn to repeat, or None if it is to be sampled.
+
+        `newest` is the part of the prompt after its last reply.
+        """
+        branch, index = self._branch, self._asked
+        self._asked += 1
+        if index < self._checked_turns:
+            self._compare(index, prompt, newest)
+        if index >= branch.turn:
+            return None
+        turn = branch.episode.turns[index]
+        if index in branch.replies:
+            return Turn(prompt, branch.replies[index], finish_reason="stop")
+        return turn if index < branch.shared_turns else replace(turn, logprobs=None, versions=None)
+
+    @property
+    def start(self) -> str:
+        """What the reply to the prompt that was just taken must begin with."""
+        return self._branch.start if self._asked == self._branch.turn + 1 else ""
+
+    def check_reached(self) -> None:
+        """Call it when the new episode has ended without a fault."""
+        if self._asked < self._checked_turns:
+            raise self._does_not_repeat(f"it ended after {self._asked} call(s) of policy.chat")
+
+    @property
+    def _checked_turns(self) -> int:
+        return min(self._branch.shared_turns + 1, len(self._branch.episode.turns))
+
+    def _compare(self, index: int, prompt: str, newest: str) -> None:
+        recorded = self._branch.episode.turns[index]
+        then, now = recorded.prompt, prompt
+        if not recorded.prompt_ids:  # Replies that are encoded again may end in other markers.
+            then, now = then[max(0, len(then) - len(newest)) :], newest
+        if then != now:
+            then, now = _last_difference(recorded.prompt, prompt)
+            raise self._does_not_repeat(f"the prompt of turn {index} had {then!r}, and now {now!r}")
+
+    def _does_not_repeat(self, sign: str) -> UserError:
+        return UserError(
+            f"episode {self._branch.episode.id} does not repeat: {sign}. The same seed and "
+            "replies must give the same observations, and a rollout must ask for one reply at a "
+            "time. Make the task draw only from its seed, and undo any change to its code or data"
+        )
+
+
+def _last_difference(one: str, other: str) -> list[str]:
+    """Of each text, the characters up to the last one in which they differ."""
+    pairs = itertools.zip_longest(reversed(one), reversed(other))
+    equal = next(count for count, (ours, theirs) in enumerate(pairs) if ours != theirs)
+    return [text[: len(text) - equal][-_SHOWN_CHARACTERS:] for text in (one, other)]
