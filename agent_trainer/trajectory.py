@@ -18,6 +18,7 @@ EndReason = Literal[
     "context_full",  # A prompt did not fit. The only cut from outside the task.
     "env_error",  # An environment, a reward, a tool or a rollout failed.
     "env_timeout",
+    "did_not_repeat",  # A branch met another prompt than its parent had.
 ]
 
 

@@ -47,12 +47,15 @@ class Run:
     files: dict[str, dict[int, Path]]  # Under `training` and `evaluation`, by step.
 
     @classmethod
-    def read(cls, path: Path) -> "Run":
+    def read(cls, path: Path, may_be_empty: bool = False) -> "Run":
+        """With `may_be_empty`, one of our runs need not have written any episode yet."""
         folders = {"training": path / "traj", "evaluation": path / "eval"}
         files = {k: step_files(f) for k, f in folders.items() if any(f.glob("[0-9]*.jsonl*"))}
         kind = "evaluation" if path.resolve().name == "eval" else "training"
-        files = files or {kind: step_files(path)}
-        return cls(path, read_settings(path), _read_metrics(path / "metrics.jsonl"), files)
+        settings = read_settings(path)
+        if not (files or (settings and may_be_empty)):
+            files = {kind: step_files(path)}
+        return cls(path, settings, _read_metrics(path / "metrics.jsonl"), files)
 
     def series(self, name: str) -> dict[int, float]:
         return {r["step"]: r[name] for r in self.metrics if isinstance(r.get(name), int | float)}

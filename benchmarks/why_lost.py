@@ -80,7 +80,7 @@ def _fatal_turn(rows: Sequence[Row]) -> int | None:
 def check_replay(run: Run, count: int) -> None:
     last = max(run.files["evaluation"].items())[1]
     lost = [outline for outline, _ in episodes_in(last) if outline.cause][:count]
-    gains, seconds = dict[Outline, float](), []
+    gains, seconds = dict[Outline, float](), list[float]()
     for outline in lost:
         with contextlib.redirect_stdout(printed := io.StringIO()):
             found = at.replay(run.folder, outline.id, "cluster=inline", "replay.correct_map=true")

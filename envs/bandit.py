@@ -39,6 +39,9 @@ class BanditEnv(TextEnv):
                 return verdict(chance == max(self._chances), reward=float(pays))
         return verdict(False, valid=False)
 
+    def reseed(self, seed: int) -> None:
+        self._pays = self.np_random.random(2) < self._chances
+
     def legal_actions(self) -> list[str]:
         return list(self._shown)
 

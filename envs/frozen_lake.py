@@ -46,6 +46,9 @@ class FrozenLakeEnv(TextEnv):
             info["failure_cause"] = "fell into a hole"
         return observation, float(reward), bool(ended), False, info
 
+    def reseed(self, seed: int) -> None:
+        self._lake.np_random = self.np_random
+
     def legal_actions(self) -> list[str]:
         return list(_MOVES)
 

@@ -45,6 +45,21 @@ class Lucky(Paths):
         return f"{super().observation()} luck {random.randrange(10**6)}"
 
 
+class Slippery(Paths):
+    """Each move turns into the other one with a chance of 0.3."""
+
+    def __init__(self, generator="own"):
+        self.generator = generator
+
+    def reset(self, *, seed=None, options=None):
+        gymnasium.Env.reset(self, seed=seed)
+        return super().reset()
+
+    def step(self, action):
+        slips = (self.np_random if self.generator == "own" else random).random() < 0.3
+        return super().step("ba"[action == "b"] if slips else action)
+
+
 def reward(path):
     return float(ENDS.get(path, False)) - 0.1 * path.endswith("b")
 

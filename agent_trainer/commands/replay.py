@@ -3,9 +3,9 @@
 import logging
 import tempfile
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent_trainer import console
@@ -13,14 +13,13 @@ from agent_trainer.concurrency import together
 from agent_trainer.config import identity
 from agent_trainer.config.schema import Config, flatten
 from agent_trainer.data.buffer import describe_failures
-from agent_trainer.data.opponent import Opponent
-from agent_trainer.data.task import Task, with_variants
+from agent_trainer.data.source import Source
 from agent_trainer.errors import UserError
 from agent_trainer.replaying import estimates
 from agent_trainer.replaying.changes import Trial, trial_of
 from agent_trainer.replaying.record import Record
 from agent_trainer.replaying.result import Chance, Change, Replay
-from agent_trainer.replaying.setting import as_it_was_played, weights_of
+from agent_trainer.replaying.setting import as_it_was_played, temperature_of, weights_of
 from agent_trainer.replaying.table import replay_lines
 from agent_trainer.rollout.branch import Branch
 from agent_trainer.rollout.problem import Problem
@@ -44,18 +43,18 @@ async def run(asked: Config, overrides: Sequence[str]) -> Path:
         raise UserError(f"replay.run={settings.run} is no run folder: give one with a config.yaml")
     record = Record.find(folder.path, str(settings.episode))
     config = as_it_was_played(asked, stored, record, overrides)
-    path, notes = weights_of(config, folder.path, record)
     async with Session.open(config) as session:
-        task = _task_of(session, record)
-        problem, episode = record.start(task)
-        trial = trial_of(settings, task, episode)
+        source = _source_of(session, record)
+        session.model.temperature = temperature_of(config, record)  # An opponent keeps its own.
+        path, notes = weights_of(config, folder.path, record)
+        problem, episode = record.start(source.task)
+        trial = trial_of(settings, source.task, episode)
         notes += _differences(session, folder, record, has_trial=trial is not None)
         for note in notes:
             _log.warning("%s", note)
-        opponents = {seat: await task.open_opponent(one) for seat, one in episode.opponents.items()}
         async with _sampling(session, path):
             started = time.perf_counter()
-            chances, change = await _Continuations(task, problem, opponents).around(episode, trial)
+            chances, change = await _Continuations(source, problem).around(episode, trial)
             seconds = time.perf_counter() - started
     replay = Replay(
         episode=episode.id,
@@ -66,7 +65,7 @@ async def run(asked: Config, overrides: Sequence[str]) -> Path:
         lost_at=estimates.lost_at(episode, chances[:-1]),
         change=change,
         model=path or "the untrained tiny model",
-        temperature=config.rollout.temperature,
+        temperature=session.model.temperature,
         notes=notes,
         checksum=record.checksum,
     )
@@ -78,9 +77,8 @@ async def run(asked: Config, overrides: Sequence[str]) -> Path:
 
 @dataclass(frozen=True)
 class _Continuations:
-    task: Task
+    source: Source
     problem: Problem
-    opponents: Mapping[str, Opponent]
 
     async def around(
         self, episode: Episode, trial: Trial | None
@@ -92,29 +90,32 @@ class _Continuations:
             branches, names = [*branches, trial.changed, trial.unchanged], [*names, *["change"] * 2]
         played = await together(map(self._play, branches, names))
         every = [one for continuations in played for one in continuations]
+        if diverged := next((one for one in every if one.end_reason == "did_not_repeat"), None):
+            raise UserError(str(diverged.error))
         if failures := describe_failures(every):
             if all(one.failed for one in every):
                 raise UserError(f"cannot replay episode {episode.id}. {failures}")
             _log.warning("%s", failures)
         reports_success = any(one.success is not None for one in every)
         chances = [estimates.chance_of(continuations, reports_success) for continuations in played]
-        *_, changed, unchanged = [chances[0], *chances]
-        change = trial and estimates.change_between(trial.what, trial.turn, changed, unchanged)
+        change = estimates.change_between(trial.what, trial.turn, *chances[-2:]) if trial else None
         outcome = estimates.outcome_of(episode, reports_success)
         return [*chances[: len(episode.turns)], outcome], change
 
     async def _play(self, branch: Branch, name: str) -> list[Episode]:
-        task, count = self.task, self.task.config.replay.continuations
+        task = self.source.task
         seed = derive_seed(task.seed, "replay", branch.episode.id, name)
-        seeds = {f"{name}-{n}": derive_seed(seed, n) for n in range(count)}
-        return await task.play(self.problem, seeds, opponents=self.opponents, branch=branch)
+        numbers = range(task.config.replay.continuations)
+        seeds = {f"{name}-{n}": derive_seed(seed, n) for n in numbers}
+        return await self.source.replay(self.problem, seeds, replace(branch, fresh_luck=True))
 
 
-def _task_of(session: Session, record: Record) -> Task:
-    name, tasks = record.rows[0]["task"], with_variants(session.tasks)
-    covering = (task for task in tasks if f"{name}/".startswith(f"{task.name}/"))
-    if task := max(covering, key=lambda task: len(task.name), default=None):
-        return task
+def _source_of(session: Session, record: Record) -> Source:
+    """A source may name parts of its task, but in a mix those start with the task's name."""
+    name = record.rows[0]["task"]
+    for source in session.sources:
+        if f"{name}/".startswith(source.task.prefix):
+            return source
     raise UserError(f"an outside agent played {name}, so it cannot be played again from here")
 
 
@@ -127,12 +128,13 @@ def _differences(session: Session, folder: RunFolder, record: Record, has_trial:
         )
     if record.is_held_out and not config.eval.temperature:
         notes.append(
-            f"it was played greedily, and continuations are sampled at {config.rollout.temperature}"
+            f"it was played greedily, and continuations are sampled at {session.model.temperature}"
         )
     if changed := Origin.read(folder).changed_inputs(session.inputs):
         notes.append(f"{' and '.join(changed)} changed after it was played")
     if config.replay.correct_map and not has_trial:
-        notes.append("no map has a wrong symbol in a cell that was seen, so none is corrected")
+        which = "" if config.replay.turn is None else f" up to turn {config.replay.turn}"
+        notes.append(f"no map{which} is wrong in a cell that was seen, so none is corrected")
     return notes
 
 
@@ -154,7 +156,9 @@ async def _sampling(session: Session, path: str | None) -> AsyncIterator[None]:
 
 def _save(replay: Replay, asked: Config, run_folder: Path) -> Path:
     folder = Path(asked.run.dir).expanduser().resolve() if asked.run.dir else run_folder / FOLDER
-    settings = flatten(asked.replay.model_dump(exclude={"run"}))
+    settings = flatten(asked.replay.model_dump()) | {
+        "run": str(run_folder) if asked.run.dir else None
+    }
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -147,10 +147,8 @@ class GymTask(Task):
         script: Script | None,
         edit: Edit | None = None,
     ) -> Episode:
-        opponents = {
-            name: one._join(derive_seed(seat.seed, name)) for name, one in seat.opponents.items()
-        }
-        rollout = GymRollout(self._host, self._abilities, self.limits, script, opponents)
+        opponents = {name: one._join for name, one in seat.opponents.items()}
+        rollout = GymRollout(self._host, self._abilities, self.limits, script, opponents, seat.seed)
         async with self._instances:  # Outside the pacer, or lockstep would wait for those in line.
             return await runner.play(seat.episode, rollout, problem, seat.policy, edit)
 

@@ -4,6 +4,7 @@ from collections.abc import Coroutine, Mapping
 from typing import Any, ClassVar, Protocol
 
 from agent_trainer.data.task import Task
+from agent_trainer.rollout.branch import Branch
 from agent_trainer.rollout.problem import Problem
 from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import Episode, Group
@@ -70,6 +71,16 @@ class Source:
         """One episode of a held-out problem, with `name` as its id."""
         [episode] = await self.task.play(problem, {name: seed}, evaluation=True)
         return episode
+
+    async def replay(
+        self, problem: Problem, seeds: Mapping[str, int], branch: Branch
+    ) -> list[Episode]:
+        """Continuations of one of its episodes, for `mode=replay`.
+
+        Override it if your episodes are played with an `edit` or with opponents, or if you judge
+        them yourself.
+        """
+        return await self.task.play(problem, seeds, branch=branch)
 
     def baselines(self) -> Mapping[str, Player]:
         """Others who play the held-out problems once in a run, each called as `evaluate` is.

@@ -246,7 +246,7 @@ class Task(ABC):
         for name, seed in seeds.items():
             own = policy(seed)
             if branch:  # It samples with its own seed, and meets its parent's luck.
-                own._past, seed = Past(branch), branch.episode.random_seed or 0
+                own._past, seed = Past(branch, seed), branch.episode.random_seed or 0
             episode = Episode(name, problem.id, (), "terminated", random_seed=seed, **start)
             seats.append(Seat(episode, own, seed, opponents))
         return seats

@@ -10,6 +10,7 @@ from typing import Any
 from agent_trainer.data.source import Player, Source
 from agent_trainer.data.task import Task
 from agent_trainer.errors import UserError
+from agent_trainer.rollout.branch import Branch
 from agent_trainer.rollout.problem import Problem
 from agent_trainer.trajectory import Episode, Group, episodes_of
 from agent_trainer.user_code.faults import finite, name_of, place_of, stopping_on_fault
@@ -58,6 +59,13 @@ class UsersSource(Source):
 
     async def evaluate(self, name: str, problem: Problem, seed: int) -> Episode:
         return self._checked("evaluate", await self._awaited("evaluate", name, problem, seed))
+
+    async def replay(
+        self, problem: Problem, seeds: Mapping[str, int], branch: Branch
+    ) -> list[Episode]:
+        episodes = await self._awaited("replay", problem, seeds, branch)
+        with self._watched():
+            return [self._checked("replay", episode) for episode in episodes]
 
     def baselines(self) -> Mapping[str, Player]:
         def watched(player: Player) -> Player:

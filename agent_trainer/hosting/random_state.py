@@ -30,6 +30,13 @@ class RandomState:
 
     seed: int
     states: dict[str, Any] = field(default_factory=dict)  # By library, once it has been in use.
+    _is_in_use: bool = False
+
+    def reseed(self, seed: int) -> None:
+        """Later draws start again from this seed."""
+        self.seed, self.states = seed, {}
+        for generator in _global_generators().values() if self._is_in_use else ():
+            generator.seed(seed % 2**32)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -41,9 +48,11 @@ class RandomState:
                 generator.set(self.states[name])
             else:
                 generator.seed(self.seed % 2**32)
+        was_in_use, self._is_in_use = self._is_in_use, True
         try:
             yield
         finally:
+            self._is_in_use = was_in_use
             for name, generator in generators.items():
                 self.states[name] = generator.get()
                 generator.set(others[name])

@@ -6,7 +6,17 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from agent_trainer import Episode, Group, Opponent, Player, Problem, Source, derive_seed
+from agent_trainer import (
+    Branch,
+    Episode,
+    Group,
+    Opponent,
+    Player,
+    Problem,
+    Source,
+    UserError,
+    derive_seed,
+)
 
 _RESULTS = ("win", "draw", "loss", "unfinished")
 
@@ -46,6 +56,17 @@ class Matches(Source):
             return await super().evaluate(name, problem, seed)
         return await self._evaluate(name, problem, seed, agent=None)
 
+    async def replay(
+        self, problem: Problem, seeds: Mapping[str, int], branch: Branch
+    ) -> list[Episode]:
+        if not (seated := branch.episode.opponents):
+            return await super().replay(problem, seeds, branch)
+        [seat] = set(self.task.players) - seated.keys()
+        opened = filter(None, [self._opponent, *(opponent for opponent, _ in self._pairings)])
+        if not (named := [opponent for opponent in opened if opponent.name in seated.values()]):
+            raise UserError(f"this run no longer has the opponent {min(seated.values())}")
+        return await self._against(named[0], seat, problem, seeds, branch=branch)
+
     def baselines(self) -> Mapping[str, Player]:
         """A random player takes the model's seats, against the same opponents."""
 
@@ -84,10 +105,11 @@ class Matches(Source):
         seeds: Mapping[str, int],
         evaluation: bool = False,
         agent: str | None = None,
+        branch: Branch | None = None,
     ) -> list[Episode]:
         others = {name: opponent for name in self.task.players if name != seat}
         episodes = await self.task.play(
-            problem, seeds, evaluation=evaluation, opponents=others, agent=agent
+            problem, seeds, evaluation=evaluation, opponents=others, agent=agent, branch=branch
         )
         section = "vs_{}/{}".format(re.sub(r"\W+", "_", opponent.name).strip("_"), seat)
         return [one if one.failed else _with_result(one, seat, section) for one in episodes]

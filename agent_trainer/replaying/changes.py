@@ -57,8 +57,9 @@ def _corrected_map(episode: Episode, turn: int | None) -> Trial | None:
         )
     right = dict(enumerate(map(_with_right_map, turns)))
     wrong = [number for number, reply in right.items() if reply != turns[number].output]
-    if not wrong or wrong[0] > (turn := wrong[0] if turn is None else turn):
+    if not wrong or (turn is not None and turn < wrong[0]):
         return None
+    turn = wrong[0] if turn is None else turn
     earlier = {number: right[number] for number in wrong if number < turn}
     board, symbols = _board(turns[turn].info)
     changed = Branch(episode, turn, earlier, through_map(right[turn], board, symbols))

@@ -90,6 +90,7 @@ class Record:
             first["end_reason"],
             first["success"],
             first["error"],
+            outcome=first["outcome"],
             unjudged=bool(first.get("unjudged")),
             random_seed=first.get("random_seed"),
             opponents=first.get("opponents") or {},

@@ -25,15 +25,18 @@ def as_it_was_played(
         config = config.model_copy(update={"sampler": SamplerConfig(**stored["sampler"])})
     played = identity.with_stored_settings(config, stored, mode)
     _warn_of_idle_overrides(config, played, overrides)
-    as_sampled = evaluation.temperature if record.is_held_out else 0.0
-    temperature = config.replay.temperature or as_sampled or played.rollout.temperature
     changes: dict[str, dict[str, Any]] = {
-        "rollout": {"temperature": temperature},
         "run": {"eval_every": stored["run"]["eval_every"]},  # It decides what is held out.
         "warm_start": {"steps": 0, "data": None},
     }
     sections = {name: getattr(played, name).model_copy(update=own) for name, own in changes.items()}
     return played.model_copy(update={**sections, "mode": mode, "eval": evaluation})
+
+
+def temperature_of(config: Config, record: Record) -> float:
+    """Never 0, since greedy continuations would all be the same."""
+    as_evaluated = config.eval.temperature if record.is_held_out else 0.0
+    return config.replay.temperature or as_evaluated or config.rollout.temperature
 
 
 def weights_of(config: Config, folder: Path, record: Record) -> tuple[str | None, list[str]]:
@@ -45,7 +48,7 @@ def weights_of(config: Config, folder: Path, record: Record) -> tuple[str | None
     versions, notes = record.versions, []
     if versions[1:]:
         notes.append(f"the weights of steps {versions[0]} to {versions[-1]} each played a part")
-    step = versions[-1]
+    step = max(versions, default=record.rows[0]["step"] - 1)
     saved = [one for one in list_checkpoints(folder) if one.state.warm_start_step is None]
     nearest = min(saved, key=lambda one: abs(one.state.step - step), default=None)
     if nearest and nearest.state.step == step:

@@ -4,8 +4,10 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from agent_trainer.errors import UserError
+from agent_trainer.hosting.random_state import of_this_episode
+from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import Episode, Turn
+from agent_trainer.user_code.faults import HookError
 
 _SHOWN_CHARACTERS = 60
 
@@ -19,7 +21,7 @@ class Branch:
 
     Each new episode starts the problem again and repeats the recorded replies, which brings the
     environment or the rollout back to where it was. Nothing is sampled for that. If a prompt
-    differs from the record on the way, `play` raises `UserError`.
+    differs from the record on the way, the episode fails with the `end_reason` `did_not_repeat`.
     """
 
     episode: Episode
@@ -29,6 +31,11 @@ class Branch:
     """Texts that replace the replies of earlier turns. No later prompt is then checked."""
     start: str = ""
     """The text that the first sampled reply must begin with. That reply has no log-probs."""
+    fresh_luck: bool = False
+    """Whether the task's random draws from that turn on are new, and not the parent's again.
+
+    An episode that was played with this cannot be repeated past that turn.
+    """
 
     def __post_init__(self) -> None:
         if not 0 <= self.turn <= len(self.episode.turns):
@@ -46,8 +53,9 @@ class Branch:
 class Past:
     """A policy's way through the recorded turns of a branch."""
 
-    def __init__(self, branch: Branch) -> None:
-        self._branch, self._asked = branch, 0
+    def __init__(self, branch: Branch, seed: int) -> None:
+        self._branch, self._seed, self._asked = branch, derive_seed(seed, "luck"), 0
+        self._difference: str | None = None
 
     def take(self, prompt: str, newest: str) -> Turn | None:
         """Checks the next prompt, and returns the turn to repeat, or None if it is to be sampled.
@@ -58,6 +66,10 @@ class Past:
         self._asked += 1
         if index < self._checked_turns:
             self._compare(index, prompt, newest)
+        if self._difference:
+            raise HookError(self._difference)
+        if self.new_luck is not None and (generators := of_this_episode.get()):
+            generators.reseed(self.new_luck)
         if index >= branch.turn:
             return None
         turn = branch.episode.turns[index]
@@ -68,12 +80,27 @@ class Past:
     @property
     def start(self) -> str:
         """What the reply to the prompt that was just taken must begin with."""
-        return self._branch.start if self._asked == self._branch.turn + 1 else ""
+        return self._branch.start if self._has_just_branched else ""
 
-    def check_reached(self) -> None:
-        """Call it when the new episode has ended without a fault."""
-        if self._asked < self._checked_turns:
-            raise self._does_not_repeat(f"it ended after {self._asked} call(s) of policy.chat")
+    @property
+    def new_luck(self) -> int | None:
+        """A seed for the task's draws, if they begin anew with the prompt that was just taken."""
+        return self._seed if self._branch.fresh_luck and self._has_just_branched else None
+
+    def divergence(self, has_failed: bool) -> str | None:
+        """Once the episode has ended, says how it left the record, if it did."""
+        sign = self._difference
+        if not (sign or has_failed) and self._asked < self._checked_turns:
+            sign = f"it ended after {self._asked} call(s) of policy.chat"
+        return sign and (
+            f"episode {self._branch.episode.id} does not repeat: {sign}. The same seed and "
+            "replies must give the same observations, and a rollout must ask for one reply at a "
+            "time. Make the task draw only from its seed, and undo any change to its code or data"
+        )
+
+    @property
+    def _has_just_branched(self) -> bool:
+        return self._asked == self._branch.turn + 1
 
     @property
     def _checked_turns(self) -> int:
@@ -86,14 +113,7 @@ class Past:
             then, now = then[max(0, len(then) - len(newest)) :], newest
         if then != now:
             then, now = _last_difference(recorded.prompt, prompt)
-            raise self._does_not_repeat(f"the prompt of turn {index} had {then!r}, and now {now!r}")
-
-    def _does_not_repeat(self, sign: str) -> UserError:
-        return UserError(
-            f"episode {self._branch.episode.id} does not repeat: {sign}. The same seed and "
-            "replies must give the same observations, and a rollout must ask for one reply at a "
-            "time. Make the task draw only from its seed, and undo any change to its code or data"
-        )
+            self._difference = f"the prompt of turn {index} had {then!r}, and now {now!r}"
 
 
 def _last_difference(one: str, other: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from agent_trainer.rollout.policy import LimitReached, Policy
 from agent_trainer.rollout.problem import Problem
 from agent_trainer.rollout.runner import failure
 from agent_trainer.rollout.scripts import Script
+from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import EndReason
 from agent_trainer.user_code.copies import own_copy
 from agent_trainer.user_code.faults import HookError
@@ -37,7 +38,9 @@ class GymRollout:
     abilities: Abilities
     limits: EpisodeConfig
     script: Script | None = None
-    opponents: Mapping[str, Participant] = field(default_factory=dict)  # By their seats.
+    # By their seats. Each takes a seed, and gives the player for one episode.
+    opponents: Mapping[str, Callable[[int], Participant]] = field(default_factory=dict)
+    seed: int = 0  # Of the opponents.
 
     async def __call__(self, problem: Problem, policy: Policy) -> Ending:
         game = _Game(self, policy)
@@ -67,8 +70,10 @@ class _Game:
     def __init__(self, rollout: GymRollout, policy: Policy) -> None:
         self._limits, self._methods = rollout.limits, rollout.abilities.methods
         self._policy, self._players = policy, rollout.abilities.players
+        self._opponents = rollout.opponents
+        opponents = self._join(rollout.seed)
         self._seats: dict[str | None, Participant] = {
-            name: rollout.opponents.get(name or "") or Participant(policy, rollout.script)
+            name: opponents.get(name or "") or Participant(policy, rollout.script)
             for name in self._players or (None,)
         }
         self._awarded = dict.fromkeys(self._players, 0.0)  # Through `info["player_rewards"]`.
@@ -90,6 +95,8 @@ class _Game:
             seat.history.append({"role": "user", "content": step.observation})
             if (reply := await self._reply(env, seat)) is None:
                 return "gave_up"
+            if seat.policy._past and (seed := seat.policy._past.new_luck) is not None:
+                await self._reseed(env, seed)
             seat.policy.annotate(
                 action=None, info=step.info, role=name
             )  # Even if the action fails.
@@ -114,6 +121,16 @@ class _Game:
             role_rewards={name: self._awarded[name] for name in own},
             last_info=self.info | {"player_returns": returns},
         )
+
+    def _join(self, seed: int) -> dict[str, Participant]:
+        return {name: join(derive_seed(seed, name)) for name, join in self._opponents.items()}
+
+    async def _reseed(self, env: Hosted, seed: int) -> None:
+        """The opponents keep their conversations."""
+        await env.call(EnvAdapter.reseed, seed % 2**31)
+        for name, fresh in self._join(seed).items():
+            self._seats[name].script = fresh.script
+            self._seats[name].policy._seed = fresh.policy._seed
 
     async def _reply(self, env: Hosted, seat: Participant) -> str | None:
         """The prompt holds the last `history_turns` turns, or as many of them as fit."""

@@ -135,6 +135,8 @@ class Policy:
             raise
         except PromptError as error:
             raise _unusable(error) from error
+        except HookError:  # A branch has left its record, which fails only this episode.
+            raise
         except Exception as error:
             self._fault = error
             raise
@@ -152,6 +154,10 @@ class Policy:
         Each call is a turn of this episode, as one of `chat` is. The server shares the rollout's
         event loop, so use an async client, or call a blocking one through `asyncio.to_thread`.
         """
+        if self._past:
+            raise UserError(
+                "a rollout that uses policy.serve() cannot be replayed or forked: call policy.chat"
+            )
         if self._serve is None:
             raise UserError(
                 "policy.serve() needs the run's own model on this machine: use sampler=native or "

@@ -41,8 +41,9 @@ class Runner:
                 outcome = failure(fault)
         if policy._fault:
             raise policy._fault
-        if policy._past and not (isinstance(outcome, Ending) and outcome.error):
-            policy._past.check_reached()
+        has_failed = isinstance(outcome, Ending) and outcome.error is not None
+        if policy._past and (divergence := policy._past.divergence(has_failed)):
+            outcome = Ending(reason="did_not_repeat", error=divergence)
         episode = replace(episode, turns=tuple(policy.turns))
         try:
             if not (episode.turns or isinstance(outcome, Ending)):

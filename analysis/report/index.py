@@ -19,7 +19,7 @@ Place = tuple[str, int]  # A kind of file, and a step.
 
 PAGE = 200  # Episodes in one part of a list.
 _COLUMNS = ("kind", "step", *(field.name for field in fields(Outline)))
-_FILTERS = ("kind", "step", "task", "problem", "outcome", "cause", "filtered")
+_FILTERS = ("kind", "step", "task", "outcome", "cause", "filtered")
 _MENUS = ("task", "outcome", "cause", "filtered")
 _ORDERS = {
     "newest step": "step DESC",
@@ -54,7 +54,7 @@ class Index:
     def __init__(self, folder: Path, database: Path) -> None:
         self._folder, self._database = folder, database
         self._files: dict[Place, _File] = {}  # It is replaced and never changed, for the readers.
-        self.run = Run.read(folder)
+        self.run = Run.read(folder, may_be_empty=True)
         self.wanted: Place | None = None  # A step that someone is looking at is read first.
         with closing(self._connect()) as connection:
             connection.executescript(_SCHEMA)
@@ -80,7 +80,7 @@ class Index:
 
     def update(self, stop: threading.Event) -> None:
         """Reads what is new or has changed, the latest steps first, and forgets what is gone."""
-        self.run = Run.read(self._folder)
+        self.run = Run.read(self._folder, may_be_empty=True)
         paths = self.paths
         stale = {p for p in {*paths, *self._files} if not self._is_current(p, paths.get(p))}
         while stale and not stop.is_set():
@@ -102,6 +102,17 @@ class Index:
             ).fetchall()
         episodes = [dict(zip(_COLUMNS, row, strict=False)) for row in found]
         return {"total": found[0][-1] if found else 0, "episodes": episodes}
+
+    def partners(self, query: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """An episode of the problem for each step, with an id that has the `ending` if one has."""
+        with closing(self._connect()) as connection:
+            found = connection.execute(
+                f"SELECT {', '.join(_COLUMNS)}, max(substr(id, -length(:ending)) = :ending) "
+                "FROM outlines WHERE (kind, task, problem) = (:kind, :task, :problem) "
+                "GROUP BY step ORDER BY step",
+                {name: query[name] for name in ("kind", "task", "problem", "ending")},
+            ).fetchall()
+        return [dict(zip(_COLUMNS, row, strict=False)) for row in found]
 
     def episode(self, place: Place, name: str) -> tuple[dict[str, Any], list[Row]] | None:
         """Its outline and its rows. One that is not in the database yet is read from its file."""

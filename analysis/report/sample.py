@@ -45,7 +45,7 @@ class _File:
 
     def by_start(self) -> dict[tuple[int, Hashable], Outline]:
         """Each evaluation plays the same problems in the same order, some of them several times."""
-        met, found = Counter[Hashable](), {}
+        met, found = Counter[Hashable](), dict[tuple[int, Hashable], Outline]()
         for outline in self.outlines:
             problem = outline.task, outline.problem or outline.id
             found[met[problem], problem] = outline

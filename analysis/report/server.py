@@ -82,6 +82,8 @@ class ReportServer(ThreadingHTTPServer):
             if "step" in query:
                 index.wanted = query["kind"], query["step"]
             return index.listing(query)
+        if route == "/api/partners":
+            return index.partners(query)
         if route == "/api/episode":
             found = index.episode((query["kind"], query["step"]), query["id"])
             replays = read_replays(index.run.folder) if found else {}

@@ -117,6 +117,9 @@ class DiscreteEnv(gymnasium.Env[str, str]):
         observation, info = self._observe(success)
         return observation, reward, terminated, truncated, info | {"invalid_action": number is None}
 
+    def reseed(self, seed: int) -> None:
+        self._env.unwrapped.np_random = self.np_random
+
     def legal_actions(self) -> list[str]:
         return list(self._view.actions)
 

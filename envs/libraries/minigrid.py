@@ -66,6 +66,9 @@ class MiniGridEnv(gymnasium.Env[str, str]):
         info["invalid_action"] = name not in _ACTIONS
         return observation, float(reward), terminated, truncated, info
 
+    def reseed(self, seed: int) -> None:
+        self._env.unwrapped.np_random = self.np_random
+
     def legal_actions(self) -> list[str]:
         return list(_ACTIONS)
 

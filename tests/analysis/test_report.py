@@ -398,6 +398,14 @@ def test_the_server_follows_a_run_and_the_reader_keeps_their_place(three, opener
     assert page.listed() == ["new", "a", "b"] and page.place() == ("a", 1)
 
 
+def test_the_server_waits_for_a_run_that_has_no_episode_yet(tmp_path, opener):
+    (tmp_path / "config.yaml").write_text("format_version: 1\nmode: train\n")
+    page = opener("server", tmp_path)
+    assert page.listed() == []
+    write(tmp_path / "traj", game(episode="first"))
+    page.wait_for_selector("#episode .name:text('first')")
+
+
 def test_the_server_opens_an_episode_before_it_has_read_the_run(three, opener):
     page = opener("server", three, at="#kind=training&step=2&episode=c", follows=False)
     assert page.place() == ("c", 2) and "2 of 2 files are still" in page.inner_text("#sampling")

@@ -1,10 +1,12 @@
 """One model sets problems and solves them. A group of proposals brings its solvers' groups."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from agent_trainer import (
+    Branch,
     Episode,
     Group,
     Problem,
@@ -77,6 +79,13 @@ class Challenger(Source):
         proposals = tuple(proposal for proposal, _ in results)
         followers = tuple(solvers for _, solvers in results if solvers)
         return Group(name, f"{self.task.prefix}proposer", proposals, followers=followers)
+
+    async def replay(
+        self, problem: Problem, seeds: Mapping[str, int], branch: Branch
+    ) -> list[Episode]:
+        if branch.episode.outcome:
+            raise UserError("a proposal cannot be replayed: choose one of the solver's episodes")
+        return await super().replay(problem, seeds, branch)
 
     async def _proposal(
         self, name: str, index: int, seed: int, own: dict[str, dict[str, Any]]

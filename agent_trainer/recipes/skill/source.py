@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from agent_trainer import Episode, Group, Player, Problem, Source, derive_seed
+from agent_trainer import Branch, Episode, Group, Player, Problem, Source, UserError, derive_seed
 from agent_trainer.recipes.skill.search import search
 from agent_trainer.recipes.skill.tutor import FAULTS, Tutor, failure
 
@@ -18,6 +18,11 @@ class Skills(Source):
     async def prepare(self) -> None:
         self._tutor = Tutor.of(self.task)
         self._examiner = replace(self._tutor, evaluation=True)
+
+    async def replay(
+        self, problem: Problem, seeds: Mapping[str, int], branch: Branch
+    ) -> list[Episode]:
+        raise UserError("a skill model's episode is one hint, so it has no turns to replay")
 
     async def group(self, index: int) -> Group:
         task, tutor, name = self.task, self._tutor, f"{self.task.prefix}{index}"

@@ -97,6 +97,11 @@ class EnvAdapter(Adapter):
     def remember(self, reply: str) -> Any:
         return self._call("remember", _text, reply)
 
+    def reseed(self, seed: int) -> Any:
+        if isinstance(self._env, gymnasium.Env):
+            self._env.unwrapped.np_random = np.random.default_rng(seed)
+        return self._call("reseed", lambda _: None, seed) if self._attribute("reseed") else None
+
     def teacher(self) -> Any:
         return self._call("teacher", _text)
 

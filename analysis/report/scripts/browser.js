@@ -122,17 +122,9 @@ function markCurrent() {
 // For each other step that played this problem, its episode from the same start if it has one.
 async function partnersOf(outline) {
   if (outline.problem == null) return [];
-  const query = { task: outline.task, problem: outline.problem, kind: outline.kind };
-  const ending = (id) => id.slice(id.lastIndexOf("-"));
-  const partners = new Map();
-  for (let offset = 0, total = 1; offset < total; offset += PAGE) {
-    const part = await source.episodes({ ...query, offset });
-    total = part.total;
-    for (const other of part.episodes.filter((one) => one.step !== outline.step)) {
-      if (!partners.has(other.step) || ending(other.id) === ending(outline.id)) partners.set(other.step, other);
-    }
-  }
-  return [...partners.values()].sort((a, b) => a.step - b.step);
+  const { kind, task, problem, id } = outline;
+  const partners = await source.partners({ kind, task, problem, ending: id.slice(id.lastIndexOf("-")) });
+  return partners.filter((one) => one.step !== outline.step);
 }
 
 async function openedOf(wanted, beside) {

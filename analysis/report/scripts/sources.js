@@ -35,6 +35,13 @@ function offlineSource({ overview, episodes, fields }) {
         .sort((a, b) => rank(a) - rank(b) || a.kind.localeCompare(b.kind));
       return { total: passing.length, episodes: passing.slice(offset, offset + PAGE) };
     },
+    async partners({ kind, task, problem, ending }) {
+      const byStep = new Map();
+      for (const one of outlines.filter((o) => o.kind === kind && o.task === task && o.problem === problem)) {
+        if (!byStep.has(one.step) || one.id.endsWith(ending)) byStep.set(one.step, one);
+      }
+      return [...byStep.values()].sort((a, b) => a.step - b.step);
+    },
     async episode({ kind, step, id }) {
       const found = episodes.find(({ outline: o }) => o.kind === kind && o.step === step && o.id === id);
       const turns = found?.turns.map((turn) => Object.fromEntries(turn.map((n) => fields[n])));
@@ -54,6 +61,7 @@ function servedSource() {
     isLive: true,
     overview: () => ask("overview"),
     episodes: (query) => ask("episodes", query),
+    partners: (query) => ask("partners", query),
     episode: ({ kind, step, id }) => ask("episode", { kind, step, id }),
   };
 }

@@ -104,6 +104,47 @@ def test_one_that_draws_from_the_global_generator_repeats(monkeypatch):
     assert len(at.replay(run, names["abab"], *QUICK).before) == 4
 
 
+@pytest.mark.parametrize("generator", ["own", "global"])
+def test_each_continuation_has_luck_of_its_own(monkeypatch, generator):
+    script_runs(monkeypatch, lambda prompt, seed: "a")
+    settings = [setting.replace(":Paths", ":Slippery") for setting in paths.SETTINGS]
+    run = at.train(*SMALL_BASE, *settings, f"env.generator={generator}", "run.eval_every=0")
+    name = next(row["episode_id"] for row in run.turns() if row["turn"] == 1)
+    found = at.replay(run, name, *HERE, "replay.continuations=100")
+    for path, chance in zip(("", "a"), found.before, strict=False):
+        ends = paths.endings(path, dict.fromkeys(paths.CHANCE_OF_A, 0.7))
+        assert chance.low < sum(p for end, p in ends if paths.ENDS[end]) < chance.high < 0.95
+
+
+def test_the_lake_slips_anew(monkeypatch):
+    script_runs(monkeypatch, lambda prompt, seed: "<think></think><answer>Right</answer>")
+    lake = ["env=frozen_lake", "env.slip_chance=0.5", "env.size=3", "rollout.max_turns=6"]
+    run = at.train(*SMALL_BASE, *lake, "rollout.max_reply_tokens=64", "run.eval_every=0")
+    names = dict.fromkeys(row["episode_id"] for row in run.turns()[::6])
+    assert any(0 < at.replay(run, name, *HERE).before[0].success < 1 for name in names)
+
+
+def test_a_game_is_replayed_against_its_opponent_who_moves_anew(monkeypatch):
+    script_runs(monkeypatch, lambda prompt, seed: "2")
+    game = ["env=game", f"env.id={ROOT}/tests/agent_trainer/recipes/test_matches.py:Higher"]
+    game += ["rollout.reply_format=raw", "env.bonus=0", "rollout.opponent=random"]
+    run = at.train(*SMALL_BASE, *game, "eval.episodes=8")
+    for rows in (run.turns(), run.turns(evaluation=True)):
+        first, second = (next(r for r in rows if r["role"] == seat) for seat in ("first", "second"))
+        [chance] = at.replay(run, first["episode_id"], *HERE).before
+        assert 0 < chance.success < 1 and chance.low < 0.5 < chance.high
+        [chance] = at.replay(run, second["episode_id"], *HERE).before
+        assert chance.success == second["success"]  # The opponent's one move is in the past.
+
+
+def test_a_challengers_proposal_is_refused_by_name(tmp_path):
+    [stored] = (ROOT / "tests" / "fixtures" / "format_1_sources").glob("challenger*")
+    folder = shutil.copytree(stored, tmp_path / stored.name)
+    proposal = next(row for row in at.open_run(folder).turns() if row["task"] == "proposer")
+    with pytest.raises(at.UserError, match="a proposal cannot be replayed"):
+        at.replay(folder, proposal["episode_id"], *QUICK)
+
+
 @pytest.mark.parametrize("keeps_ids", [False, True])
 def test_a_real_model_plays_on_and_the_notes_say_what_differs(tmp_path, warm_model, keeps_ids):
     settings = [f"model.path={warm_model}", "run.steps=3", "run.eval_every=3", "run.keep_last=1"]

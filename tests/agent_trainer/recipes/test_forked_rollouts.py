@@ -154,6 +154,26 @@ def test_a_branch_whose_parent_failed_still_shares_its_turns():
     assert first[1] == pytest.approx(1.2 / 2) and second[1] == pytest.approx(-1.2 / 2)
 
 
+def test_a_role_that_first_speaks_after_the_fork_is_not_counted_twice():
+    forked = [
+        episode("x", "aa"),
+        episode("x.b", "aa", "x"),
+        episode("y", "b"),
+        episode("y.b", "b", "y"),
+    ]
+    gains = from_branches(at.Group("g", "t", tuple(forked)))
+    assert gains[0] == gains[1] == [0, 0]  # Each is compared with its sibling.
+    forked[1] = episode("x.b", "b", "x")
+    assert from_branches(at.Group("g", "t", tuple(forked)))[0] == pytest.approx([1.1 / 2] * 2)
+
+
+def test_a_branch_that_does_not_repeat_fails_alone():
+    groups = played(10, f"env.id={paths.__file__}:Restless")
+    branches = [e for one, _ in groups for e in one.episodes if e.parent_id]
+    assert branches and {(e.end_reason, e.failed) for e in branches} == {("did_not_repeat", True)}
+    assert all(samples and not any(s.root_id for s in samples) for _, samples in groups)
+
+
 def test_each_rule_forks_where_it_says():
     def branches(rule):
         groups = [one for one, _ in played(20, f"forked_rollouts.rule={rule}")]
