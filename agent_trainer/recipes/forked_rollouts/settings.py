@@ -10,7 +10,7 @@ from agent_trainer import Affects, RecipeSettings
 if TYPE_CHECKING:  # The config is built from the recipes' sections, so it comes later.
     from agent_trainer import Config
 
-_BATCHES = Affects(train=True, collect=True)
+_BATCHES = Affects(train=True, collect=True).added(before=None)
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 

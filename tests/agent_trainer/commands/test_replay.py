@@ -11,6 +11,7 @@ from agent_trainer import cli
 from agent_trainer.replaying.estimates import chance_of, change_between
 from envs.sokoban.maps import corrected, through_map
 from tests import paths
+from tests.black_box.support import bring_user_envs
 from tests.helpers import ROOT, ROWS, SMALL_BASE, episode, jsonl, train
 from tests.scripted import script_runs
 
@@ -140,6 +141,7 @@ def test_a_game_is_replayed_against_its_opponent_who_moves_anew(monkeypatch):
 def test_a_challengers_proposal_is_refused_by_name(tmp_path):
     [stored] = (ROOT / "tests" / "fixtures" / "format_1_sources").glob("challenger*")
     folder = shutil.copytree(stored, tmp_path / stored.name)
+    bring_user_envs(tmp_path)
     proposal = next(row for row in at.open_run(folder).turns() if row["task"] == "proposer")
     with pytest.raises(at.UserError, match="a proposal cannot be replayed"):
         at.replay(folder, proposal["episode_id"], *QUICK)
