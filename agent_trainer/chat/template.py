@@ -129,10 +129,16 @@ class Chat:
 
     def encode_output(self, output: str, prompt: str) -> Ids:
         """Ids for the recorded text of a reply, or for its start, with no stop token."""
-        if (own := self.format.reasoning) != THINK:  # The record has `<think>` for any markers.
+        own = self.format.reasoning
+        if own != THINK and not own.is_off_after(prompt):  # Records have `<think>` for any markers.
             output = output.replace(THINK.open, "" if own.is_open_after(prompt) else own.open, 1)
             output = output.replace(THINK.close, own.close + own.resume, 1)
         return self.raw(output, first=False).ids
+
+    def ended(self, ids: Ids, prompt: str, tools: Sequence[Any]) -> Ids:
+        """A reply with its stop token, which for some models is another after a tool call."""
+        has_calls = self.format.read(self.decode(ids), prompt, tools or None).calls
+        return ids + ((self._call_end if has_calls else ()) or self.stop_ids[:1])
 
     def reasoning_block(self, thought: str) -> str:
         return reasoning_block(self._renderer, self.format.reasoning, thought)

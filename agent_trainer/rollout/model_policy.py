@@ -126,9 +126,11 @@ class ModelPolicy(Policy):
         if (turn := self._past.take(text, prompt.newest)) is None:
             start = chat.encode_output(self._past.start, text) if self._past.start else ()
             return Reply(start[: sampling.max_tokens - 1])
-        stop = () if turn.finish_reason == "length" else chat.stop_ids[:1]
+        ids = turn.reply_ids or chat.encode_output(turn.output, text)
+        if not turn.reply_ids and turn.finish_reason != "length":
+            ids = chat.ended(ids, text, prompt.tools)
         reply = Reply(
-            turn.reply_ids or chat.encode_output(turn.output, text) + stop,
+            ids,
             turn.logprobs or (),
             turn.versions or (),
             finish_reason=turn.finish_reason or "stop",

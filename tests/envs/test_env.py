@@ -134,3 +134,17 @@ def test_a_template_file_replaces_the_prompt(tmp_path):
     assert SokobanEnv(size=6, prompt=str(tmp_path / "own.j2")).system_prompt == "6 rows <&>"
     with pytest.raises(ValueError, match=r"'rows' is undefined.*can use height"):
         _ = SokobanEnv(prompt=str(tmp_path / "broken.j2")).system_prompt
+
+
+def test_the_three_way_split_keeps_its_parts_apart_and_the_usual_held_out_boards():
+    def layouts(split, **arguments):
+        env = SokobanEnv(size=5, **arguments)
+        return [env.reset(seed=n, options={"split": split})[1]["problem_id"] for n in range(150)]
+
+    validation, test = (layouts("eval", held_out=part) for part in ("validation", "test"))
+    training = layouts("train", held_out="validation")
+    assert validation == layouts("eval") and training == layouts("train", held_out="test")
+    parts = list(map(set, (training, validation, test)))
+    assert len(set.union(*parts)) == sum(map(len, parts)) and min(map(len, parts)) > 15
+    with pytest.raises(ValueError, match="validation, test or null"):
+        SokobanEnv(held_out="eval")

@@ -13,6 +13,7 @@ import agent_trainer as at
 from agent_trainer.chat.template import Chat
 from agent_trainer.config.python_call import command_of
 from agent_trainer.data.conversations import ConversationSource
+from agent_trainer.rollout.branch import Past
 from agent_trainer.rollout.model_policy import ModelPolicy
 from agent_trainer.sampler.interface import Completion
 from tests.chat_families import ARGUMENTS, FAMILIES, forecast, sampled
@@ -334,3 +335,22 @@ def test_a_call_that_the_template_cannot_write_is_an_error(tmp_path, calls, fix)
 def test_the_tokenizer_of_smollm2_is_told_about_json_calls(smollm2_tokenizer):
     chat = Chat(smollm2_tokenizer)
     assert not chat.format.lists_tools and chat.decode(chat.stop_ids) == "<|im_end|>"
+
+
+@every_family
+@pytest.mark.parametrize("keeps_ids", [True, False])
+def test_a_branch_repeats_a_call_from_its_ids_or_from_its_text(name, keeps_ids):
+    async def converse(policy):
+        call = await policy.chat(ASKED, [forecast])
+        await policy.chat([*ASKED, call, {"role": "tool", "content": "Rain."}], [forecast])
+        return call, policy.turns
+
+    family = FAMILIES[name]
+    answer = family.after_result().saying("It rains.")
+    call, turns = wait(converse(policy_of(name, family.calling(), answer)))
+    recorded = turns if keeps_ids else [replace(t, prompt_ids=(), reply_ids=()) for t in turns]
+    policy = policy_of(name, answer)
+    policy._past = Past(at.Branch(at.Episode("e", "p", tuple(recorded), "terminated"), 1), 0)
+    again, repeated = wait(converse(policy))
+    assert calls_of(again) == calls_of(call) and again["content"] == call["content"]
+    assert repeated[1].prompt == turns[1].prompt and (repeated == turns or not keeps_ids)

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+import agent_trainer as at
 from agent_trainer.commands import run
 from agent_trainer.errors import UserError
 from agent_trainer.sampler import api
@@ -121,3 +122,11 @@ def test_a_reasoning_server_works(server):
     split = completion("<answer>a</answer>", reasoning_content="hm")
     server.answer = lambda body: refusal if "max_tokens" in body else split
     assert {row["output"] for row in jsonl(server.evaluate() / "eval" / "0.jsonl")} == {GOOD}
+
+
+def test_a_replay_asks_the_endpoint_only_for_the_turns_that_it_samples(server):
+    folder = server.evaluate("eval.episodes=1")
+    turns, before = len(at.open_run(folder).turns()), len(server.requests)
+    found = at.replay(folder, "eval0-0", "replay.continuations=2")
+    assert len(found.before) == turns > 1 and found.model == "org/big"
+    assert len(server.requests) - before == 2 * sum(range(1, turns + 1))
