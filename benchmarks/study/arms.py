@@ -1,4 +1,4 @@
-"""The settings of the study's arms. They were chosen on validation layouts, with seed 100."""
+"""The settings of the study's arms. `docs/results.md` has the trials that they come from."""
 
 from benchmarks.study.demonstrations import MAX_TURNS
 
@@ -8,11 +8,11 @@ EVERY_RUN = (
 )
 
 IMITATION = "imitation"
-IMITATION_SETTINGS = ("warm_start.episodes_per_step=64", "run.steps=0")
-IMITATION_STEPS = (100, 200, 400, 800)  # Each is a run of its own, whose rate falls to 0.
+IMITATION_SETTINGS = ("warm_start.episodes_per_step=64", "optim.weight_decay=3.0", "run.steps=0")
+IMITATION_STEPS = (200, 400, 800)  # Each is a run of its own, whose rate falls to 0.
 
 # These arms start from the best imitation, and each may sample the same number of tokens.
-SAMPLING_SETTINGS = ("warm_start.steps=0", "optim.schedule=constant")
+SAMPLING_SETTINGS = ("warm_start.steps=0", "optim.schedule=constant", "rollout.temperature=1.0")
 OWN_WINS, GRPO, FORKED = "own_wins", "grpo", "forked"
 SAMPLING_ARMS = {
     OWN_WINS: (
@@ -22,6 +22,6 @@ SAMPLING_ARMS = {
     GRPO: (),
     "gigpo": ("algo=gigpo",),
     "ppo": ("algo=ppo",),
-    FORKED: ("algo=forked", "rollout.episodes_per_group=4"),
+    FORKED: ("algo=forked", "rollout.episodes_per_group=4", "algo.minibatch_episodes=16"),
 }
 BASELINES = (IMITATION, OWN_WINS)
