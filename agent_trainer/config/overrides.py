@@ -80,7 +80,9 @@ def explain(problem: Mapping[str, Any]) -> str:
         return _explain_unknown(key)
     if problem["type"] == "value_error":
         return (f"in {key}, " if key.startswith("tasks.") else "") + str(problem["ctx"]["error"])
-    if problem["type"] == "missing":
+    # A key that is newer than the first release is filled in as null where it is missing.
+    is_filled_in = problem["input"] is None and key.split(".")[0] in _SECTION_PRESETS
+    if problem["type"] == "missing" or is_filled_in:
         sections = key.rpartition(".")[0], key.split(".")[0]
         owner = next(filter(None, map(_SECTION_PRESETS.get, sections)), None)
         return f"{key} is not set: " + (f"its section comes with {owner}" if owner else "set it")
