@@ -140,6 +140,17 @@ class Group:
         turns = (turn for episode in self.episodes for turn in episode.turns)
         return min((min(turn.versions) for turn in turns if turn.versions), default=None)
 
+    def roots(self) -> dict[str, str]:
+        """By an episode's id, the id of the one that its tree of branches began with."""
+        parents = {episode.id: episode.parent_id for episode in self.episodes}
+
+        def root(episode: str) -> str:
+            while (parent := parents.get(episode)) is not None:
+                episode = parent
+            return episode
+
+        return {episode: root(episode) for episode in parents}
+
     def turn_owners(self) -> dict[str, list[str]]:
         """By an episode's id, the id of the episode that sampled each of its turns.
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -118,13 +119,20 @@ def readings(path: Path, wanted: Callable[[str | int], bool] = lambda _: True) -
     for place, row in read_rows(path):
         if not wanted(row["episode_id"]):
             continue
-        try:
+        with naming_broken_boards(place):
             reading = Reading.of(row)
-        except (TypeError, ValueError, LookupError) as error:
-            raise InputError(
-                f"{place} has a broken board in 'info' ({error}): mend or remove it"
-            ) from error
         yield reading
+
+
+@contextmanager
+def naming_broken_boards(place: str) -> Iterator[None]:
+    """Around code that reads the boards in the rows at this place."""
+    try:
+        yield
+    except (TypeError, ValueError, LookupError) as error:
+        raise InputError(
+            f"{place} has a broken board in 'info' ({error}): mend or remove it"
+        ) from error
 
 
 def _against_position(written: list[str], player: Cell) -> Verdicts:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from analysis.failures.causes import cause_of
-from analysis.reader import InputError, Row, read_rows
+from analysis.maps import naming_broken_boards
+from analysis.reader import Row, read_rows
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,6 @@ class Outline:
     filtered: str  # kept, dropped or not filtered
     is_branch: bool
     is_silent: bool  # It ended well, and said nothing of its success.
-    turns: int
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "Outline":
@@ -49,7 +49,6 @@ class Outline:
             filtered="not filtered" if kept is None else "kept" if kept else "dropped",
             is_branch=first.get("parent_id") is not None,
             is_silent=is_silent,
-            turns=len(rows),
         )
 
 
@@ -57,13 +56,8 @@ def episodes_in(path: Path) -> Iterator[tuple[Outline, list[Row]]]:
     """Each run of rows that share an id. In other trainers' files an episode may have several."""
     for _, run in itertools.groupby(read_rows(path), lambda found: found[1]["episode_id"]):
         places, rows = map(list, zip(*run, strict=True))
-        try:
+        with naming_broken_boards(f"the episode at {places[0]}"):
             outline = Outline.of(rows)
-        except (TypeError, ValueError, LookupError) as error:
-            raise InputError(
-                f"the episode at {places[0]} has a broken board in 'info' ({error}): "
-                "mend or remove it"
-            ) from error
         yield outline, rows
 
 
@@ -72,11 +66,9 @@ def settled(outlines: Sequence[Outline]) -> list[Outline]:
     judged = {one.task for one in outlines if one.outcome in ("solved", "unsolved")}
     whole: dict[str, Outline] = {}
     for one in outlines:
-        if one.id in whole:
-            one = replace(whole[one.id], turns=whole[one.id].turns + one.turns)
-        elif one.is_silent and one.task in judged:
+        if one.is_silent and one.task in judged:
             one = replace(one, outcome="unsolved")
         elif one.is_silent:
             one = replace(one, cause=None, cause_turn=None)
-        whole[one.id] = one
+        whole.setdefault(one.id, one)
     return list(whole.values())

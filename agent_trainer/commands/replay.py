@@ -42,7 +42,7 @@ async def run(asked: Config, overrides: Sequence[str]) -> Path:
     if (stored := folder.read_config()) is None:
         raise UserError(f"replay.run={settings.run} is no run folder: give one with a config.yaml")
     record = Record.find(folder.path, str(settings.episode))
-    config = as_it_was_played(asked, stored, record, overrides)
+    config = as_it_was_played(asked, stored, overrides)
     async with Session.open(config) as session:
         source = _source_of(session, record)
         session.model.temperature = temperature_of(config, record)  # An opponent keeps its own.

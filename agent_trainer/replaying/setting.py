@@ -14,9 +14,7 @@ from agent_trainer.store.checkpoints import list_checkpoints
 _log = logging.getLogger(__name__)
 
 
-def as_it_was_played(
-    config: Config, stored: Mapping[str, Any], record: Record, overrides: Sequence[str]
-) -> Config:
+def as_it_was_played(config: Config, stored: Mapping[str, Any], overrides: Sequence[str]) -> Config:
     """The run's own settings. The command decides only where the model runs."""
     mode, evaluation = stored["mode"], EvalConfig.model_validate(stored["eval"])
     if evaluation.agent != "model":

@@ -67,14 +67,11 @@ def samples_of(episode: Episode, version: int = 0, chat: Chat | None = None) -> 
 
 
 def _samples_of_group(group: Group, version: int, chat: Chat | None) -> Iterator[Sample]:
-    parents = {episode.id: episode.parent_id for episode in group.episodes}
+    roots = group.roots()
     for episode in group.completed:
-        root = episode.parent_id
-        while root and parents.get(root):
-            root = parents[root]
         for sample in samples_of(episode, version, chat):
             if sample.reply_ids:
-                yield replace(sample, root_id=root) if root else sample
+                yield replace(sample, root_id=roots[episode.id]) if episode.parent_id else sample
 
 
 def scaled(samples: list[Sample], scale: float) -> list[Sample]:

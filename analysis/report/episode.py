@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from analysis.failures.sokoban import positions
-from analysis.maps import Reading
-from analysis.reader import InputError, Row
+from analysis.maps import Reading, naming_broken_boards
+from analysis.reader import Row
 from analysis.replays import checksum
 
 _EPISODE_FIELDS = ("end_reason", "error", "outcome", "opponents", "parent_id")
@@ -21,12 +21,8 @@ _INFO_CHARACTERS = 2000
 def episode_record(rows: Sequence[Row], replays: Mapping[str, list[Row]]) -> dict[str, Any]:
     """`replays` are all those of the run, by their episodes' ids."""
     name, boards = str(rows[0]["episode_id"]), positions(rows) or []
-    try:
+    with naming_broken_boards(f"episode {name}"):
         turns = [_turn(Reading.of(row)) for row in rows]
-    except (TypeError, ValueError, LookupError) as error:
-        raise InputError(
-            f"episode {name} has a broken board in 'info' ({error}): mend or remove it"
-        ) from error
     return {
         **{field: rows[0].get(field) for field in _EPISODE_FIELDS},
         "turns": turns,

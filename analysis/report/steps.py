@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from analysis.failures.table import count_causes
-from analysis.maps import Reading
+from analysis.maps import Reading, naming_broken_boards
 from analysis.outlines import Outline, episodes_in, settled
-from analysis.reader import InputError, Row
+from analysis.reader import Row
 from analysis.summary import Summary, Tally
 
 EXACT_SHARES = ["under 25", "25 to 50", "50 to 75", "75 to 99", "100"]
@@ -33,13 +33,8 @@ def read_step(
     """Reads a file once. `keep` is given the rows of each episode as they pass."""
     tally, outlines, qualities = Tally(), [], Counter[tuple[int, bool]]()
     for outline, rows in episodes_in(path):
-        try:
+        with naming_broken_boards(f"episode {outline.id} of {path}"):
             turns = list(map(Reading.of, rows))
-        except (TypeError, ValueError, LookupError) as error:
-            raise InputError(
-                f"episode {outline.id} of {path} has a broken board in 'info' ({error}): "
-                "mend or remove it"
-            ) from error
         for turn in turns:
             tally.add(turn)
         exact = [turn.verdicts["exact"]["map"] for turn in turns if turn.truth]

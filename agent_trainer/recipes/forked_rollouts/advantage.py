@@ -1,7 +1,6 @@
 """Each turn's advantage, from the returns of the branches below it."""
 
 import statistics
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from agent_trainer import Group
@@ -27,10 +26,10 @@ def from_branches(group: Group) -> list[list[float]]:
     it count for more.
     """
     root, owners, paths = _Node(), group.turn_owners(), []
-    parents = {episode.id: episode.parent_id for episode in group.episodes}
+    trees = group.roots()
     for episode in group.episodes:
         # A role may first speak after a fork, so a tree of episodes need not begin with one turn.
-        path = [root.children.setdefault(_first_of_tree(episode.id, parents), _Node())]
+        path = [root.children.setdefault(trees[episode.id], _Node())]
         for owner in owners[episode.id]:
             path.append(path[-1].children.setdefault(owner, _Node()))
         path[-1].children[f"the end of {episode.id}"] = _Node(episode.score)
@@ -43,12 +42,6 @@ def from_branches(group: Group) -> list[list[float]]:
             node.value = statistics.fmean(child.value for child in node.children.values())
     _share_out(root)
     return [[node.advantage for node in path] for path in paths]
-
-
-def _first_of_tree(episode: str, parents: Mapping[str, str | None]) -> str:
-    while (parent := parents.get(episode)) is not None:
-        episode = parent
-    return episode
 
 
 def _share_out(root: _Node) -> None:
