@@ -13,9 +13,7 @@ import yaml
 from agent_trainer import __version__, console, pause
 from agent_trainer.config import ragen
 from agent_trainer.config.command import Command
-from agent_trainer.config.compose import presets
 from agent_trainer.config.consistency import warn_of_idle_overrides
-from agent_trainer.config.overrides import CONFIG_DIR
 from agent_trainer.config.schema import Config
 from agent_trainer.environment_variables import set_library_defaults
 from agent_trainer.errors import UserError
@@ -30,10 +28,29 @@ class _Subcommand(NamedTuple):
 
 
 _SUBCOMMANDS = {
+    "list": _Subcommand(
+        "agent_trainer.reference.list_command",
+        "list experiments, environments, algorithms, models, keys or runs",
+    ),
+    "explain": _Subcommand(
+        "agent_trainer.reference.explain_command", "say what a key, a preset or a metric means"
+    ),
     "gpu-check": _Subcommand("agent_trainer.gpu_check.command", "try the GPU code on this GPU"),
     "merge": _Subcommand("agent_trainer.commands.merge", "make one model of a LoRA checkpoint"),
     "slurm": _Subcommand("agent_trainer.job_scripts", "write the SLURM job scripts to a folder"),
 }
+
+_USUAL_JOBS = """\
+Trains a language-model agent by reinforcement learning. The usual jobs:
+
+  the demo       agent-trainer
+  your rows      agent-trainer experiment=base env=dataset env.data=rows.jsonl \\
+                     env.rewards=[mine.py:exact]
+  your own env   agent-trainer experiment=base env=custom env.id=mine.py:Mine
+  look first     add mode=check, which shows the prompts and a few replies
+  resume         give the same command again; a higher run.steps extends the run
+  evaluate       add mode=eval model.path=RUN
+  replay a loss  agent-trainer mode=replay replay.run=RUN replay.episode=ID"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -113,23 +130,20 @@ def _as_yaml(config: Config) -> str:
 
 
 def _parser() -> argparse.ArgumentParser:
-    groups = "\n".join(f"  {group}={'|'.join(names)}" for group, names in presets().items())
-    others = "\n".join(f"  {name:<12}{one.summary}" for name, one in _SUBCOMMANDS.items())
+    subcommands = "\n".join(f"  {name:<11}{one.summary}" for name, one in _SUBCOMMANDS.items())
     parser = argparse.ArgumentParser(
-        description="Train a language-model agent by reinforcement learning.",
-        epilog=f"modes:\n  mode=train|eval|collect|replay|check\n\n"
-        f"subcommands, which come first and have a --help of their own:\n{others}\n\n"
-        f"presets:\n{groups}\n\nEvery key is explained in {CONFIG_DIR}.",
+        prog="agent-trainer",
+        usage="%(prog)s [key=value ...] [options]  |  %(prog)s SUBCOMMAND ...",
+        description=_USUAL_JOBS,
+        epilog=f"subcommands, each with a --help of its own:\n{subcommands}\n"
+        "agent-analysis reads finished runs: why episodes were lost, reports, comparisons.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument(
-        "overrides", nargs="*", metavar="key=value", help="also +key=value and ++key=value"
-    )
-    parser.add_argument("-m", "--multirun", action="store_true", help="sweep, as in run.seed=0,1,2")
-    parser.add_argument("--cfg", choices=["job"], help="print the resolved config and exit")
-    parser.add_argument(
-        "--config-dir", help="a folder of your own presets, such as DIR/experiment/NAME.yaml"
-    )
-    parser.add_argument("-cn", "--config-name", help="for RAGEN's command lines")
-    parser.add_argument("--version", action="version", version=__version__)
+    add = parser.add_argument
+    add("overrides", nargs="*", help=argparse.SUPPRESS)
+    add("-m", "--multirun", action="store_true", help="sweep, as in run.seed=0,1,2")
+    add("--cfg", choices=["job"], help="print the resolved config and exit")
+    add("--config-dir", metavar="DIR", help="your own presets, as DIR/experiment/NAME.yaml")
+    add("-cn", "--config-name", help=argparse.SUPPRESS)  # RAGEN's command lines have it.
+    add("--version", action="version", version=__version__, help="print the version and exit")
     return parser

@@ -4,16 +4,20 @@ import html
 import itertools
 import logging
 import re
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+_WIDEST_TERM = 36
 _OF_EPISODES = (
     ("success", "train/success", "4.0%"),
     ("score", "train/score", "+.2f"),
@@ -49,6 +53,15 @@ class Labels:
 
 def say(text: str = "") -> None:
     print(_harmless(text), flush=True)
+
+
+def say_definitions(definitions: Iterable[tuple[str, str]]) -> None:
+    """Terms in one column, and their meanings in another that wraps at the terminal's width."""
+    rows = list(definitions)
+    column = min(max(len(term) for term, _ in rows), _WIDEST_TERM) + 2
+    width = shutil.get_terminal_size((100, 0)).columns
+    fill = partial(textwrap.fill, width=width, subsequent_indent=" " * column)
+    say("\n".join(fill(text, initial_indent=f"{term}  ".ljust(column)) for term, text in rows))
 
 
 def shown(path: Path) -> str:

@@ -64,6 +64,12 @@ def presets(folder: Path = CONFIG_DIR) -> dict[str, list[str]]:
     }
 
 
+def preset_values(*choices: str) -> dict[str, Any]:
+    """What built-in presets, such as `experiment=base`, give each dotted key on any machine."""
+    with _hydra_in(CONFIG_DIR):
+        return flatten(_compose(list(choices), _Presets(CONFIG_DIR, None, False), presets()["env"]))
+
+
 @dataclass(frozen=True)
 class _Presets:
     folder: Path  # Ours, and clean copies of the user's.

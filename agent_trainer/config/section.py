@@ -24,7 +24,7 @@ class Affects:
     is_added: bool = False
 
     def added(self, before: Any) -> "Affects":
-        """The same, for a key that is newer than the first release."""
+        """A copy for a key that is newer than the first release, whose runs had `before`."""
         return replace(self, before=before, is_added=True)
 
 

@@ -1,2 +1,2 @@
-# GRPO with a mean over all tokens of the optimizer step.
+# BNPO: GRPO with a mean over all tokens of the optimizer step.
 aggregation: token_mean

@@ -1,5 +1,5 @@
 # @package _global_
-# A wider upper clip, a mean over all tokens, no KL, and groups with no spread replaced.
+# DAPO: a wider upper clip, a mean over all tokens, no KL, and dynamic sampling.
 algo:
   clip_low: 0.2
   clip_high: 0.28

@@ -5,7 +5,7 @@ algo:
   aggregation: constant  # the others divide by a number of tokens, which depends on the outcomes
 forked_rollouts:
   rule: random  # where to fork: at random turns, at the least likely replies (surprise), or at random in lost episodes only (lost)
-  last_turn: 6  # episodes fork at turns from 1 to this one
-  points: 1  # turns at which each episode forks
-  branches: 1  # new episodes at each of those
-  levels: 1  # at 2 the branches fork too, and so on
+  last_turn: 6  # the latest turn at which an episode may fork; the earliest is turn 1
+  points: 1  # the number of turns at which each episode forks
+  branches: 1  # new episodes at each fork
+  levels: 1  # rounds of forking: at 2 the branches fork too, and so on

@@ -1,2 +1,2 @@
-# Each episode is compared with the others of its group.
+# GRPO: each episode is compared with the others of its group.
 advantage: grpo

@@ -1,4 +1,4 @@
-# One ratio for each reply. As a mean over tokens it stays near 1, so the clip is narrow.
+# GSPO: one probability ratio for each reply. As a mean over tokens it stays near 1, so the clip is narrow.
 surrogate: gspo
 clip_low: 3.0e-4
 clip_high: 4.0e-4

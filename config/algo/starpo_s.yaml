@@ -1,5 +1,5 @@
 # @package _global_
-# RAGEN's stabilised recipe: only the quarter of the groups with the most spread, and no KL.
+# StarPO-S, RAGEN's stabilised recipe: only the quarter of the groups with the most reward variance, and no KL.
 algo:
   clip_low: 0.2
   clip_high: 0.28

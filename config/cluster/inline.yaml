@@ -1,3 +1,3 @@
-# Everything in one process. Ray need not be installed.
+# Everything runs in one process. Ray need not be installed.
 defaults: [ray, _self_]
 backend: inline

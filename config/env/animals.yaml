@@ -1,8 +1,8 @@
 # @package _global_
-# Two arms with new names each time. The one that is an animal pays, and nothing says so.
+# A bandit whose two arms have new names each time. The arm that is an animal pays, and nothing says so.
 env:
   name: animals
   id: agent_trainer/Animals-v0
-  prompt: bandit_answer_only  # or bandit, or a Jinja template file
+  prompt: bandit_answer_only  # the prompt: bandit_answer_only, bandit, or a Jinja template file
 rollout:
   max_turns: 1

@@ -5,18 +5,18 @@ env:
   name: dataset
   id: dataset
   data: null  # a JSONL, JSON, CSV or Parquet file, or a hub dataset's name
-  subset: null  # of a hub dataset that has several
-  split: train  # of a hub dataset
-  eval_share: 0.1  # of the prompts, chosen by their hash, is held out for evaluation
+  subset: null  # the subset to load, of a hub dataset that has several
+  split: train  # the split to load, of a hub dataset
+  eval_share: 0.1  # the share of the prompts that is held out for evaluation; their hashes choose them
   eval_data: null  # a test set to evaluate on; then all of env.data is trained on
   eval_split: null  # the split of a hub dataset to evaluate on, such as test
   rewards: []  # functions that score a group's completions, in the shape that TRL uses
-  reward_weights: null  # one for each of those; null gives each the weight 1
+  reward_weights: null  # a weight for each reward function; null gives each the weight 1
   success_reward: null  # the name of the reward that decides success; null is the first one
-  success_at: 1.0  # an episode succeeds if that reward reaches this; null reports no success
+  success_at: 1.0  # an episode succeeds if the deciding reward reaches this value; null reports no success
   tools: []  # typed functions with docstrings, which the model may call
   mcp_servers: []  # MCP servers whose tools it may call too: each an address, or a command that starts one
-  environment_factory: null  # makes an object for each episode, whose public methods are tools
+  environment_factory: null  # a class that is built for each episode, and whose public methods are tools
   rollout: null  # an async function that plays one row, in place of the built-in tool loop
 rollout:
   max_turns: 16

@@ -3,7 +3,7 @@
 env:
   name: gem
   made_by: envs.libraries.gem:GemEnv
-  id: null  # its name there, as in game:Sudoku-v0-easy
+  id: null  # the environment's name in GEM, as in game:Sudoku-v0-easy
   options: {}  # the environment's own arguments
 rollout:
   reply_format: raw

@@ -3,7 +3,7 @@
 env:
   name: gymnasium
   made_by: envs.libraries.discrete:DiscreteEnv
-  id: null  # its name there, as in Blackjack-v1 or Taxi-v4
+  id: null  # the environment's name in gymnasium, as in Blackjack-v1 or Taxi-v4
   options: {}  # the environment's own arguments
 rollout:
   reply_format: raw  # the view finds the answer itself, and moves at random if there is none

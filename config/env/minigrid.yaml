@@ -3,7 +3,7 @@
 env:
   name: minigrid
   made_by: envs.libraries.minigrid:MiniGridEnv
-  id: null  # its name there, as in MiniGrid-DoorKey-5x5-v0
+  id: null  # the level's name in minigrid, as in MiniGrid-DoorKey-5x5-v0
   options: {}  # the level's own arguments, as in env.options.agent_view_size=3
 rollout:
   max_turns: 50

@@ -3,8 +3,8 @@
 env:
   name: openenv
   made_by: envs.libraries.openenv:OpenEnvEnv
-  id: null  # its address, as in http://127.0.0.1:8000
-  sessions: 1  # episodes at once; raise it to the server's max_concurrent_envs
-  options: {}  # sent with each reset, beside the seed
+  id: null  # the server's address, as in http://127.0.0.1:8000
+  sessions: 1  # the most episodes that run at once; raise it to the server's max_concurrent_envs
+  options: {}  # arguments that are sent with each reset, beside the seed
 rollout:
   reply_format: raw

@@ -1,3 +1,3 @@
-# The same task with one line of instructions, for a model that cannot read.
+# POMDP Sokoban with one line of instructions, for a model that cannot read.
 defaults: [sokoban, _self_]
 prompt: brief

@@ -1,4 +1,4 @@
-# The whole board in view, with the classic rewards.
+# Sokoban with the whole board in view, and the classic rewards.
 defaults: [sokoban, _self_]
 name: sokoban_classic
 size: 6

@@ -3,8 +3,8 @@
 env:
   name: textarena
   made_by: envs.libraries.textarena:TextArenaEnv
-  id: null  # its name there, as in TicTacToe-v0
-  players: null  # null is the fewest that the game takes
+  id: null  # the game's name in TextArena, as in TicTacToe-v0
+  players: null  # the number of players; null is the fewest that the game takes
   options: {}  # the game's own arguments, as in env.options.piles=[1,2,3]
 rollout:
   reply_format: raw

@@ -3,7 +3,7 @@
 env:
   name: verifiers
   made_by: agent_trainer.recipes.verifiers_taskset:VerifiersTaskset
-  id: null  # its name, as in my-environment, or its .py file
+  id: null  # the environment's name, as in my-environment, or its .py file
   options: {}  # the arguments of its load_environment
 rollout:
   max_turns: 64

@@ -9,13 +9,13 @@ run:
   eval_every: 20
   deterministic: false
 challenger:
-  kind: sokoban  # sokoban, code, workspace, or path/to/file.py:Class; it is given the env's arguments
-  task: null  # in a mix, the task that it sets the problems of
-  proposals_per_group: 8  # each valid one is then attempted rollout.episodes_per_group times
-  max_turns: 1  # of one proposal
-  target_pass_rate: 0.2  # the proposer's reward is highest here
-  tolerance: 0.3  # the standard deviation of that bell curve
-  pass_band: [0.0, 1.0]  # tasks whose pass rate lies strictly between these train the solver
+  kind: sokoban  # what the model proposes: sokoban, code, workspace, or path/to/file.py:Class, which gets the environment's arguments
+  task: null  # in a mix, the task whose problems the model proposes
+  proposals_per_group: 8  # proposals in a group; each valid one is then attempted rollout.episodes_per_group times
+  max_turns: 1  # the most turns of one proposal
+  target_pass_rate: 0.2  # the pass rate at which the proposer's reward is highest
+  tolerance: 0.3  # the standard deviation of the bell curve of the proposer's reward
+  pass_band: [0.0, 1.0]  # problems whose pass rate lies strictly between these bounds train the solver
 env:
   size: 6
   solution_steps: [3, 6]

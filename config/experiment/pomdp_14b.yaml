@@ -1,5 +1,6 @@
 # @package _global_
-# pomdp_3b on a model that still fits one 80 GB GPU, beside vLLM's copy of it.
+# The recipe of pomdp_3b on Qwen2.5-14B-Instruct.
+# The model still fits one 80 GB GPU, beside vLLM's copy of it.
 defaults:
   - pomdp_3b
   - override /model: qwen25_14b

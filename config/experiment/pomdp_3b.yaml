@@ -1,5 +1,6 @@
 # @package _global_
-# RAGEN's recipe for one 80 GB GPU, but with the previous turn in the prompt.
+# Qwen2.5-3B-Instruct learns POMDP Sokoban on one 80 GB GPU.
+# This is RAGEN's recipe, but with the previous turn in the prompt.
 defaults:
   - /demo
   - override /model: qwen25_3b

@@ -1,6 +1,6 @@
 # @package _global_
-# The same task with the full instructions, on a pretrained model. Sized for two CPU cores, where
-# it shows the machinery and is too short to learn the game: raise the counts on a GPU.
+# POMDP Sokoban with the full instructions, on a pretrained model. It is sized for two CPU cores,
+# where it shows the machinery and is too short to learn the game: raise the counts on a GPU.
 defaults:
   - /demo
   - override /model: smollm2_135m

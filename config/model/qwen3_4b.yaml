@@ -1,5 +1,5 @@
 # @package _global_
-# A dense model that answers without a reasoning phase of its own.
+# Qwen3-4B-Instruct-2507, a dense model that answers without a reasoning phase of its own.
 model:
   path: Qwen/Qwen3-4B-Instruct-2507
   dtype: bfloat16

@@ -1,4 +1,5 @@
 # @package _global_
+# SmolLM2-135M-Instruct, a dense model that is small enough for a CPU.
 model:
   path: HuggingFaceTB/SmolLM2-135M-Instruct
 warm_start:

@@ -1,4 +1,4 @@
-# Samples from vLLM, which sleeps while the learner updates.
+# vLLM, which sleeps while the learner updates.
 defaults: [native, _self_]
 backend: vllm
 cache_mb: 8192

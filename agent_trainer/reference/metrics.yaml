@@ -1,0 +1,148 @@
+# Every metric of metrics.jsonl. A name in <angle brackets> varies, and {a,b} stands for a and for b.
+- title: Episodes
+  about: >-
+    These stand under `train/` for a step's training episodes, and under `eval/` for held-out ones.
+    They leave out failed episodes and branches, and include the groups that a filter dropped.
+    In a mix, they also stand under each task's name, as in `train/lake/success`.
+  metrics:
+    "{train,eval}/success": The share of episodes that solved their problem.
+    "{train,eval}/success_min": The success rate if every failed episode had been lost.
+    "{train,eval}/success_max": The success rate if every failed episode had been won.
+    "{train,eval}/score": The mean return, which is the sum of an episode's rewards.
+    "{train,eval}/turns": The mean number of replies in an episode.
+    "{train,eval}/reply_tokens": The mean length of a reply, in tokens.
+    "{train,eval}/invalid_share": The share of turns with no valid action. With tools, it is the share of attempted calls that could not be read.
+    "{train,eval}/cut_off_share": The share of replies that reached the token limit.
+    "{train,eval}/episodes": The number of episodes that did not fail.
+    "{train,eval}/failed_episodes": The number of episodes that ended in an error or a timeout. They are neither scored nor trained on.
+    "{train,eval}/unjudged_episodes": The number of episodes that the success rate leaves out, because the reward that decides success gave `None`.
+    "{train,eval}/trimmed_episodes": The number of episodes in which old turns were dropped from a prompt to fit `rollout.max_context_tokens`.
+    "{train,eval}/context_full_episodes": The number of episodes that ended because a prompt could not fit `rollout.max_context_tokens`.
+    "{train,eval}/reward/<name>": The mean of one reward function, or of one named reward of a rollout, before weighting.
+    "{train,eval}/logged/<name>": The mean of what a reward passed to `log_metric`, or a rollout to `Outcome.metrics`.
+    "{train,eval}/tool_calls": The mean number of tool calls in an episode.
+    "{train,eval}/tool_errors": The mean number of tool calls in an episode that ended in an error.
+    "{train,eval}/vs_<opponent>/<seat>/{win,draw,loss,unfinished}": In a game, the share of episodes with that result, against one opponent and in one seat.
+    "{train,eval}/opponent_invalid_share": In a game, the share of the opponent's moves that were invalid.
+
+- title: Evaluation
+  about: All intervals are 95% intervals over problems.
+  metrics:
+    "eval/success_{low,high}": The interval of the success rate.
+    "eval/score_{low,high}": The interval of the mean return.
+    "eval/pass@<k>": With `eval.repeats`, the unbiased estimate that at least one of k attempts succeeds. It is given for powers of two, and for all the repeats.
+    eval/problems: The number of distinct problems that were evaluated.
+    eval/temperature: The temperature at which they were sampled.
+    "eval/<baseline>_success": A baseline's success rate on the same problems. `random` is the random agent. A skill run has `bare` and `placebo`, and a source can add its own.
+    "eval/<baseline>_success_{low,high}": The interval of a baseline's success rate.
+    "eval/<baseline>_success_{min,max}": A baseline's success rate if all its failed episodes had been lost, and if all had been won.
+    "eval/<baseline>_failed_episodes": The number of a baseline's episodes that failed.
+    "eval/lift_over_<baseline>": The model's success less a baseline's, as a mean over problems.
+    "eval/lift_over_<baseline>_{low,high}": The interval of that lift.
+
+- title: The update
+  metrics:
+    step: The number of RL steps done. Step 0 is before any.
+    train/score_std: The standard deviation of the returns within a group, averaged over groups. At 0, a group advantage has nothing to learn from.
+    train/kept_share: The share of groups that the filter kept.
+    train/lr: The policy's learning rate.
+    train/grad_norm: The norm of the policy's gradient before clipping, averaged over optimizer steps.
+    train/entropy: The policy's mean entropy over the reply tokens that the update computed, in nats.
+    train/clip_fraction: The share of those tokens whose probability ratio was clipped.
+    train/kl: The k3 estimate of the KL to the model that RL started from, as a mean over tokens. It is null if nothing needs that model.
+    train/kl_max: The largest k3 estimate of that KL at any token.
+    train/critic_loss: With PPO, the critic's loss.
+    train/critic_grad_norm: With PPO, the norm of the critic's gradient.
+    train/distillation_loss: The mean loss under `algo.surrogate=opsd`.
+    train/nonfinite_updates: The number of optimizer steps that were skipped because the gradient was not finite.
+    moe/max_load: For a mixture of experts, the busiest expert's tokens over the mean expert's, averaged over the layers. At 1 the load is even.
+    moe/unused_share: For a mixture of experts, the share of experts that got no token in the update.
+
+- title: Groups
+  about: These count what became of the groups in the buffer since the step before. In a mix, they also stand under each task's name.
+  metrics:
+    groups/completed: Groups that were trained on.
+    groups/filtered: Groups that a filter dropped, that dynamic sampling replaced, or that lay outside a challenger's band.
+    groups/failed: Groups in which every episode failed.
+    groups/aborted: Groups that were running when new weights came. They continue or start again, as `rollout.carry_episodes` says.
+    groups/expired: Groups that became too stale. Their problems are sampled again, at most `rollout.max_regenerations` times.
+    groups/dropped: Groups that were given up, because they expired too often, came from outside and were too stale, or overflowed `gateway.max_queued_groups`.
+    groups/held: Groups that are still in the buffer at the end of the step, running or finished.
+    groups/recovered: Outside groups that were read from the journal after a restart.
+    groups/dropped_episodes: In a run with outside tasks, the number of episodes in the dropped groups.
+
+- title: Stale data
+  about: >-
+    Here d is a token's log-prob under the learner's weights before the step, less its log-prob under the sampler.
+    The `mismatch/` metrics cover the tokens that the learner scored.
+  metrics:
+    "staleness/{mean,max}": The learner steps by which a group's oldest token lags behind the weights, as the mean and the largest over groups.
+    mismatch/kl: The mean of −d, which estimates the KL from the sampler to the learner.
+    mismatch/k3: The mean of eᵈ − d − 1, which estimates the same KL and is never negative.
+    mismatch/max_gap: The largest absolute value of d.
+    mismatch/masked_share: The share of tokens that `correction.mode=mask` left out.
+    mismatch/vetoed_share: The share of replies that `correction.veto` left out.
+    mismatch/effective_share: The effective sample size as a share of the kept tokens, which is mean(w)² / mean(w²) for the importance weights w.
+
+- title: The sampler
+  metrics:
+    sampler/logprob_max_diff: The largest gap between the sampler's and the learner's log-probs, over the fresh tokens that the learner scored before its weights moved. It is null if all tokens were stale.
+    sampler/logprob_gap: The mean gap between the sampler's and the learner's log-probs over fresh tokens, where no token counts for more than 1. Gaps are first multiplied by the temperature, if that is below 1. Unlike the largest gap, it does not grow with the batch.
+    sampler/draft_acceptance: Of the tokens that the native sampler drafted for training replies, the share that the model then drew.
+    sampler/drafted_share: The share of the training replies' tokens that came from accepted drafts.
+    sampler/preemptions: How often vLLM computed a reply again because its cache was full, since the step before. It is null with another sampler.
+    sampler/restarts: The number of sampler actors that were replaced since the command started.
+
+- title: Tokens, time and memory
+  metrics:
+    tokens/sampled: The reply tokens in the step's groups, including the groups that a filter dropped. A turn that branches share counts once.
+    tokens/total: The tokens that one epoch of the policy update would compute with one row for each turn.
+    tokens/unique: The tokens that one epoch of the policy update did compute, where a shared prefix counts once.
+    time/step: The seconds that the step took, without evaluation and saving.
+    time/rollout: The seconds that the learner waited for its batch.
+    time/update: The seconds that the update took.
+    time/eval: The seconds that the evaluation took.
+    time/sampled_tokens_per_second: The reply tokens since the step before, an evaluation's included, over the time that the samplers were at work.
+    time/trained_tokens_per_second: The tokens that the update computed, over its time. A shared prefix counts once.
+    time/share_of_peak: >-
+      The arithmetic of the policy's products with its weights, forward and backward, as a share of what the learners' devices could do in the update's time.
+      Their peak is measured at the start, on a large matrix product in `model.dtype`.
+      Attention, recomputation, the critic, the reference and last-layer outputs that nobody reads count as time, but not as arithmetic.
+    memory/gpu_peak_gb: The most GPU memory that torch has allocated in any learner since it started. vLLM's is not counted.
+    memory/micro_batch_tokens: The update's limit on the tokens in a micro-batch, which shows what `auto` chose.
+    memory/recomputed: It is 1 if the update recomputed activations, and 0 if it did not.
+
+- title: Diagnostics
+  about: >-
+    The keys under `diagnostics` switch these on. A reasoning's matched value is its mean token log-prob after its own prompt.
+    Its marginal is the log of the mean, over all drawn prompts, of the exponential of that same quantity.
+  metrics:
+    information/<task>/mutual: The mean of matched − marginal. It is near 0 if the reasoning does not depend on the prompt.
+    information/<task>/mutual_summed: The mutual information with summed log-probs, which is a true estimate in nats. It is near 0 for a policy that ignores its prompt, and near `mutual_limit` for one that copies it.
+    information/<task>/mutual_limit: The entropy of the drawn prompts, which is log N for N distinct ones.
+    information/<task>/conditional_entropy: The mean of −matched.
+    information/<task>/z_score: The value of `mutual` over the standard deviation of the marginals, to which 0.001 is added.
+    information/<task>/retrieval_accuracy: The share of reasonings that are most likely after their own prompt. Identical prompts count as one, and ties share the credit.
+    information/<task>/retrieval_chance: The retrieval accuracy that would result if the reasonings were dealt to the prompts at random.
+    gradients/<bucket>/groups: The number of groups in one bucket. Buckets are numbered from the lowest reward variance.
+    gradients/<bucket>/reward_variance: The mean variance of the returns within the bucket's groups.
+    "gradients/<bucket>/{task,kl,entropy}_norm": The gradient norm of one term of the loss, with its coefficient, if the bucket were one mini-batch. A term that is switched off is null.
+
+- title: Outside agents
+  about: Counts are since the step before, unless they say otherwise.
+  metrics:
+    gateway/aborted_episodes: Episodes that their clients aborted.
+    gateway/idle_episodes: Episodes that were discarded because they made no model call for too long.
+    gateway/empty_episodes: Episodes that ended without any reply.
+    gateway/refused_groups: Atropos groups that were refused.
+    gateway/repeated_groups: Atropos groups that were taken for retries, and so not counted again.
+    gateway/clients: The number of clients at the end of the step.
+    gateway/open_episodes: The number of open episodes at the end of the step.
+    client/<name>: The mean of one number in the `log_metrics` of clients' episodes. Up to 64 names are kept.
+
+- title: Hooks and recipes
+  metrics:
+    advantage/<name>: What an advantage function passed to `batch.log_metric`. Distillation reports its mean `reverse_kl` here.
+    loss/<name>: The mean of what a loss passed to `inputs.log_metric`.
+    source/<name>: What a source returned from its `metrics` method.
+    outcomes/<name>: The number of episodes with one outcome, such as what became of a challenger's proposals. If an outcome did not occur in a step, its metric is left out.
