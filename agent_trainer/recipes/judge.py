@@ -69,6 +69,12 @@ class Judge(RewardFactory):
         """The reward that asks this judge, with a cache of its own."""
         if self.concurrency < 1 or self.top_score < 1 or not self.rubric.strip():
             raise UserError("a Judge needs a rubric, and a concurrency and top_score of 1 or more")
+        forking = task.config.forked_rollouts
+        if self.rank and forking and forking.covers(task.name, task.config):
+            raise UserError(
+                "a Judge that ranks would score branches apart from their parents, so their "
+                "scores could not be compared: set rank=False, or choose algo=grpo"
+            )
         return _Judging(self, task)
 
 

@@ -17,7 +17,7 @@ from agent_trainer.algo.collapse import (
 )
 from agent_trainer.config.schema import Config
 from agent_trainer.errors import UserError
-from agent_trainer.evaluation.cautions import Cautions
+from agent_trainer.evaluation.cautions import Cautions, HeldOutWatch
 from agent_trainer.evaluation.evaluator import Evaluation
 from agent_trainer.learner.stats import Metrics
 from agent_trainer.model.precision import GAP_TOLERANCE
@@ -43,6 +43,7 @@ class Logbook:
     source_metrics: Callable[[], Metrics]
     advance_progress: Callable[[], None]
     cautions: Cautions = field(default_factory=Cautions)
+    held_out: HeldOutWatch = field(default_factory=HeldOutWatch)
 
     def record_start(self, step: int, evaluation: Evaluation | None) -> None:
         self._record_with(step, {"step": step}, evaluation, [])
@@ -53,6 +54,7 @@ class Logbook:
         advantages = {sample.key: statistics.fmean(sample.advantages) for sample in record.samples}
         notes = TrainingNotes({group.id for group in record.kept}, advantages, record.update.kl)
         self._write_turns("traj", step, record.batch.groups, notes)
+        self.held_out.check_training(record.batch.groups)
         metrics = record.metrics(self.config) | sampler_metrics
         metrics |= self.outside.step_metrics() | self.source_metrics()
         metrics["time/step"] = sum(record.seconds.values()) + time.perf_counter() - started
@@ -83,6 +85,7 @@ class Logbook:
     ) -> None:
         if evaluation:
             self._write_turns("eval", step, evaluation.groups, TrainingNotes())
+            self.held_out.note_evaluation(evaluation.groups)
             metrics, shown = metrics | evaluation.metrics, episodes_of(evaluation.groups)
         self.record_metrics(metrics, shown)
 

@@ -167,3 +167,13 @@ def test_an_evaluation_from_python_follows_a_file_that_its_reward_reads(tmp_path
         (tmp_path / "verdict.txt").write_text(str(verdict))
         result = at.evaluate(*SMALL_BASE, "eval.episodes=2", dataset=ROWS, rewards=[keyed])
         assert result.metrics[-1]["eval/score"] == verdict
+
+
+@pytest.mark.parametrize(("test_rows", "warnings"), [(ROWS[:4], 1), (ROWS[4:8], 0)])
+def test_training_on_an_evaluated_problem_is_said_once(tmp_path, capsys, test_rows, warnings):
+    def length(completions):
+        return [len(text) for text in completions]
+
+    hooks = {"dataset": ROWS[:4], "eval_dataset": test_rows, "rewards": [length]}
+    at.train(*SMALL_BASE, f"run.dir={tmp_path}", **hooks)
+    assert capsys.readouterr().err.count("which its evaluation also has") == warnings

@@ -77,6 +77,11 @@ def test_a_ranking_shuffles_its_candidates_and_gives_each_its_own_score(server):
     assert len({json.loads(data["content"])["attempts"]["1"] for _, data in server.asked}) > 2
 
 
+def test_a_ranking_is_refused_where_episodes_fork(server):
+    with pytest.raises(at.UserError, match="set rank=False"):
+        judged(server, ["a", "b"], "algo=forked", rank=True)
+
+
 def test_the_judge_sees_every_turn_of_an_episode(server):
     def double(n: int) -> int:
         """Doubles a number."""
