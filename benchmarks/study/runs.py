@@ -98,7 +98,9 @@ class Trial:
         return steps + every * max(0, math.floor((self.study.tokens - spent[steps]) / pace))
 
     def _evaluate(self, name: str, checkpoint: Path, *settings: str) -> Run:
-        return self._once(name, "mode=eval", f"model.path={checkpoint}", *settings)
+        """A larger budget can choose another checkpoint, so the folder is named after that."""
+        folder = f"{name}-{checkpoint.parents[1].name}-{checkpoint.name}"
+        return self._once(folder, "mode=eval", f"model.path={checkpoint}", *settings)
 
     def _once(self, name: str, *settings: str) -> Run:
         if not (done := self.folder / f"{name}.done").exists():
