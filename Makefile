@@ -7,7 +7,7 @@ SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
 TRL_RELEASES := 1.20.0 1.10.0 1.0.0
 
-.PHONY: setup setup-gpu run test test-slurm test-vllm test-ecosystem fuzz lint gpu-check bench bench-quick bench-neighbour bench-memory bench-scaling bench-async bench-waiting bench-kills bench-journal bench-limits bench-soak
+.PHONY: setup setup-gpu run test test-slurm test-vllm test-ecosystem fuzz lint reference site gpu-check bench bench-quick bench-neighbour bench-memory bench-scaling bench-async bench-waiting bench-kills bench-journal bench-limits bench-soak
 
 setup: .venv/installed
 
@@ -25,6 +25,12 @@ run: .venv/core
 
 test: setup
 	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
+
+reference: setup
+	$(BIN)/python -m docs.tools.write_reference
+
+site: setup
+	$(BIN)/mkdocs build $(ARGS)
 
 test-slurm: setup
 	tests/slurm/with_slurm.sh $(BIN)/python -m pytest tests/slurm $(ARGS)

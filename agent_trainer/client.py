@@ -56,17 +56,25 @@ def overflowed(reply: str | None) -> bool:
 
 @dataclass
 class Episode:
-    """As a context manager, it is aborted unless `end` was called."""
+    """One claimed episode. As a context manager, it is aborted unless `end` was called."""
 
     problem_id: str
+    """The id of its problem. Episodes with the same one form a group."""
     evaluation: bool
+    """Whether it is a held-out episode, which is never trained on."""
     id: str
+    """The id that the trainer gave it."""
     base_url: str
+    """The base URL for the agent's SDK."""
     api_key: str = field(repr=False)
+    """The API key for the agent's SDK. Each reply to this key is a turn of the episode."""
     _post: Callable[..., dict[str, Any]] = field(repr=False)
     reward: float | None = None
-    recorded: bool = False  # False too if it expired or the trainer restarted meanwhile.
-    reason: str = ""  # Why it was not recorded.
+    """The reward that it was ended with."""
+    recorded: bool = False
+    """Whether the trainer kept it. It does not if the episode expired, or after a restart."""
+    reason: str = ""
+    """Why the trainer did not keep it."""
     _open: bool = True
 
     def end(
@@ -76,7 +84,10 @@ class Episode:
         metadata: Mapping[str, Any] | None = None,
         metrics: Mapping[str, float] | None = None,
     ) -> None:
-        """`metadata` goes into the trajectory file, and `metrics` are averaged over each step."""
+        """Reports the episode's reward, and whether it succeeded.
+
+        `metadata` goes into the trajectory file, and `metrics` are averaged over each step.
+        """
         if success is not None and success not in (0, 1):
             raise ValueError(f"success must be True, False or None, not {success!r}")
         output = {
@@ -89,10 +100,11 @@ class Episode:
         self.reward = float(reward)
 
     def abort(self) -> None:
+        """Gives the episode up, so that it is neither scored nor trained on."""
         self._close("abort_episode")
 
     def can_continue(self) -> bool:
-        """False once it could no longer be trained on."""
+        """Whether the episode can still be trained on, and so is worth finishing."""
         return bool(self._post("can_continue_episode", episode_uuid=self.id)["can_continue"])
 
     def __enter__(self) -> "Episode":
@@ -146,10 +158,11 @@ class Swarm:
         self._claimed: dict[str, Any] = {}  # The answer to the last granted training claim.
 
     def status(self) -> dict[str, Any]:
+        """The trainer's answer to `/get_engine_status`."""
         return self._request("get_engine_status")
 
     def episode(self, problem_id: str, evaluation: bool = False) -> Episode:
-        """Waits for a free place. Episodes with the same `problem_id` form a group."""
+        """Claims an episode once the trainer has room. Those of one `problem_id` form a group."""
         while (episode := self._claim(problem_id, evaluation)) is None:
             if self.finished and not evaluation:
                 raise RunFinished

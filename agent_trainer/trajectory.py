@@ -31,25 +31,44 @@ class Turn:
     """
 
     prompt: str
+    """The whole prompt, as text."""
     output: str
+    """The reply as text, without its stop token."""
     prompt_ids: Ids = ()
-    reply_ids: Ids = ()  # With the stop token, if one was sampled.
+    """The token ids that the sampler was given."""
+    reply_ids: Ids = ()
+    """The token ids that it produced, with the stop token if one was sampled."""
     logprobs: tuple[float, ...] | None = None
-    versions: tuple[int, ...] | None = None  # The weight version behind each reply token.
+    """The sampler's log-probability of each reply token."""
+    versions: tuple[int, ...] | None = None
+    """The weight version that sampled each reply token."""
     finish_reason: FinishReason | None = None
-    action: str | None = None  # None for a malformed reply.
+    """`stop`, or `length` if the reply was cut off."""
+    action: str | None = None
+    """The action that was read from the reply. It is None for a malformed reply."""
     reward_breakdown: Mapping[str, float] = field(default_factory=dict)
-    info: Mapping[str, Any] = field(default_factory=dict)  # From before the action.
-    advantages: tuple[float, ...] | None = None  # For each reply token, in place of the algo's.
-    reference_logprobs: tuple[float, ...] | None = None  # In place of the KL reference's.
-    privileged_ids: Ids = ()  # A prompt that knows more, for self-distillation.
-    sent_action: str | None = None  # What `step` was called with, valid or not.
-    role: str | None = None  # Who spoke, in a rollout with several roles.
-    # The step that the run went back to after this turn was sampled. Later `versions` name weights
-    # that were lost then, and not those that have the same numbers now.
+    """The named parts of this turn's reward."""
+    info: Mapping[str, Any] = field(default_factory=dict)
+    """The environment's `info` from before the action."""
+    advantages: tuple[float, ...] | None = None
+    """An advantage for each reply token, which replaces the one that the algorithm would give."""
+    reference_logprobs: tuple[float, ...] | None = None
+    """Log-probabilities that replace those of the KL reference."""
+    privileged_ids: Ids = ()
+    """The ids of another prompt that tells the model more, for self-distillation."""
+    sent_action: str | None = None
+    """What the environment's `step` was called with, valid or not."""
+    role: str | None = None
+    """Who spoke, in a rollout with several roles."""
     rewound_to: int | None = None
-    grammar: str | None = None  # That the reply was drawn under, in llguidance's Lark syntax.
-    failure_cause: str | None = None  # What went wrong in this turn, for `analysis failures`.
+    """The step that the run went back to after this turn was sampled, if it did.
+
+    Higher `versions` name weights that were lost then, and not those with the same numbers now.
+    """
+    grammar: str | None = None
+    """The grammar that the reply was sampled under, in llguidance's Lark syntax."""
+    failure_cause: str | None = None
+    """What went wrong in this turn, for `analysis failures`."""
 
     @property
     def reward(self) -> float:
@@ -76,24 +95,43 @@ class Episode:
     """
 
     id: str
+    """Its id, which is unique in the run."""
     problem_id: str
+    """The id of its problem. Intervals are computed over these."""
     turns: tuple[Turn, ...]
+    """Its turns, in order."""
     end_reason: EndReason
-    success: bool | None = None  # None when the environment does not say.
+    """How it ended, such as `terminated`, `max_turns` or `env_error`."""
+    success: bool | None = None
+    """Whether it solved the problem. It is None if the task does not say."""
     error: str | None = None
-    outcome: str | None = None  # What its source made of it, such as why a proposal was rejected.
-    last_info: Mapping[str, Any] = field(default_factory=dict)  # From after the last action.
+    """Why the episode failed, if it did."""
+    outcome: str | None = None
+    """A label from its source, such as why a proposal was rejected."""
+    last_info: Mapping[str, Any] = field(default_factory=dict)
+    """The environment's `info` from after the last action."""
     reset_seed: int | None = None
-    reset_options: Mapping[str, Any] | None = None  # With the seed, they start the problem again.
-    role_returns: Mapping[str, float] = field(default_factory=dict)  # If each role has its own.
-    metrics: Mapping[str, float] = field(default_factory=dict)  # Each is averaged over a step.
-    unjudged: bool = False  # The reward that decides success gave none, so that rate leaves it out.
-    trimmed: bool = False  # A prompt lost old turns, so as to fit the context.
-    walkover: float = 0.0  # The reward of a game that ended before the model had a turn.
-    random_seed: int | None = None  # Of the global generators and of any opponents.
-    opponents: Mapping[str, str] = field(default_factory=dict)  # Their names, by their seats.
+    """The seed that the environment's `reset` was called with."""
+    reset_options: Mapping[str, Any] | None = None
+    """The options that `reset` was called with. With the seed, they start the problem again."""
+    role_returns: Mapping[str, float] = field(default_factory=dict)
+    """The return of each role, if the roles have rewards of their own."""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """Numbers by name, each of which is averaged over a step's episodes."""
+    unjudged: bool = False
+    """Whether success rates leave it out, because the reward that decides success gave None."""
+    trimmed: bool = False
+    """Whether old turns were dropped from one of its prompts to fit the context."""
+    walkover: float = 0.0
+    """The reward of a game that ended before the model had a turn."""
+    random_seed: int | None = None
+    """The seed of its global random generators and of any opponents."""
+    opponents: Mapping[str, str] = field(default_factory=dict)
+    """The names of its opponents, by their seats."""
     parent_id: str | None = None
+    """For a branch, the id of the episode that it forks from."""
     shared_turns: int = 0
+    """For a branch, the number of first turns that repeat its parent's."""
 
     @property
     def score(self) -> float:
@@ -125,9 +163,13 @@ class Group:
     id: str
     task: str
     episodes: tuple[Episode, ...]
-    set_aside: bool = False  # By its source: it is recorded, and never trained on.
-    followers: tuple["Group", ...] = ()  # Those that it gave rise to. They enter the same batch.
-    notes: Mapping[str, Any] = field(default_factory=dict)  # For the log of a collection.
+    """All its episodes, failed ones included."""
+    set_aside: bool = False
+    """Whether its source wants it only recorded, and never trained on."""
+    followers: tuple["Group", ...] = ()
+    """Further groups that this one gave rise to. They enter the same batch."""
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """What the log of `mode=collect` records about it."""
 
     @property
     def completed(self) -> list[Episode]:

@@ -54,7 +54,7 @@ def offline(monkeypatch, tmp_path):
 
 def documented(word, page="libraries.md"):
     """The arguments of the manual's first command that has this one among them."""
-    lines = re.findall(r"^python main.py (.*)", (ROOT / "docs" / page).read_text(), re.M)
+    lines = re.findall(r"^agent-trainer (.*)", (ROOT / "docs" / page).read_text(), re.M)
     return next(words for line in lines if word in (words := shlex.split(line, comments=True)))
 
 

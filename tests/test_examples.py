@@ -74,7 +74,8 @@ def test_the_how_tos_run_with_the_tiny_model(tmp_path, monkeypatch):
         return call(mode, [*overrides, *SMALL_BASE, "eval.episodes=4"], arguments)
 
     monkeypatch.setattr(api, "_call", partial(shrunk, api._call))
-    code = "\n".join(python_blocks("docs/python.md") + python_blocks("docs/hooks.md"))
+    pages = ("python.md", "hooks.md", "how-to/from-other-trainers.md")
+    code = "\n".join(block for page in pages for block in python_blocks(f"docs/{page}"))
     exec(code, {"__name__": "__main__"})
     assert len(runs(tmp_path)) == len(re.findall(r"at\.(?:train|evaluate)\(", code)) > 8
     assert not any(

@@ -18,7 +18,7 @@ def collapse_signs(rows: Sequence[Row]) -> list[str]:
     """`rows` are the metrics of the latest steps, oldest first."""
     signs = []
     if _always_zero(rows, "train/score_std"):
-        signs.append(f"no group's returns have had any spread for {_STREAK} steps")
+        signs.append(f"no group has had any reward variance for {_STREAK} steps")
     if _always_zero(rows, "train/kept_share"):
         signs.append(f"the filter has kept nothing for {_STREAK} steps")
     usual_score, score = _change(rows, "train/score")

@@ -1,6 +1,6 @@
 """How much a policy's reasoning depends on its prompt, from a table of log-probs.
 
-These are the measures of RAGEN-2. `docs/why-it-lost.md` defines them.
+These are the measures of RAGEN-2. `docs/reference/metrics.md` defines them.
 """
 
 from collections.abc import Sequence

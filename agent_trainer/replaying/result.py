@@ -71,11 +71,11 @@ class Replay:
     model: str
     """The weights that sampled the continuations."""
     temperature: float
-    """At which they were sampled."""
+    """The temperature at which the continuations were sampled."""
     notes: list[str]
     """Each way in which the replay differs from how the episode was played."""
     checksum: int
-    """Of the recorded replies."""
+    """A checksum of the recorded replies, which ties the replay to that very episode."""
 
     def _as_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n"

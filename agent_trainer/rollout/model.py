@@ -17,16 +17,14 @@ from agent_trainer.sampler.pool import SamplerPool
 
 @dataclass
 class Model:
-    """A handle on a model, as `Task.add_frozen_model` returns it. Pass it to `Task.play`.
-
-    Tasks are opened before any weights load, so the session fills in the last four fields later.
-    """
+    """A handle on a model, as `Task.add_frozen_model` returns it. Pass it to `Task.play`."""
 
     temperature: float
     eval_temperature: float
     max_reply_tokens: int | None = None  # In place of the task's.
     timeout_seconds: float | None = None  # Of one request to an API.
     template_args: Mapping[str, Any] = field(default_factory=dict)  # Of a frozen model.
+    # Tasks are opened before any weights load, so the session fills in these four later.
     chat: Chat | None = None
     pool: SamplerPool | None = None
     api: ApiSampler | None = None
@@ -34,11 +32,11 @@ class Model:
 
     @property
     def version(self) -> int:
-        """The number of RL steps behind the weights that sample."""
+        """The number of RL steps that have trained the weights which now sample."""
         return max(0, self.pool.version) if self.pool else 0
 
     def policy(self, limits: EpisodeConfig, seed: int, evaluation: bool = False) -> Policy:
-        """For one episode. Until the model is loaded, each reply is a filler."""
+        """A `Policy` for one episode. Until the model is loaded, each reply is a placeholder."""
         temperature = self.eval_temperature if evaluation else self.temperature
         if self.max_reply_tokens:
             limits = limits.model_copy(update={"max_reply_tokens": self.max_reply_tokens})

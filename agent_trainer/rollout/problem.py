@@ -22,12 +22,15 @@ class Opening:
     """What the model is first shown of a problem."""
 
     problem_id: str
+    """The problem's id, which is the environment's own name for it if it gives one."""
     system_prompt: str
+    """The task's instructions."""
     observation: str
+    """The first observation, or a dataset row's prompt."""
 
     @property
     def text(self) -> str:
-        """Both parts as one text."""
+        """The instructions and the first observation as one text."""
         return (
             f"{self.system_prompt}\n\n{self.observation}"
             if self.system_prompt

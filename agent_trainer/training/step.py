@@ -44,7 +44,7 @@ class StepRecord:
                 "rollout.require_think and rollout.max_reply_tokens"
             )
         if self.no_signal:
-            notes.append("no group has any spread in its returns, so the policy update was skipped")
+            notes.append("no group has any reward variance, so the policy update was skipped")
         if count := metrics["train/nonfinite_updates"]:
             notes.append(f"{count} update(s) were skipped because the gradient was not finite")
         if count := metrics["train/context_full_episodes"]:

@@ -50,7 +50,7 @@ def test_replaced_groups_are_recorded_and_a_resumed_run_is_the_same(tmp_path, wa
 @pytest.mark.parametrize(
     ("name", "values", "sign"),
     [
-        ("score_std", [1, 0, 0, 0, 0, 0], "any spread"),
+        ("score_std", [1, 0, 0, 0, 0, 0], "any reward variance"),
         ("score_std", [0, 0, 1, 0, 0, 0, 0], None),
         ("kept_share", [0] * 5, "kept nothing"),
         ("entropy", [0.2, 0.3, None, 0.2, 9, 0.2, 1.5, 2], "entropy jumped from about 0.2 to 1.5"),
@@ -79,7 +79,7 @@ def test_a_collapse_warns_or_stops_even_across_a_resume(tmp_path, capsys):
         run(toy_config("Bare", *brief, *overrides))
 
     go("run.steps=3", "run.stop_on_collapse=true")
-    with pytest.raises(UserError, match=r"stopping at step 5.*any spread"):
+    with pytest.raises(UserError, match=r"stopping at step 5.*any reward variance"):
         go("run.steps=6", "run.stop_on_collapse=true")
     assert weights(tmp_path, 4) and not (tmp_path / "checkpoints" / "step_5").exists()
     warned = capsys.readouterr().err

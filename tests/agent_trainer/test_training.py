@@ -156,7 +156,7 @@ def test_without_any_spread_the_update_is_skipped_and_the_user_told(tmp_path, ca
     ] * 3
     assert last["sampler/logprob_max_diff"] < 1e-3
     printed = capsys.readouterr()
-    assert "no group has any spread" in printed.err and "unavailable" in printed.out
+    assert "no group has any reward variance" in printed.err and "unavailable" in printed.out
 
 
 def test_nan_rewards_are_reported_and_never_reach_the_weights(tmp_path, capsys):
