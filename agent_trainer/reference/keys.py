@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -62,8 +63,8 @@ def _commented(file: Path, prefix: str, preset: str | None) -> Iterator[Key]:
             yield Key(name, setting.partition(":")[2].strip(), comment, preset)
 
 
-def _key_lines(node: yaml.Node, prefix: str) -> Iterator[tuple[str, int]]:
-    for key, value in node.value:
+def _key_lines(mapping: Any, prefix: str) -> Iterator[tuple[str, int]]:
+    for key, value in mapping.value:
         yield prefix + key.value, key.start_mark.line
         if isinstance(value, yaml.MappingNode):
             yield from _key_lines(value, f"{prefix}{key.value}.")
