@@ -8,7 +8,7 @@ from analysis.text import cell, harmless
 
 
 def _gather(path: Path, wanted: Callable[[str | int], bool]) -> list[list[Reading]]:
-    """The turns of some episodes. In other trainers' files they may lie anywhere."""
+    """The sorted turns of each wanted episode. Other trainers' files may scatter them."""
     episodes: dict[str | int, list[Reading]] = {}
     for reading in readings(path, wanted):
         episodes.setdefault(reading.row["episode_id"], []).append(reading)

@@ -1,4 +1,4 @@
-"""RAGEN's and verl's dumps, whose texts can hold the whole conversation, as rows of one turn."""
+"""Converts RAGEN's and verl's dumps, which can hold whole conversations, to one-turn rows."""
 
 import re
 from collections import Counter
@@ -23,7 +23,7 @@ def is_foreign(row: dict[str, Any]) -> bool:
 
 
 class ForeignRows:
-    """For the rows of one file, in order."""
+    """Converts the rows of one file, which must be given in order."""
 
     def __init__(self) -> None:
         self._known: set[int] = set()
@@ -31,7 +31,10 @@ class ForeignRows:
         self._count = 0
 
     def convert(self, row: dict[str, Any]) -> dict[str, Any] | None:
-        """None for a copy that only padded a batch. Without episode ids, that cannot be told."""
+        """Returns the row in our format, or None for a duplicate that only padded a batch.
+
+        Duplicates can be detected only in rows that have episode ids.
+        """
         self._count += 1
         if (episode := row.get("episode_id")) is None:
             episode, turn = f"row {self._count}", 0

@@ -35,7 +35,7 @@ def format_json(summaries: Sequence[Summary]) -> str:
 
 
 def format_csv(summaries: Sequence[Summary]) -> str:
-    """Numbers only, so nothing needs quoting. What was not measured is empty."""
+    """The summaries as CSV. All cells are numbers, so none is quoted. Unmeasured ones are empty."""
     keys = [key for _, key, _ in _COLUMNS]
     ages = [f"retention_age_{n}_pct" for n in range(1, len(AGES) + 1)]
     rows: list[list[Any]] = [

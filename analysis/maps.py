@@ -14,7 +14,7 @@ from envs.sokoban.maps import inner_cells, map_rows, parse_map
 
 Verdicts = dict[str, dict[Any, bool]]  # For each metric, what it counts and whether that is a hit.
 
-_SMALLEST_BOARD = 4  # So that a copy of the 3x3 view is no map.
+_SMALLEST_BOARD = 4  # So that a copy of the 3x3 view does not count as a map.
 
 
 def thinking(reply: str) -> str:
@@ -35,7 +35,7 @@ class Truth:
 
     @classmethod
     def from_info(cls, info: dict[str, Any]) -> "Truth | None":
-        """None for tasks that have no such board."""
+        """Reads the truth from a row's `info`. None if the task records no board."""
         if not {"board", "seen", "position", "view_radius"} <= info.keys():
             return None
         row, column = info["position"]
@@ -43,7 +43,7 @@ class Truth:
         truth = _truth(board, seen, (row, column), info["view_radius"])
         if "in_view" not in info:
             return truth
-        # A view that is no square around the player.
+        # The environment lists the visible cells, as its view is not a square around the player.
         in_view = frozenset((r, c) for r, c in truth.seen if info["in_view"][r][c] == "1")
         return replace(truth, in_view=in_view)
 
@@ -95,7 +95,7 @@ class Reading:
 
     @property
     def wrong_cells(self) -> set[Cell]:
-        """Those in which the map contradicts the board."""
+        """The cells in which the written map contradicts the board."""
         of = self.verdicts.get
         seen = of("perception", {}) | of("retention", {})
         return {cell for cell, right in seen.items() if not right} | (
@@ -115,7 +115,7 @@ class Reading:
 
 
 def readings(path: Path, wanted: Callable[[str | int], bool] = lambda _: True) -> Iterator[Reading]:
-    """Of the episodes whose ids are wanted."""
+    """Yields a `Reading` for each row of the episodes whose ids are `wanted`."""
     for place, row in read_rows(path):
         if not wanted(row["episode_id"]):
             continue
@@ -126,7 +126,7 @@ def readings(path: Path, wanted: Callable[[str | int], bool] = lambda _: True) -
 
 @contextmanager
 def naming_broken_boards(place: str) -> Iterator[None]:
-    """Around code that reads the boards in the rows at this place."""
+    """Turns an error from reading a malformed board into an `InputError` that names `place`."""
     try:
         yield
     except (TypeError, ValueError, LookupError) as error:

@@ -1,4 +1,4 @@
-"""`merge`: the collections of several shards or machines as one."""
+"""`merge`: joins the `mode=collect` folders of several shards or machines into one."""
 
 import json
 import re
@@ -32,7 +32,7 @@ class Merger:
                 raise InputError(f"{folder} holds no collection: give the folders of mode=collect")
 
     def write(self, out: Path) -> None:
-        """Whole or not at all."""
+        """Writes the merged folder, either completely or not at all."""
         if out.exists() and (out.is_file() or any(out.iterdir())):
             raise InputError(f"{out} is not empty: give a new folder as --out")
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -56,7 +56,7 @@ class Merger:
         ]
 
     def _gaps(self) -> Iterator[str]:
-        """Whatever may leave problems out of the merge."""
+        """Notes on unfinished, missing or mismatched shards, which may leave problems out."""
         splits: dict[int, list[Row]] = defaultdict(list)
         for folder in self._folders:
             settings = read_settings(folder)
@@ -96,7 +96,7 @@ class Merger:
     def _one_each(
         self, name: str, key: Callable[[Row], tuple[Hashable, ...]], merit: Callable[[Row], float]
     ) -> list[Row]:
-        """Of rows that differ under one key, the one with more merit stays, or else the first."""
+        """Keeps one row for each key: that with the highest `merit`, or on a tie the first."""
         chosen: dict[Any, tuple[str, Row]] = {}
         for folder in self._folders:
             for place, row in self._rows(folder / name, _NEEDS[name]):
@@ -108,7 +108,7 @@ class Merger:
         return [chosen[own][1] for own in sorted(chosen)]
 
     def _turns(self, name: str) -> list[Row]:
-        """A group that came twice counts once. Another one with the same id gets a new id."""
+        """Merges a trajectory file. A copied group counts once, and a clashing id is renamed."""
         groups: dict[str, list[Row]] = {}
         for number, folder in enumerate(self._folders, 1):
             own = defaultdict(list)

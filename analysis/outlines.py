@@ -20,10 +20,10 @@ class Outline:
     cause: str | None  # Why it was lost, if it was.
     cause_turn: int | None
     score: float | None
-    kl: float | None  # The mean of its turns'.
+    kl: float | None  # The mean KL of its turns.
     filtered: str  # kept, dropped or not filtered
     is_branch: bool
-    is_silent: bool  # It ended well, and said nothing of its success.
+    is_silent: bool  # It ended with no error, but did not report success or failure.
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "Outline":
@@ -53,7 +53,10 @@ class Outline:
 
 
 def episodes_in(path: Path) -> Iterator[tuple[Outline, list[Row]]]:
-    """Each run of rows that share an id. In other trainers' files an episode may have several."""
+    """Yields the outline and rows of each run of consecutive rows that share an episode id.
+
+    In other trainers' files, one episode may have several such runs.
+    """
     for _, run in itertools.groupby(read_rows(path), lambda found: found[1]["episode_id"]):
         places, rows = map(list, zip(*run, strict=True))
         with naming_broken_boards(f"the episode at {places[0]}"):
@@ -62,7 +65,10 @@ def episodes_in(path: Path) -> Iterator[tuple[Outline, list[Row]]]:
 
 
 def settled(outlines: Sequence[Outline]) -> list[Outline]:
-    """One for each episode of a file. If any episode of a task reports success, silence is loss."""
+    """One outline for each episode of a file.
+
+    An episode that reported no result counts as lost if any episode of its task reported one.
+    """
     judged = {one.task for one in outlines if one.outcome in ("solved", "unsolved")}
     whole: dict[str, Outline] = {}
     for one in outlines:

@@ -62,12 +62,12 @@ def step_files(path: Path) -> dict[int, Path]:
 
 
 def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
-    """Each row, with its place for messages. RAGEN's and verl's come in our shape."""
+    """Yields each row's file and line, and the row. RAGEN's and verl's rows are converted."""
     return _as_rows(read_lines(path))
 
 
 def episode_rows(path: Path, episode: str) -> list[Row]:
-    """One episode's turns, in order. Lines of ours that cannot hold its id are not parsed."""
+    """One episode's turns, in order. Lines in our format that lack its id are not parsed."""
     needle = max(re.findall(r"[\w.-]*", episode, re.ASCII), key=len)  # No JSON writer escapes it.
     lines = (pair for pair in read_lines(path) if needle in pair[1] or _OURS not in pair[1])
     rows = (row for _, row in _as_rows(lines) if str(row["episode_id"]) == episode)
@@ -75,7 +75,7 @@ def episode_rows(path: Path, episode: str) -> list[Row]:
 
 
 def join_prompts(rows: list[Row]) -> None:
-    """Makes each row's `input`, and its ids if it has them, a whole prompt."""
+    """Expands each row's `input` and any `input_ids` in place, from suffix to whole prompt."""
     by_turn = {(row["episode_id"], row["turn"]): row for row in rows}
     for row in rows:  # A parent comes before its children, so its own prompt is whole by now.
         if parent := by_turn.get((row["episode_id"], row["parent_turn"])):
@@ -109,7 +109,7 @@ def read_lines(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def _lines(texts: Iterable[str]) -> Iterator[str]:
-    """Each line ends in a plain newline. One that passes the limit is given as far as it came."""
+    """Splits text into lines, with newlines normalised. A line over the limit is yielded early."""
     ends, unfinished = io.IncrementalNewlineDecoder(None, translate=True), io.StringIO()
     for text in texts:
         for part in io.StringIO(ends.decode(text)):

@@ -15,12 +15,12 @@ _FIELDS = ("episode", "kind", "step", "checksum", "before", "after", "notes")
 
 
 def checksum(rows: Iterable[Row]) -> int:
-    """Of an episode's replies. A step that is run again uses the same ids for other episodes."""
+    """A checksum of an episode's replies. Ids are not enough, since a repeated step reuses them."""
     return zlib.crc32(json.dumps([row["output"] for row in rows]).encode())
 
 
 def read_replays(run_folder: Path) -> dict[str, list[dict[str, Any]]]:
-    """By the episode's id, oldest first."""
+    """A run's replays by episode id, oldest first."""
     replays: dict[str, list[dict[str, Any]]] = {}
     for path in sorted(run_folder.glob(f"{FOLDER}/*.json"), key=lambda file: file.stat().st_mtime):
         replay = read_replay(path)

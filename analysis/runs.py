@@ -24,7 +24,7 @@ _MAX_CONFIG_BYTES = 2**22
 
 @dataclass(frozen=True)
 class LeftOut:
-    """The failed episodes beside a success rate, and the rate had they all been lost, or won."""
+    """How many errored episodes a success rate omits, and the rate if all were lost, or won."""
 
     failed: int
     least: float
@@ -48,7 +48,7 @@ class Run:
 
     @classmethod
     def read(cls, path: Path, may_be_empty: bool = False) -> "Run":
-        """With `may_be_empty`, one of our runs need not have written any episode yet."""
+        """Reads a folder. With `may_be_empty`, one of our runs may have no episodes yet."""
         folders = {"training": path / "traj", "evaluation": path / "eval"}
         files = {k: step_files(f) for k, f in folders.items() if any(f.glob("[0-9]*.jsonl*"))}
         kind = "evaluation" if path.resolve().name == "eval" else "training"
@@ -74,13 +74,13 @@ class Run:
 
     @property
     def tasks(self) -> list[str]:
-        """Of a mix, and the parts of a task, such as a challenger's two roles."""
+        """The names of a mix's tasks, and of a task's parts, such as a challenger's two roles."""
         found = (re.fullmatch(r"(?:train|eval)/(.+)/episodes", n) for r in self.metrics for n in r)
         return list(dict.fromkeys(match[1] for match in found if match))
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
-    """Empty if this is not the folder of one of our runs."""
+    """A run's stored settings by dotted key. Empty if the folder is not one of our runs."""
     path = folder / "config.yaml"
     if not path.is_file():
         return {}

@@ -27,7 +27,7 @@ AGES = ["1", "2", "3", "4", "5+"]  # Turns since a cell was last in view.
 
 
 class Tally:
-    """It keeps one number for each episode, and nothing for a turn."""
+    """Running totals of a step's turns. Its memory grows with episodes, and not with turns."""
 
     def __init__(self) -> None:
         self._hits: Counter[str | int] = Counter()
@@ -39,7 +39,7 @@ class Tally:
         self._last_seen: dict[Cell, int] = {}
 
     def add(self, reading: Reading) -> None:
-        """A branch has no part in the mean score, and its shared turns count as its parent's."""
+        """Counts a turn. Branches stay out of the mean score, and shared turns count only once."""
         row = reading.row
         if row["episode_id"] != self._episode:  # An episode's rows follow one another.
             self._episode, self._last_seen = row["episode_id"], {}
@@ -53,7 +53,7 @@ class Tally:
             self._failed.add(row["episode_id"])
         if row.get("score") is not None and row.get("parent_id") is None:
             self._scores[row["episode_id"]] = row["score"]
-        if row.get("action") != "":  # Which is that of a reply that the trainer did not parse.
+        if row.get("action") != "":  # An empty action marks a reply that the trainer did not parse.
             self._count("act", [row.get("action") is not None])
         if reading.wants_map:
             self._count("map", [reading.written is not None])
@@ -98,7 +98,7 @@ def summarise(step: int, path: Path) -> Summary:
 
 
 def failed_note(tallies: Mapping[int, Tally]) -> str | None:
-    """Takes them by step."""
+    """A note on the errored episodes that the score leaves out, or None. `tallies` are by step."""
     counts = {step: tally.failed_episodes for step, tally in tallies.items()}
     listed = ", ".join(f"{count} at step {step}" for step, count in counts.items() if count)
     return f"Score leaves out the episodes that failed with an error: {listed}." if listed else None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 def harmless(text: str) -> str:
-    """Spell out what a terminal would obey or could not print."""
+    """Escapes control characters and surrogates, which a terminal would obey or fail to print."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
 
 

@@ -27,7 +27,7 @@ _UNITS = {"task": "groups", "non_dummy_task": "groups with unequal rewards", "ep
 
 
 def watch(url: str, seconds: float, once: bool) -> None:
-    """Until the run finishes, or Ctrl-C."""
+    """Shows the gateway's status every `seconds`, until the run finishes or Ctrl-C is pressed."""
     if not re.match(r"https?://[^/]", url):
         raise InputError("give the gateway's URL, as in http://127.0.0.1:8000")
     token = os.environ.get("AGENT_TRAINER_TOKEN", "").strip()
@@ -57,7 +57,7 @@ def render(pool: Row) -> str:
 
 
 def _views(client: httpx.Client, url: str, once: bool) -> Iterator[tuple[str, bool]]:
-    """Each with whether it is the last."""
+    """Polls the gateway, and yields each view's text with whether it is the last."""
     while True:
         try:
             response = client.get(url)
@@ -81,7 +81,7 @@ def _views(client: httpx.Client, url: str, once: bool) -> Iterator[tuple[str, bo
 
 @contextmanager
 def _screen() -> Iterator[Callable[[str], None]]:
-    """A terminal is redrawn. A log file gets each view that differs from the one before."""
+    """Yields a function that shows a view. A terminal is redrawn, and a file gets only changes."""
     shown = ""
 
     def log(view: str) -> None:

@@ -29,7 +29,7 @@ _LIKE = (
 
 
 def launch(options: argparse.Namespace) -> NoReturn:
-    """Becomes the trainer. The working folder stays off its import path."""
+    """Replaces this process with the trainer, keeping the working folder off its import path."""
     arguments = overrides(options)
     print(f"agent-trainer {shlex.join(arguments)}", file=sys.stderr, flush=True)
     paths = [str(Path(__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -62,7 +62,7 @@ def overrides(options: argparse.Namespace) -> list[str]:
     if named & {"env", "experiment"}:
         if options.like:
             raise InputError("--like chooses the task: change it by keys, such as env.prompt=full")
-        del settings["rollout.max_turns"]  # That many is for Sokoban.
+        del settings["rollout.max_turns"]  # RAGEN's default suits only Sokoban.
     # The tasks of a mix have copies of the limits, which would win over the run's.
     copies = {
         key for key in settings if key.startswith("tasks.") and key.split(".", 2)[-1] in named
@@ -79,7 +79,7 @@ def overrides(options: argparse.Namespace) -> list[str]:
 
 
 def _literal(value: Any) -> str:
-    """In Hydra's grammar."""
+    """Writes a value in Hydra's override grammar."""
     if isinstance(value, list):
         return f"[{','.join(map(_literal, value))}]"
     if isinstance(value, dict):

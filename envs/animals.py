@@ -14,7 +14,7 @@ _HELD_OUT_ONE_IN = 5
 
 
 class AnimalsEnv(TextEnv):
-    """The prompt never gives the rule. Evaluation has words that training never shows."""
+    """A bandit whose prompt never gives the rule. Evaluation uses words unseen in training."""
 
     def __init__(self, prompt: str = "bandit_answer_only") -> None:
         super().__init__(prompt)
@@ -40,7 +40,7 @@ class AnimalsEnv(TextEnv):
         return self._animal
 
     def teacher(self) -> str:
-        """It does not know the rule either, so it teaches the format alone."""
+        """A reply with a random arm, which teaches the format and not the rule."""
         return reply("Either arm may be the better one.", self._shown[self.np_random.integers(2)])
 
     def _draw(self, words: list[str], held_out: bool) -> str:

@@ -7,7 +7,7 @@ from envs.base import Outcome, TextEnv, check_share, reply, verdict
 
 
 class BanditEnv(TextEnv):
-    """Success is pulling the better arm, paid or not. `config/env/bandit.yaml` has the rest."""
+    """Success is pulling the better arm, even if it pays nothing. See `config/env/bandit.yaml`."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class BanditEnv(TextEnv):
         return self._arms[self._chances.index(max(self._chances))]
 
     def teacher(self) -> str:
-        """It knows no more than the observation, so it teaches the format alone."""
+        """A reply with the first arm shown, which teaches the format and not the better arm."""
         return reply("Either arm may be the better one.", self._shown[0])
 
 

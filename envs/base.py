@@ -1,4 +1,4 @@
-"""What our environments share: checked arguments, and problems split between the two uses."""
+"""What our environments share: argument checks, and the split into training and evaluation."""
 
 import string
 import zlib
@@ -21,7 +21,7 @@ _MAX_DRAWS = 1000
 
 class TextEnv(gymnasium.Env[str, str]):
     def __init__(self, prompt: str, **facts: Any) -> None:
-        """`prompt` names a built-in template or a file, and `facts` are what it can use."""
+        """`prompt` names a built-in template or a file, and `facts` are its variables."""
         self.system_prompt = prompts.render(_TEMPLATES, prompt, **facts)
         self.observation_space = self.action_space = Text(2**16, charset=string.printable)
 
@@ -40,7 +40,10 @@ def split_of_digest(digest: int) -> str:
 def draw_in_split(
     draw: Callable[[], T], text: Callable[[T], str], options: dict[str, Any] | None
 ) -> tuple[T, str]:
-    """A problem and its id. A fixed fifth of all texts is for evaluation, whatever the seed."""
+    """Draws until a problem falls in the wanted split, and returns it with its id.
+
+    A hash of the problem's text puts a fixed fifth of them in evaluation, whatever the seed.
+    """
     split = wanted_split(options)
     for _ in range(_MAX_DRAWS):
         problem = draw()
@@ -51,7 +54,7 @@ def draw_in_split(
 
 
 def verdict(solved: bool, valid: bool = True, reward: float | None = None) -> Outcome:
-    """The end of a task of one turn."""
+    """What `step` returns to end a one-turn task."""
     paid = float(solved) if reward is None else reward
     return "Done.", paid, True, False, {"success": solved, "invalid_action": not valid}
 

@@ -6,7 +6,7 @@ from envs.base import Outcome, TextEnv
 
 
 class Rejected(Exception):
-    """The proposal is no task. `reason` is a short name, which the run counts."""
+    """The proposal is not a valid task. `reason` is a short name, which the run counts."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
@@ -14,9 +14,10 @@ class Rejected(Exception):
 
 
 class Challenge(TextEnv):
-    """A kind of task. A subclass takes the arguments of the solver's environment.
+    """The environment in which a proposer writes one kind of task.
 
-    `parse` and `validate` may raise `Rejected`. Any other error is a fault, and is never scored.
+    A subclass takes the arguments of the solver's environment. `parse` and `validate` may raise
+    `Rejected`. Any other error fails the episode, which is then not scored.
     """
 
     def prompt(self) -> str:
@@ -27,7 +28,7 @@ class Challenge(TextEnv):
         raise NotImplementedError
 
     def validate(self, proposal: Any) -> Any:
-        """Returns the proposal, with whatever was learnt about it."""
+        """Checks the proposal, and returns it with anything that the check worked out."""
         raise NotImplementedError
 
     def problem(self, proposal: Any) -> dict[str, Any]:

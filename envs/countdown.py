@@ -50,7 +50,7 @@ class CountdownEnv(TextEnv):
         return reply(f"{self._solution} = {_read(self._solution)[1]}", self._solution)
 
     def _draw_solution(self) -> str:
-        """Every value on the way is a positive whole number."""
+        """Draws an expression in which every intermediate value is a positive whole number."""
         drawn = self.np_random.integers(1, self._max_number + 1, self._count).tolist()
         parts = [(Fraction(number), str(number)) for number in drawn]
         while len(parts) > 1:
@@ -70,7 +70,7 @@ def _question(solution: str) -> str:
 
 
 def _read(expression: str) -> tuple[list[int], Fraction]:
-    """Its numbers in order of size, and its exact value. The text is parsed, and never run."""
+    """An expression's sorted numbers and its exact value. The text is parsed, and never run."""
     if not _EXPRESSION.fullmatch(expression) or re.search(r"[\d)] *\(", expression):
         raise ValueError("not arithmetic")
     numbers: list[int] = []

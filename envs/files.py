@@ -16,7 +16,7 @@ def check_file(path: Path, max_mib: float) -> None:
 
 
 def read_text(path: Path, max_mib: float, errors: str = "strict") -> str:
-    """UTF-8, or UTF-16 with a byte order mark. Every line comes to end in a plain newline."""
+    """Reads UTF-8, or UTF-16 with a byte order mark, and normalises the line endings."""
     check_file(path, max_mib)
     try:
         text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors)

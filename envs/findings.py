@@ -1,17 +1,17 @@
-"""What a reader of problems passes over or doubts. Nothing is left out without a word."""
+"""Warnings about the rows and fields that a dataset reader skips or doubts."""
 
 import logging
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-_MAX_WARNINGS = 20  # Of one source. A large dataset can have thousands of such rows.
+_MAX_WARNINGS = 20  # For each source. A large dataset can have thousands of doubtful rows.
 
 _log = logging.getLogger(__name__)
 
 
 class Findings:
-    """Note each row while reading, and call `report` at the end."""
+    """Collects one source's warnings. Note each row while reading, and call `report` at the end."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -20,7 +20,7 @@ class Findings:
         self._first_places: dict[str, str] = {}
 
     def note_unread(self, row: Mapping[str, Any], read: Iterable[str | None]) -> None:
-        """An empty cell loses nothing, and does not count."""
+        """Notes the row's fields that are not in `read`. Empty cells do not count."""
         known = set(read)
         filled = (name for name, value in row.items() if value not in (None, "", [], {}))
         self._unread |= {name or "(unnamed)": None for name in filled if name not in known}
@@ -63,5 +63,5 @@ class Findings:
 
     @staticmethod
     def _short(place: str) -> str:
-        """`line 3` for `FILE, line 3,`."""
+        """Shortens `FILE, line 3,` to `line 3`."""
         return place.removesuffix(",").rpartition(", ")[2]

@@ -53,7 +53,7 @@ class FrozenLakeEnv(TextEnv):
         return list(_MOVES)
 
     def optimal_action(self) -> str | None:
-        """Along a shortest path. It takes no account of slipping."""
+        """The first move of a shortest path to the goal, taking no account of slipping."""
         start = divmod(int(self._lake.s), self._size)
         queue, first_moves = deque([start]), {start: ""}
         while queue:

@@ -34,7 +34,7 @@ class ReasoningGymEnv(TextEnv):
         return verdict(score >= 1, reward=score)
 
     def optimal_action(self) -> str | None:
-        """Some generators only check answers, and have none of their own."""
+        """The gold answer. None for generators that can only check an answer."""
         return self._entry["answer"]
 
     def _draw(self) -> dict[str, Any]:

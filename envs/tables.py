@@ -22,7 +22,7 @@ _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 
 def read_rows(data: str, subset: str | None, split: str, is_header: HeaderTest) -> Rows:
-    """Each row by `column_name`. `is_header` finds a CSV's header below a title."""
+    """Yields rows keyed by `column_name`. `is_header` finds a CSV's header below a title."""
     for place, row in read_rows_as_named(data, subset, split, is_header):
         yield place, {column_name(name): value for name, value in row.items()}
 
@@ -40,18 +40,18 @@ def read_rows_as_named(data: str, subset: str | None, split: str, is_header: Hea
 
 
 def column_name(name: str) -> str:
-    """In lower case, with underscores for spaces."""
+    """The name in lower case, with underscores for spaces."""
     return "_".join(name.casefold().split())
 
 
 def is_from_arrow(data: str) -> bool:
-    """Whether it names a Parquet file or a hub dataset, whose objects have Arrow's padding."""
+    """Whether `data` is a Parquet file or a hub dataset, whose objects Arrow pads with nulls."""
     path = Path(data).expanduser()
     return path.suffix.lower() == ".parquet" or not _is_file(path)
 
 
 def without_padding(value: Any) -> Any:
-    """Arrow gives all objects of a column the same keys, with null for those that one lacked."""
+    """Drops null keys, which Arrow adds so that all objects in a column have the same keys."""
     if isinstance(value, list):
         return list(map(without_padding, value))
     if isinstance(value, dict):
@@ -137,7 +137,10 @@ def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
 
 
 def _has_decimal_comma(cell: str, delimiter: str) -> bool:
-    """Spreadsheets that write one use semicolons. Among tabs, 1,000 is taken for a thousand."""
+    """Whether a cell looks like a number with a decimal comma.
+
+    Spreadsheets that write those use semicolons, so with another delimiter 1,000 is a thousand.
+    """
     thousands = delimiter != ";" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell)
     return bool(re.fullmatch(r"-?[\d.]+,\d+", cell)) and not thousands
 

@@ -24,13 +24,13 @@ def _unfenced(script: str) -> str:
 
 
 class _Workspace:
-    """Files last from one command to the next. Processes and the working folder do not."""
+    """A sandboxed shell. Files outlast a command, but processes and `cd` do not."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox, self._folder = sandbox, Folder()
 
     def run(self, script: str) -> tuple[bool, str]:
-        """Whether it succeeded, and what to show of it. It stops at the first failing command."""
+        """Runs a script up to its first failure. Returns its success and the output to show."""
         command = ["/bin/bash", "-ec", 'script=$(cat); eval "$script" </dev/null']
         result = self._sandbox.run(command, self._folder, _unfenced(script))
         end = f"Stopped: it {result.exceeded}." if result.exceeded else f"Status {result.status}."

@@ -1,1 +1,1 @@
-"""HTTP for agents and environments that run outside the trainer, all on one port."""
+"""The HTTP server for agents and environments outside the trainer. All share one port."""

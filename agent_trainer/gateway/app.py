@@ -1,4 +1,4 @@
-"""The model's routes as an application, and a server that leaves the trainer's process alone."""
+"""The FastAPI app with the model's routes, and a server that installs no signal handlers."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -36,12 +36,12 @@ class Server(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # They are the trainer's.
+        yield  # The trainer handles signals.
 
 
 def model_app(config: Config, call_of: Callable[[Request], Call]) -> FastAPI:
     async def refuse(request: Request, error: Any) -> Response:
-        if isinstance(error, HTTPException):  # Not with the path, which may hold a mistyped token.
+        if isinstance(error, HTTPException):  # Omit the path, which may hold a mistyped token.
             error = Refusal(error.status_code, f"{error.detail}: check the URL and the method")
         elif isinstance(error, UserError):  # The template or the tokenizer cannot take the text.
             error = Refusal(400, str(error))

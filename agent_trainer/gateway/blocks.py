@@ -19,8 +19,8 @@ Stage = Literal["start", "delta", "stop"]
 @dataclass
 class Block:
     kind: Kind
-    text: str = ""  # Of a call, its arguments as a JSON object.
-    name: str = ""  # Of the tool that is called.
+    text: str = ""  # For a tool call, its arguments as a JSON object.
+    name: str = ""  # For a tool call, the tool's name.
     id: str = field(default_factory=lambda: secrets.token_hex(12))
 
 
@@ -41,7 +41,7 @@ class Blocks:
         self.reply = Reply()
 
     async def changes(self) -> AsyncIterator[Change]:
-        """A reply that may hold tool calls comes when it is complete."""
+        """Yields the changes as the reply grows. If it may call tools, they come once it ends."""
         async with aclosing(self._answer.growing):
             async for replies in self._answer.growing:
                 [self.reply] = replies
@@ -68,14 +68,15 @@ class Blocks:
 
     def _present(self) -> list[Block]:
         reply, form, prompt = self.reply, self._form, self._answer.prompt
-        if not reply.ids:  # A notice of the gateway's.
+        if not reply.ids:  # The gateway wrote this text, and the model did not.
             return [Block("text", reply.text)]
         ended = bool(reply.finish_reason)
         reading = form.read(reply.text, prompt, self._tools, ended)
         thought, text = form.parts(reading.content, prompt, ended)
         calls = [Block("call", str(call.arguments), call.name) for call in reading.calls]
         if not all(isinstance(parsed_json(call.text), dict) for call in calls):
-            text, calls = with_calls(text, reading.calls), []  # Neither protocol can carry those.
+            # Both protocols need arguments to be a JSON object, so these calls stay as text.
+            text, calls = with_calls(text, reading.calls), []
         blocks = [Block("reasoning", thought)] if thought else []
         if text or (ended and not calls):
             blocks.append(Block("text", text))

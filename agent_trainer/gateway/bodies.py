@@ -1,4 +1,4 @@
-"""Reads a request's JSON body. What is past a limit is refused before it costs much."""
+"""Reads a request's JSON body, and refuses an oversized one before it costs time or memory."""
 
 import asyncio
 import zlib
@@ -10,7 +10,7 @@ from starlette.requests import Request
 from agent_trainer.gateway.refusal import Refusal
 
 _STALLED_SECONDS = 60
-_BODIES_AT_ONCE = 16  # Of the largest size, or as many more of smaller ones.
+_BODIES_AT_ONCE = 16  # Bodies of the largest size that may arrive at once, or more smaller ones.
 _USUAL_MB = 32
 _VALUES_A_MB = 2**16  # Parsed, a number takes some 40 bytes, and an empty object over 60.
 
@@ -22,7 +22,7 @@ class Bodies:
         self._room = _BODIES_AT_ONCE * max(self._limit, _USUAL_MB * 2**20)
 
     async def read(self, request: Request, holds_groups: bool) -> Any:
-        """Groups are rows of numbers, so they may have any count of those, and NaN among them."""
+        """Returns the parsed body. With `holds_groups`, NaN and any count of numbers may occur."""
         encoding = request.headers.get("content-encoding", "").lower()
         if encoding not in ("", "identity", "gzip"):
             raise Refusal(415, f"Content-Encoding {encoding} is not supported: use gzip or none")
@@ -68,7 +68,7 @@ class Bodies:
             )
 
     def _check_values(self, body: bytes, marks: bytes) -> None:
-        """Counts the marks that start a value, which takes a hundredth of the time of parsing."""
+        """Refuses too many values, by counting the marks that start them, in 1% of parsing time."""
         if sum(map(body.count, marks)) > self._max_values:
             raise Refusal(
                 400,

@@ -37,12 +37,15 @@ class Answer:
 
     prompt: str
     prompt_tokens: int
-    extras: dict[str, Any]  # Fields of our own, for the response.
+    extras: dict[str, Any]  # Non-standard fields to add to the response.
     growing: Growing
 
 
 class Call(ABC):
-    """Whose call it is decides where its replies are noted: see the two subclasses."""
+    """One request for replies. The subclass decides where the replies are recorded.
+
+    `OutsideCall` serves other processes, and `_EndpointCall` serves `Policy.serve`.
+    """
 
     def __init__(self, chat: Chat, policy: ModelPolicy, limits: EpisodeConfig) -> None:
         self.chat, self.policy, self.limits = chat, policy, limits
@@ -86,12 +89,12 @@ class Call(ABC):
         return replace(sampling, max_tokens=min(sampling.max_tokens, room))
 
     def check_text(self, text: str) -> None:
-        """Refuses what is far too long, for no more than it costs to encode a prompt that fits."""
+        """Refuses text that is far too long, at no more cost than encoding a prompt that fits."""
         most = self.limits.max_context_tokens
         self.check_tokens(len(text) // _MAX_CHARACTERS_A_TOKEN)
         if len(text) <= _LIKELY_CHARACTERS_A_TOKEN * most:
             return
-        # Sampled replies and the template change the count a little, so only twice is sure.
+        # Sampled replies and the template shift the count a little, so allow twice the limit.
         if (count := self.chat.count_up_to(text, 2 * most)) > 2 * most:
             raise ContextOverflow(count, most)
 
@@ -104,16 +107,16 @@ class Call(ABC):
 
     @abstractmethod
     def _settle(self, options: Options) -> Sampling:
-        """The options within the run's limits. It refuses a call past the limit on turns."""
+        """Fits the options to the run's limits. Refuses a call past the limit on turns."""
 
     @abstractmethod
     def _overflowed(self, overflow: ContextOverflow, count: int) -> Answer:
-        """What the caller gets for a prompt that is too long, unless this raises."""
+        """Handles a prompt that is too long: returns an answer that says so, or raises."""
 
     @abstractmethod
     def _prompt_of_ids(self, ids: list[int]) -> Prompt: ...
 
 
 def call_of(request: Request) -> Call:
-    """The server that got the request knows whose key it has."""
+    """The `Call` for a request, which the server that received it makes from the API key."""
     return request.app.state.call_of(request)

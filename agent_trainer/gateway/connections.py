@@ -17,16 +17,16 @@ from agent_trainer.gateway.refusal import Refusal
 _SPARE_FILES = 384  # For the rest of the run: its files, Ray's sockets and its hooks' pipes.
 _FEWEST_CONNECTIONS = 16
 _ACCEPTED_AT_ONCE = 128
-_PRESSURE_SECONDS = 10  # For so long after the limit was met, silence is not put up with.
+_PRESSURE_SECONDS = 10  # For this long after the limit is hit, silent connections are closed.
 _SILENT_SECONDS = 0.4
-_IDLE_SECONDS = 1.0  # Until then, a client that has had an answer is likely to ask again.
+_IDLE_SECONDS = 1.0  # Within this time, a client that got an answer is likely to ask again.
 _TICK_SECONDS = 0.1
 
 Peer = tuple[str, int]
 
 
 def affordable(wanted: int) -> int:
-    """As many connections as the limit on open files allows, which is raised where it can be."""
+    """How many of `wanted` connections the open-file limit allows, after trying to raise it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = wanted + _SPARE_FILES
     if soft != resource.RLIM_INFINITY and soft < needed:
@@ -39,12 +39,13 @@ def affordable(wanted: int) -> int:
 
 
 class Connections:
-    """At the limit, a connection that waits for no answer is refused to make room for a new one."""
+    """Tracks open connections. At the limit, it closes a silent one to make room for a new one."""
 
     def __init__(self, most: int, notice: Callable[[str], None]) -> None:
         self._most, self._notice = most, notice
         self._open: dict[Peer, asyncio.Transport] = {}
-        # When each was last heard, oldest first. One that waits for an answer is in neither.
+        # When each peer last sent data, oldest first: those yet to send a whole request, and those
+        # between requests. A peer that is waiting for an answer is in neither.
         self._unserved: dict[Peer, float] = {}
         self._idle: dict[Peer, float] = {}
         self._arriving: set[asyncio.Task[None]] = set()
@@ -56,7 +57,7 @@ class Connections:
         self._reason, self._refusal = reason, _raw_response(Refusal(503, reason))
 
     def watching(self, app: ASGIApp) -> ASGIApp:
-        """Wraps what answers a request once it has come whole."""
+        """Wraps the app that answers complete requests, so a peer is not evicted while it waits."""
 
         async def watched(scope: Scope, receive: Receive, send: Send) -> None:
             peer = scope["client"]
@@ -87,7 +88,7 @@ class Connections:
 
     def _accept_some(self, listener: socket.socket, protocol: Callable[[], Any]) -> None:
         for _ in range(_ACCEPTED_AT_ONCE):
-            if self._is_full and self._arriving:  # Those may yet turn out to be silent.
+            if self._is_full and self._arriving:  # Arrivals may prove silent, and so evictable.
                 return
             try:
                 connection, _ = listener.accept()
@@ -109,17 +110,17 @@ class Connections:
         return len(self._open) + len(self._arriving) >= self._most
 
     def _make_room(self) -> bool:
-        """Closes those that have been silent for long. Returns whether it closed any."""
+        """Closes a long-idle connection, or some that sent no request. Returns whether it did."""
         self._notice(self._reason)
         self._pressed_until = time.monotonic() + _PRESSURE_SECONDS
         if self._evict(self._idle, _IDLE_SECONDS):
             return True
-        # In a flood, the older half of those that have sent no request have had their chance.
+        # In a flood, close the older half of the connections that have sent no request.
         count = min(_ACCEPTED_AT_ONCE, len(self._unserved) // 2)
         return sum(self._evict(self._unserved, 0) for _ in range(count)) > 0
 
     def _evict(self, heard: dict[Peer, float], seconds: float) -> bool:
-        """Refuses the one that has been silent for longest, if that is so many seconds."""
+        """Closes the longest-silent peer if it was silent for `seconds`. Returns whether it did."""
         peer = next(iter(heard), None)
         if peer is None or time.monotonic() - heard[peer] < seconds:
             return False

@@ -27,7 +27,7 @@ from agent_trainer.seeds import derive_seed
 @dataclass
 class _Served:
     policy: ModelPolicy
-    limit: LimitReached | None = None  # If the latest call was refused for one.
+    limit: LimitReached | None = None  # The limit that refused the latest call, if any.
 
 
 class Endpoints:
@@ -39,7 +39,11 @@ class Endpoints:
 
     @asynccontextmanager
     async def serve(self, policy: ModelPolicy) -> AsyncIterator[Endpoint]:
-        """An SDK's error for a call past the episode's limits comes out as `LimitReached`."""
+        """Yields an endpoint whose calls go to `policy`.
+
+        If an SDK raises because a call passed the episode's limits, `LimitReached` is raised in its
+        place.
+        """
         if self._running is None:
             self._start()
         served = self._served[key := secrets.token_hex(24)] = _Served(policy)
@@ -65,7 +69,7 @@ class Endpoints:
         app = model_app(self._config, self._call_of)
         secret = secrets.token_hex(24)  # Nobody is told it, so only an episode's key admits.
         server = Server(Guard(app, secret, self._served, self._config.gateway.max_body_mb))
-        # It outlives the episode that started it, and must not run with that one's random state.
+        # The server outlives the episode that started it, so must not inherit its random state.
         serving = asyncio.create_task(server.serve([listener]), context=contextvars.Context())
         self._running = server, serving
 
@@ -76,7 +80,7 @@ class Endpoints:
 
 
 class _EndpointCall(Call):
-    """It has the seeds, the limits and the pacing of the policy's own calls."""
+    """A call through `Policy.serve`, with the same seeds, limits and pacing as `policy.chat`."""
 
     def __init__(self, served: _Served) -> None:
         super().__init__(served.policy._chat, served.policy, served.policy._limits)
@@ -92,7 +96,7 @@ class _EndpointCall(Call):
         return self.policy.replies(prompt, sampling, streamed, self._paced)
 
     async def _paced(self, work: Coroutine[Any, Any, Any]) -> None:
-        """A fault of the sampler's stops the run, whatever the agent makes of the refusal."""
+        """Runs a round of sampling. A sampler error stops the run, even if the agent ignores it."""
         try:
             async with self.policy._sampling():
                 await work
@@ -122,7 +126,7 @@ class _EndpointCall(Call):
 
 
 def _comes_from_a_refusal(error: BaseException | None) -> bool:
-    """The errors of HTTP clients and SDKs hold their response, and frameworks raise from those."""
+    """Whether the error or one of its causes holds an HTTP 400 response, as SDK errors do."""
     while error and getattr(getattr(error, "response", None), "status_code", None) != 400:
         error = error.__cause__
     return error is not None

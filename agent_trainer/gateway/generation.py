@@ -47,14 +47,14 @@ class Generator:
             )
 
     def policy(self, limits: EpisodeConfig, evaluation: bool = False) -> ModelPolicy:
-        """For one episode, or for one call that is part of none. Each call has a temperature."""
+        """A policy for one episode, or for one call outside any. Each call sets its temperature."""
         seed = secrets.randbits(63)
         return ModelPolicy(limits, seed, self.chat, self.pool.route(seed, evaluation))
 
     async def replies(
         self, policy: ModelPolicy, prompt: Prompt, sampling: Sampling, streamed: bool = False
     ) -> AsyncGenerator[list[Reply], None]:
-        """`policy.replies`, within the gateway's limits and for as long as it is open."""
+        """`policy.replies`, within the gateway's limits and until the generator closes."""
         if self._in_progress + sampling.n > _MAX_REPLIES_IN_PROGRESS:
             raise Refusal(429, f"{_MAX_REPLIES_IN_PROGRESS} replies are in progress: ask for fewer")
         self._in_progress += sampling.n
@@ -68,7 +68,7 @@ class Generator:
             self._in_progress -= sampling.n
 
     async def _watched(self, work: Coroutine[Any, Any, Any]) -> None:
-        """A fault of a sampler stops the run."""
+        """Runs a round of sampling that `close` can cancel. A sampler error stops the run."""
         self._work.add(task := asyncio.create_task(work))
         if self._closed:
             task.cancel()
@@ -84,7 +84,7 @@ class Generator:
 
 
 async def while_connected(request: HttpRequest, work: Coroutine[Any, Any, T]) -> T:
-    """Nothing is sampled or recorded for a caller that has gone."""
+    """Awaits `work`. A disconnect cancels it, so that nothing more is sampled or recorded."""
     task, gone = asyncio.create_task(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)

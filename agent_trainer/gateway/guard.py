@@ -35,7 +35,7 @@ def read_token(host: str) -> str | None:
 
 
 class Guard:
-    """Leaves `task`, `key` and the parsed `body` in the request's state."""
+    """Admits or refuses a request, and puts `task`, `key` and the parsed `body` in its state."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Guard:
             await self._app(request.scope, receive, send)
 
     def _key_of(self, request: Request) -> str:
-        """OpenAI's clients send a Bearer token, and Anthropic's `x-api-key`."""
+        """The API key, from a Bearer token (OpenAI's clients) or `x-api-key` (Anthropic's)."""
         bearer = request.headers.get("authorization", "").partition(" ")[2].strip()
         keys = bearer, request.headers.get("x-api-key", "").strip()
         return max(

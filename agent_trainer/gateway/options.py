@@ -1,4 +1,4 @@
-"""A request's sampling options. The learner reproduces a temperature and a grammar, and no more."""
+"""A request's sampling options. The learner can reproduce only a temperature and a grammar."""
 
 import secrets
 from typing import Annotated, Any
@@ -10,7 +10,7 @@ from agent_trainer.rollout.model_policy import Sampling
 
 Stop = Annotated[str, Field(max_length=256)]
 
-# Values at which an option changes nothing. At any other it is overridden, as is an unknown one.
+# The values at which an option has no effect. Other values, and unknown options, are overridden.
 NEUTRAL: dict[str, tuple[Any, ...]] = {
     "top_p": (1,),
     "top_k": (0, -1),
@@ -53,7 +53,10 @@ class Options(Body):
     logprobs: bool | Annotated[int, Field(ge=0, le=1)] | None = None
 
     def settle(self, max_tokens: int, temperature: float, trained: bool) -> Sampling:
-        """The limit and the default are the run's. A reply that is `trained` on has no choice."""
+        """The settings to sample with, given the run's token limit and default temperature.
+
+        A reply that will be `trained` on cannot choose its temperature or its seed.
+        """
         overridden: dict[str, Any] = {}
         for name, value in (self.model_extra or {}).items():
             if name in _HARMLESS or value in NEUTRAL.get(name, ()):

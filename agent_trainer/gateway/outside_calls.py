@@ -81,7 +81,7 @@ class OutsideCall(Call):
 
 
 async def _notice(episode: OpenEpisode, count: int, reason: str) -> Growing:
-    """The episode stays open, so that its client can still score what came before."""
+    """Replies with an overflow notice. The episode stays open, so its client can still score it."""
     with episode.calling(0):
         episode.overflowed = True
     yield [Reply(text=f"{OVERFLOW}: {reason}", finish_reason="length")] * count

@@ -1,4 +1,4 @@
-"""How the gateway says no: a status, and the reason in the shape of OpenAI or Anthropic."""
+"""The gateway's errors: an HTTP status, and the reason in OpenAI's or Anthropic's format."""
 
 from typing import Annotated, Any, TypeVar
 
@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")
 
-# A list whose first wrong item ends its check. An error for each of millions would take gigabytes.
+# A list whose validation stops at the first bad item. Millions of errors would take gigabytes.
 Items = Annotated[list[T], Field(fail_fast=True)]
 
 _MAX_KEYS = 256
@@ -24,7 +24,7 @@ class Refusal(Exception):
 
     @property
     def body(self) -> dict[str, Any]:
-        """`detail` is where clients of other FastAPI servers look."""
+        """The error in OpenAI's format, plus `detail`, which clients of FastAPI servers read."""
         kind = _TYPES.get(self.status, "invalid_request_error")
         error = {"message": str(self), "type": kind, "param": None, "code": self._code}
         return {"error": error, "detail": str(self)}
@@ -45,7 +45,7 @@ class Body(BaseModel):
 
 
 def parse(model: type[Model], data: Any) -> Model:
-    """A null counts as a missing key."""
+    """Validates a request's body or a dict, or raises `Refusal`. A null counts as a missing key."""
     if isinstance(data, Request):
         data = data.state.body
     if not isinstance(data, dict):

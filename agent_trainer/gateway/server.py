@@ -1,4 +1,4 @@
-"""The gateway's life: it listens before the model loads, and says goodbye after the last step."""
+"""Starts and stops the gateway. It listens before the model loads and after the last step."""
 
 import asyncio
 import socket
@@ -28,12 +28,12 @@ from agent_trainer.sampler.pool import SamplerPool
 
 _TICK_SECONDS = 0.1
 _FAREWELL_SECONDS = 10  # For callers to hear that the run has finished.
-_EVALUATION_GAP_SECONDS = 1.5  # For a client that has heard to claim its next evaluation episode.
+_EVALUATION_GAP_SECONDS = 1.5  # Time for a client to claim its next evaluation episode.
 
 
 @asynccontextmanager
 async def open_gateway(config: Config, folder: Path) -> AsyncIterator[Gateway | None]:
-    """None for a run with no outside task."""
+    """Listens for the duration of the block. Yields None if the run has no outside task."""
     if not config.outside:
         yield None
         return
@@ -59,7 +59,7 @@ async def open_gateway(config: Config, folder: Path) -> AsyncIterator[Gateway | 
 async def serving(
     gateway: Gateway | None, pool: SamplerPool, chat: Chat, vocabulary: int
 ) -> AsyncIterator[None]:
-    """Lends it the model. A sampler's fault in any request ends the block with that error."""
+    """Lets the gateway sample during the block. A sampler error in any request is raised here."""
     if gateway is None:
         yield
         return

@@ -56,7 +56,7 @@ class Gateway:
 
     @property
     def step(self) -> int:
-        """Steps behind the weights that are served."""
+        """The number of training steps that produced the weights being served."""
         return max(inbox.version for inbox in self.inboxes.values())
 
     @property
@@ -73,19 +73,23 @@ class Gateway:
         return self.generator
 
     async def synced(self) -> None:
-        """Await it before acknowledging anything."""
+        """Waits until the journal is on disk. Await this before acknowledging anything."""
         if not await self.appender.synced():
             raise Refusal(503, "the trainer cannot write its journal, and is stopping")
 
     def note_refused(self, refusal: Refusal, groups: int) -> None:
-        """An Atropos environment logs only the status, so the reason is shown here."""
+        """Counts refused groups and logs why. An Atropos environment logs only the status."""
         self.counts["refused"] += groups
-        if refusal.status != 409:  # Which only says that the run is over.
+        if refusal.status != 409:  # 409 only says that the run is over.
             kind = re.sub(r"\d+", "", str(refusal))
             self.notice(f"a group was refused: {refusal}. See gateway/refused_groups", kind)
 
     def limits(self, episode: OpenEpisode | None) -> EpisodeConfig:
-        """A call that is part of no episode may be any Atropos environment's."""
+        """The limits of the episode's task.
+
+        A call with no episode may come from any Atropos environment, so it gets the limits of the
+        Atropos task with the longest context.
+        """
         names = [episode.pool.name] if episode else self.queues
         own = [self.config.mix[name].rollout for name in names]
         return max(own or [self.config.rollout], key=lambda one: one.max_context_tokens)
@@ -107,7 +111,7 @@ class Gateway:
             _log.warning("%s", text)
 
     def tell(self, caller: str, finished: bool) -> None:
-        """Note what a caller is about to hear, as the gateway stays until all know of the end."""
+        """Records whether a caller knows that the run finished. `farewell` waits for the rest."""
         self.uninformed[caller] = time.monotonic()
         if finished:
             del self.uninformed[caller]
@@ -121,7 +125,7 @@ class Gateway:
                 self._client_metrics[name].append(value)
 
     def take_metrics(self) -> Metrics:
-        """Since they were last taken."""
+        """Returns the gateway's metrics since the previous call, and resets its counters."""
         swarm, queues = self.swarm, self.queues.values()
         metrics: Metrics = {
             "gateway/clients": sum(len(pool.clients) for pool in swarm.pools.values())

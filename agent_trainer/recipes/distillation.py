@@ -10,7 +10,7 @@ async def from_teacher(batch: AdvantageBatch) -> list[list[list[np.ndarray]]]:
     """A token's advantage is log teacher - log student, which minimises the reverse KL."""
     if (settings := batch.settings.teacher) is None:
         raise UserError("distillation needs a teacher: set algo=distill algo.teacher.path=MODEL")
-    # The student is scored again, so that both pass the same way and equal models give exactly 0.
+    # Score the student again, by the same code as the teacher, so that equal models give exactly 0.
     teacher, student = await batch.logprobs(settings.path), await batch.logprobs("policy")
     gaps = [
         [list(map(np.subtract, *episode)) for episode in zip(*group, strict=True)]

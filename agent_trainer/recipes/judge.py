@@ -22,7 +22,7 @@ from agent_trainer import (
 )
 
 _CACHED_VERDICTS = 2**16
-_CHARACTERS_OF_A_REASON = 300  # Under a grammar, so that a small model comes to its score.
+_CHARACTERS_OF_A_REASON = 300  # Enforced by the grammar, so a small model reaches its score.
 _INSTRUCTIONS = """You judge the work of an AI agent by this rubric:
 
 {rubric}
@@ -52,21 +52,21 @@ class Judge(RewardFactory):
     model: str
     _: KW_ONLY
     rank: bool = False
-    """Whether it sees a group's episodes side by side, and scores them against each other."""
+    """Whether the judge sees a group's episodes side by side, and scores them comparatively."""
     columns: tuple[str, ...] = ()
-    """Columns of the row that it is shown too, such as a reference answer."""
+    """Dataset columns that the judge is also shown, such as a reference answer."""
     name: str = "judge"
-    """What its reward and its reasons are called in the metrics and the trajectory files."""
+    """The name of the judge's reward and reasons in the metrics and the trajectory files."""
     top_score: int = 10
-    """It is asked for scores from 0 to this, which are then divided by it."""
+    """The judge is asked for scores from 0 to this number, which are then divided by it."""
     concurrency: int = 16
     """The most verdicts that are asked for at once."""
     timeout_seconds: float = 120
-    """After so long with no answer, a request to an API goes again, `sampler.retries` times."""
+    """How long to wait for an API's answer before retrying, up to `sampler.retries` times."""
     max_reply_tokens: int = 1024
 
     def open(self, task: Task) -> Reward:
-        """The reward that asks this judge, with a cache of its own."""
+        """Returns the reward function that asks this judge, with its own cache of verdicts."""
         if self.concurrency < 1 or self.top_score < 1 or not self.rubric.strip():
             raise UserError("a Judge needs a rubric, and a concurrency and top_score of 1 or more")
         forking = task.config.forked_rollouts
@@ -113,7 +113,7 @@ class _Judging:
     async def _judged(
         self, cases: list[tuple[str, str]], shown: dict[str, Any]
     ) -> dict[tuple[str, str], Verdict | HookError]:
-        """The order is shuffled by the contents, so the same cases make the same request."""
+        """Each case's verdict. Contents seed the shuffle, so equal cases make the same request."""
         seed = derive_seed(_json([cases, shown]))
         cases = random.Random(seed).sample(cases, len(cases))
         if seed not in self._cache:
@@ -135,7 +135,7 @@ class _Judging:
         messages = [{"role": "system", "content": rules}, {"role": "user", "content": _json(data)}]
         schema = (
             _schema(names, judge.top_score) if self._is_local else None
-        )  # Not every API takes one.
+        )  # Not every API accepts a schema.
         async with self._places:
             policy = self._task.policy(seed, model=self._model)
             reply = (await policy.chat(messages, schema=schema))["content"]
@@ -145,7 +145,7 @@ class _Judging:
 
 
 def _attempt(episode: Episode) -> Any:
-    """A lone reply as it is. Of several turns, each reply and what the agent was told after it."""
+    """What the judge sees: the only reply, or all replies with the observations between them."""
     if len(episode.turns) == 1:
         return episode.turns[0].output
     steps = [{"agent": episode.turns[0].output}]
@@ -172,7 +172,7 @@ def _schema(names: list[str], top: int) -> dict[str, Any]:
 
 
 def _read(reply: str, names: list[str], top: int) -> list[Verdict]:
-    """The reply must be one JSON object, so a score that it quotes is never taken for its own."""
+    """Parses the verdicts. The reply must be one JSON object, so a quoted score never counts."""
     said = reply.partition("</think>")[2] if re.match(r"[^{]*</?think>", reply) else reply
     try:
         entries = json.loads(said.strip().removeprefix("```json").strip("`"))

@@ -24,10 +24,10 @@ _log = logging.getLogger(__name__)
 
 
 class Matches(Source):
-    """Against an opponent, the model takes each seat in turn. A game of one is played as usual."""
+    """Rotates the model through the seats against an opponent. One-player games run as usual."""
 
     _opponent: Opponent | None = None
-    _pairings: tuple[tuple[Opponent, str], ...] = ()  # Of evaluation, with the model's seat.
+    _pairings: tuple[tuple[Opponent, str], ...] = ()  # For evaluation: (opponent, model's seat).
 
     async def prepare(self) -> None:
         task, config = self.task, self.task.config
@@ -123,7 +123,10 @@ def _with_result(episode: Episode, seat: str, section: str) -> Episode:
 
 
 def _result(returns: Mapping[str, float], seat: str) -> str:
-    """Several players can win, as a team does. If all have one return, its size decides."""
+    """A seat's win, draw or loss. All seats with the best return win, as a team does.
+
+    If all returns are equal, 1 or more is a win, -1 or less a loss, and anything between a draw.
+    """
     own = returns[seat]
     if len(set(returns.values())) > 1:
         return "win" if own == max(returns.values()) else "loss"

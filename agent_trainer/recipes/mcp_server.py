@@ -21,7 +21,7 @@ class McpServer(Toolbox):
 
         at.train(dataset=rows, rewards=[exact], tools=[at.McpServer("http://127.0.0.1:8000/mcp")])
 
-    `server` is its address, or a command that starts one which talks over its standard streams.
+    `server` is the server's URL, or a command that starts a server on standard input and output.
     """
 
     server: str

@@ -1,4 +1,4 @@
-"""An environment of the verifiers package, played by its own loop and scored by its own rubric."""
+"""An environment of the verifiers package, run by its own loop and scored by its own rubric."""
 
 import logging
 import re
@@ -16,7 +16,7 @@ _reward_faults: ContextVar[list[str]] = ContextVar("reward_faults")
 
 
 class _NoteRewardFaults(logging.Handler):
-    """A rubric scores a function that raises as 0, and says so only in its log."""
+    """Collects reward errors from the log, since a rubric just scores a raising function as 0."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if _FAULT.match(message := record.getMessage()):
@@ -61,7 +61,7 @@ class VerifiersTaskset(Taskset):
         return Outcome(reward, reward >= self._env.pass_threshold, metrics=result["metrics"])
 
     def _client(self, policy: Policy) -> Any:
-        """Its client for chat completions, with the policy in place of a server."""
+        """A verifiers chat-completions client that calls the policy in place of a server."""
         verifiers, completion = self._verifiers, require("openai.types.chat", "verifiers")
 
         class Client(verifiers.OpenAIChatCompletionsClient):  # type: ignore[name-defined]
@@ -70,7 +70,7 @@ class VerifiersTaskset(Taskset):
             ) -> Any:
                 try:
                     message = await policy.chat(prompt, tools or ())
-                except LimitReached as limit:  # It then scores what the episode has so far.
+                except LimitReached as limit:  # verifiers then scores the episode so far.
                     raise verifiers.OverlongPromptError(str(limit)) from limit
                 choice = {"index": 0, "finish_reason": policy.turns[-1].finish_reason or "stop"}
                 return completion.ChatCompletion(
@@ -82,11 +82,11 @@ class VerifiersTaskset(Taskset):
                 )
 
             async def raise_from_native_response(self, response: Any) -> None:
-                """An empty reply is the model's answer, and no fault."""
+                """Accepts an empty reply as the model's answer, and raises no error."""
 
         return Client(None)
 
 
 def _is_the_models(error: dict[str, str]) -> bool:
-    """After a bad tool call or a prompt that is too long, an episode is scored as usual."""
+    """Whether the error is a bad tool call or an overlong prompt, which is scored as usual."""
     return error["error"].startswith(("Tool", "OverlongPrompt"))

@@ -1,4 +1,4 @@
-"""Runs, grouped into conditions: those that differ in nothing but their seed."""
+"""Groups runs into conditions. The runs of one condition differ only in their seed."""
 
 import json
 import zlib
@@ -34,8 +34,8 @@ class Result:
     """A run's last evaluation."""
 
     run: Run
-    settings: dict[str, Any]  # Those that make its condition.
-    seed: int  # Of the training, where that is known.
+    settings: dict[str, Any]  # The settings that define its condition.
+    seed: int  # The training run's seed if that is known, and otherwise this run's.
     counts: Counts
     failed: int  # Episodes that ended in an error, which `counts` leaves out.
     summary: Summary
@@ -79,7 +79,7 @@ def differing(settings: Sequence[dict[str, Any]]) -> list[str]:
 
 
 def applies(key: str, settings: dict[str, Any]) -> bool:
-    """An evaluation has no use for the settings of training."""
+    """Whether a key matters to a run. Training keys do not matter to an evaluation."""
     return settings["mode"] == "train" or key.startswith(_OF_EVALUATION)
 
 
@@ -114,12 +114,15 @@ def _read(path: Path) -> Result:
 
 
 def _condition(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
-    """A model from one of our runs is named by that run's condition, so that seeds still pool."""
+    """The settings that define a run's condition.
+
+    A model from one of our runs is named by that run's condition, so that seeds still pool.
+    """
     own = {
         key: value
         for key, value in settings.items()
         if applies(key, settings) and (key in _DECISIVE or not key.startswith(_INCIDENTAL))
-        if not (key.endswith("rollout.reply_format") and value == "answer")  # As before that key.
+        if not (key.endswith("rollout.reply_format") and value == "answer")  # Old runs lack it.
     }
     for key in ("model.path", "run.fork_from"):
         if source := _source(folder, settings.get(key)):
@@ -130,7 +133,10 @@ def _condition(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _source(run: Path, setting: Any) -> tuple[Path, Path] | None:
-    """The run that a setting points into, and where in it. The two may have moved together."""
+    """The run folder that a path setting points into, and the path within that folder.
+
+    It also looks beside `run`, since the two folders may have been moved together.
+    """
     path = Path(str(setting or ""))
     for folder in (path, *path.parents[:3]) if path.name else ():
         for place in (folder, run.parent / folder.name) if folder.name else ():
@@ -141,7 +147,7 @@ def _source(run: Path, setting: Any) -> tuple[Path, Path] | None:
 
 
 def _names(pools: Sequence[list[Result]]) -> list[str]:
-    """The run's name, and as much of its settings as tells it from its namesakes."""
+    """A name for each condition: the run's name, plus settings that tell equal names apart."""
 
     def plain(result: Result) -> str:
         settings = result.run.settings
@@ -168,7 +174,7 @@ def show(value: Any) -> str:
 
 
 def _identity(settings: dict[str, Any]) -> str:
-    """A run from before a key existed is like one that leaves it null."""
+    """The settings as comparable text. A null equals a missing key, as in older runs."""
     return _text({key: value for key, value in settings.items() if value is not None})
 
 

@@ -18,7 +18,7 @@ class Estimate:
 
 
 def success(runs: Sequence[Counts]) -> Estimate | None:
-    """Wilson's interval, at the sample size that the variance implies."""
+    """The success rate with Wilson's interval, at the sample size that the variance implies."""
     if not (spread := _spread([runs], paired_seeds=False)):
         return None
     mean, variance, quantile, boards = spread
@@ -32,7 +32,7 @@ def success(runs: Sequence[Counts]) -> Estimate | None:
 def difference(
     runs: Sequence[Counts], base: Sequence[Counts], paired_seeds: bool
 ) -> Estimate | None:
-    """Board by board, on those that both played."""
+    """The success rate of `runs` minus that of `base`, paired on the boards that both have."""
     if not (spread := _spread([runs, base], paired_seeds)):
         return None
     mean, variance, quantile, boards = spread
@@ -43,7 +43,7 @@ def difference(
 def _spread(
     sides: Sequence[Sequence[Counts]], paired_seeds: bool
 ) -> tuple[float, float, float, int] | None:
-    """The first side's rate less the second's, its variance, Student's quantile, and the boards."""
+    """The first side's rate minus any second's, its variance, t quantile and number of boards."""
     boards = sorted(set.intersection(*(set(run) for side in sides for run in side)))
     if not boards:
         return None
@@ -59,7 +59,7 @@ def _spread(
     variance = round(float(sum(part for part, _ in parts)), 12)
     if not variance:
         return mean, 0, _student(1e4), count
-    # Satterthwaite's.
+    # Satterthwaite's approximation of the degrees of freedom.
     freedom = variance**2 / sum(part**2 / max(1, degrees) for part, degrees in parts)
     return mean, variance, _student(max(1, freedom)), count
 

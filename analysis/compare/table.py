@@ -40,7 +40,7 @@ def format_comparison(conditions: Sequence[Condition]) -> str:
 
 
 def baseline(condition: Condition, conditions: Sequence[Condition]) -> Condition | None:
-    """For an evaluation of checkpoints, the runs that they are from. Or else the first."""
+    """The condition to compare with: the runs behind evaluated checkpoints, or else the first."""
     sources = {result.source for result in condition.results if not condition.trained}
     for other in conditions:
         if sources & {result.run.folder for result in other.results}:
@@ -49,7 +49,7 @@ def baseline(condition: Condition, conditions: Sequence[Condition]) -> Condition
 
 
 def chance(conditions: Sequence[Condition]) -> list[float]:
-    """The distinct rates of the random agent."""
+    """The distinct success rates of the random agent."""
     series = (r.run.series("eval/random_success") for own in conditions for r in own.results)
     return sorted({own[max(own)] for own in series if own})
 

@@ -9,7 +9,7 @@ from analysis.reader import Row
 
 TURN_LIMIT = "turn limit"
 
-_TIMES = 3  # Twice may be chance, or the way back from a dead end.
+_TIMES = 3  # Repeats that make a loop. Two may be chance, or the way back from a dead end.
 _SHARE_OF_BAD_REPLIES = 0.25
 _ENDINGS = {
     "max_turns": TURN_LIMIT,
@@ -24,11 +24,11 @@ Found = tuple[str, int] | None  # A cause's name, and its place among the rows.
 
 class Cause(NamedTuple):
     name: str
-    turn: int  # At which it began.
+    turn: int  # The turn at which the cause began.
 
 
 def cause_of(rows: Rows) -> Cause:
-    """Takes an episode's turns in order. The first rule that applies names the cause."""
+    """Why an episode was lost, given its turns in order. The first rule that applies decides."""
     ending = _ENDINGS.get(str(rows[-1].get("end_reason")), "wrong result"), len(rows) - 1
     found = (rule(rows) for rule in (_named, deadlock, _bad_replies, _repetition))
     name, place = next(filter(None, found), ending)
@@ -36,13 +36,13 @@ def cause_of(rows: Rows) -> Cause:
 
 
 def _named(rows: Rows) -> Found:
-    """By the environment, the rollout or a tool."""
+    """The first `failure_cause` that the environment, the rollout or a tool recorded."""
     named = ((row["failure_cause"], n) for n, row in enumerate(rows) if row.get("failure_cause"))
     return next(named, None)
 
 
 def _bad_replies(rows: Rows) -> Found:
-    def is_cut_off(row: Row) -> bool:  # It does no harm if its action could be read.
+    def is_cut_off(row: Row) -> bool:  # A cut-off is harmless if the action was parsed.
         return row.get("finish_reason") == "length" and not row.get("action")
 
     tests: dict[str, Callable[[Row], bool]] = {
@@ -73,7 +73,7 @@ def _repetition(rows: Rows) -> Found:
 
 
 def _repeated_to_the_end(actions: Sequence[object]) -> Found:
-    """With no states to go by, only a pattern that lasts until the turns run out counts."""
+    """Finds a loop in actions alone. Without states, only one that lasts to the end counts."""
     for period in range(1, len(actions) // _TIMES + 1):
         start = len(actions) - period
         while start and actions[start - 1] == actions[start - 1 + period]:

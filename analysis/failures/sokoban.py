@@ -31,7 +31,7 @@ def positions(rows: Sequence[Row]) -> list[Board] | None:
 
 
 def deadlock(rows: Sequence[Row]) -> tuple[str, int] | None:
-    """The first turn after which no solution is left, by the state of the map that it wrote."""
+    """Finds the turn that made the board unsolvable, and names the cause by that turn's map."""
     boards = positions(rows)
     if not boards or not _is_dead(boards[-1]):
         return None
@@ -60,7 +60,7 @@ _parsed = lru_cache(maxsize=4096)(Board.parse)
 
 @lru_cache(maxsize=4096)
 def _is_dead(board: Board) -> bool:
-    """Only where the search proves it."""
+    """Whether the search proves the board unsolvable. False if the search hits its limit."""
     try:
         return solve(board, _MAX_STATES) is None
     except SearchLimitError:

@@ -17,7 +17,7 @@ def count_step(kind: str, step: int, path: Path, examples: int) -> Count:
 
 
 def count_causes(outlines: Sequence[Outline], examples: int = 0) -> Count:
-    """Branches are left out, as they are from success rates."""
+    """Counts episodes by outcome and cause. Branches are left out, as in success rates."""
     own = [outline for outline in outlines if not outline.is_branch]
     outcomes, causes = Counter(one.outcome for one in own), dict[str, Any]()
     for name, count in Counter(one.cause for one in own if one.cause).most_common():

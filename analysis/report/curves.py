@@ -58,7 +58,7 @@ def learning_charts(run: Run, steps: Sequence[Step]) -> list[Chart]:
 
 
 def failure_charts(steps: Sequence[Step]) -> list[Chart]:
-    """As shares of all episodes, so that the lines add up to the share that was lost."""
+    """The commonest causes as shares of all judged episodes. All causes sum to the share lost."""
     charts, totals = [], Counter[str]()
     for step in steps:
         totals.update({name: one["count"] for name, one in step.failures["causes"].items()})
@@ -100,7 +100,7 @@ def _chart(title: str, lines: Sequence[Line], **more: Any) -> Chart:
 
 
 def _line(label: str, values: Mapping[int, Any], kind: str | None = None, scale: int = 1) -> Line:
-    """A point of a line that has a `kind` opens that step."""
+    """One line of a chart. If it has a `kind`, clicking a point opens that step."""
     points = [[x, scale * y] for x, y in values.items() if y is not None]
     return {"label": label, "kind": kind, "points": points}
 
@@ -117,7 +117,7 @@ def _success(run: Run, title: str, task: str) -> Chart:
         band = [[step, 100 * low[step], 100 * high[step]] for step in low if step in high]
         bars = [[n, 100 * out.least, 100 * out.most] for n, out in run.left_out(name).items()]
         lines.append(_line(label, run.series(name), kind, 100) | {"band": band, "bars": bars})
-    for name in ("bare", "placebo"):  # Of a skill model's executor.
+    for name in ("bare", "placebo"):  # The skill recipe's baselines.
         lines.append(_line(name, run.series(f"eval/{task}{name}_success"), scale=100))
     chance = [100 * rate for rate in run.series(f"eval/{task}random_success").values()]
     return _chart(title, lines, top=100, chance=chance[-1] if chance else None)

@@ -19,7 +19,7 @@ _INFO_CHARACTERS = 2000
 
 
 def episode_record(rows: Sequence[Row], replays: Mapping[str, list[Row]]) -> dict[str, Any]:
-    """`replays` are all those of the run, by their episodes' ids."""
+    """One episode's data for the page. `replays` holds all the run's replays, by episode id."""
     name, boards = str(rows[0]["episode_id"]), positions(rows) or []
     with naming_broken_boards(f"episode {name}"):
         turns = [_turn(Reading.of(row)) for row in rows]

@@ -17,7 +17,7 @@ from analysis.runs import Run
 
 Place = tuple[str, int]  # A kind of file, and a step.
 
-PAGE = 200  # Episodes in one part of a list.
+PAGE = 200  # Episodes on one page of a list.
 _COLUMNS = ("kind", "step", *(field.name for field in fields(Outline)))
 _FILTERS = ("kind", "step", "task", "outcome", "cause", "filtered")
 _MENUS = ("task", "outcome", "cause", "filtered")
@@ -45,15 +45,15 @@ class _File:
     signature: tuple[int, ...]  # It changes when the file is written again.
     step: Step | None  # None if the file cannot be read,
     fault: str | None  # and this says why.
-    options: dict[str, set[str]]  # What each menu must offer for it.
+    options: dict[str, set[str]]  # The values that this file adds to each filter menu.
 
 
 class Index:
-    """One thread calls `update`, and any others may read meanwhile."""
+    """A searchable index of a run. One thread calls `update`, and others may read meanwhile."""
 
     def __init__(self, folder: Path, database: Path) -> None:
         self._folder, self._database = folder, database
-        self._files: dict[Place, _File] = {}  # It is replaced and never changed, for the readers.
+        self._files: dict[Place, _File] = {}  # Replaced whole, so other threads can read it.
         self.run = Run.read(folder, may_be_empty=True)
         self.wanted: Place | None = None  # A step that someone is looking at is read first.
         with closing(self._connect()) as connection:
@@ -61,7 +61,7 @@ class Index:
 
     @property
     def steps(self) -> list[Step]:
-        """Those that have been read so far."""
+        """The steps that have been indexed so far."""
         files = sorted(self._files.items(), key=lambda item: (item[0][0] != "training", item[0]))
         return [file.step for _, file in files if file.step]
 
@@ -89,7 +89,7 @@ class Index:
             self._read(place, paths.get(place))
 
     def listing(self, query: Mapping[str, Any]) -> dict[str, Any]:
-        """A part of the outlines that pass the query's filters, and how many there are in all."""
+        """One page of the outlines that pass the query's filters, and their total number."""
         tests = [f"{name} = :{name}" for name in _FILTERS if name in query]
         where = " AND ".join(["1", *tests, *([_SEARCH] if query.get("search") else [])])
         order = _ORDERS.get(query.get("sort", ""), _ORDERS["newest step"])
@@ -104,7 +104,7 @@ class Index:
         return {"total": found[0][-1] if found else 0, "episodes": episodes}
 
     def partners(self, query: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """An episode of the problem for each step, with an id that has the `ending` if one has."""
+        """One episode of the problem from each step, preferring an id that ends in `ending`."""
         with closing(self._connect()) as connection:
             found = connection.execute(
                 f"SELECT {', '.join(_COLUMNS)}, max(substr(id, -length(:ending)) = :ending) "
@@ -115,7 +115,7 @@ class Index:
         return [dict(zip(_COLUMNS, row, strict=False)) for row in found]
 
     def episode(self, place: Place, name: str) -> tuple[dict[str, Any], list[Row]] | None:
-        """Its outline and its rows. One that is not in the database yet is read from its file."""
+        """An episode's outline and rows, from the database, or from its file until indexed."""
         if (path := self.paths.get(place)) is None:
             return None
         if not self._is_current(place, path) or self._files[place].fault:
@@ -174,7 +174,7 @@ def _signature(path: Path | None) -> tuple[int, ...]:
 
 
 def _holds(value: str | bytes | None, search: str) -> bool:
-    """Bytes are the compressed words of an episode, which are in lower case already."""
+    """Whether `value` contains `search`. Bytes are an episode's compressed lower-case text."""
     if isinstance(value, bytes):
         return _encoded(search) in zlib.decompress(value)
     return value is not None and search in value.lower()
@@ -185,5 +185,5 @@ def _encoded(text: str) -> bytes:
 
 
 def _storable(value: Any) -> Any:
-    """SQLite refuses text that holds a lone surrogate."""
+    """Escapes lone surrogates in a string, since SQLite refuses them."""
     return _encoded(value).decode() if isinstance(value, str) else value

@@ -11,7 +11,7 @@ from analysis.summary import missing_board_note
 
 
 def overview(run: Run, steps: Sequence[Step], sampling: str | None) -> dict[str, Any]:
-    """`steps` are the files that were read, and `sampling` says what the page lacks."""
+    """The page's headline, charts and tables. `sampling` is a note on what `steps` leaves out."""
     has_maps = any(step.summary["map_pct"] is not None for step in steps)
     return {
         "run": run.folder.resolve().name,

@@ -17,7 +17,7 @@ _SCRIPTS = ("elements", "sources", "charts", "overview", "episode", "browser")
 
 
 def render(path: Path, max_steps: int = 10, max_mb: float = 12) -> str:
-    """The offline report."""
+    """Returns the HTML of the offline report."""
     run = Run.read(path)
     sample = read_sample(run, max_steps, max_mb * 1e6)
     about = overview(run, sample.steps, _sampling_note(run, sample))
@@ -25,7 +25,7 @@ def render(path: Path, max_steps: int = 10, max_mb: float = 12) -> str:
 
 
 def page(title: str, data: dict[str, Any] | None) -> str:
-    """Without `data`, the page asks the server that it came from."""
+    """Returns the page's HTML. Without `data`, the page fetches it from its server."""
     script = '"use strict";\n' + "".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
     template = jinja2.Template(
         _asset("page.html"), autoescape=True, undefined=jinja2.StrictUndefined
@@ -45,7 +45,7 @@ def _asset(name: str) -> str:
 
 
 def _without_repeats(episodes: list[dict[str, Any]]) -> dict[str, Any]:
-    """Turns repeat each other, so each becomes a list of places in one table of fields."""
+    """Shrinks the episodes: each turn becomes indices into one table of distinct fields."""
     places: dict[str, int] = {}
 
     def listed(turn: dict[str, Any]) -> list[int]:

@@ -14,7 +14,7 @@ from analysis.report.episode import episode_record
 from analysis.report.steps import Step, read_step
 from analysis.runs import Run
 
-_BYTES_PER_TURN = 400  # Beside its texts.
+_BYTES_PER_TURN = 400  # The size of a turn apart from its texts.
 _PEAKS = ("train/kl", "train/kl_max", "train/entropy")
 
 
@@ -44,7 +44,10 @@ class _File:
         return cls(path, *read_step(kind, step, path, measure), sizes)
 
     def by_start(self) -> dict[tuple[int, Hashable], Outline]:
-        """Each evaluation plays the same problems in the same order, some of them several times."""
+        """The outlines by repeat number and problem, a key that matches across evaluations.
+
+        Each evaluation runs the same problems in the same order, some of them several times.
+        """
         met, found = Counter[Hashable](), dict[tuple[int, Hashable], Outline]()
         for outline in self.outlines:
             problem = outline.task, outline.problem or outline.id
@@ -78,7 +81,7 @@ def _places(
 
 
 def _choose(files: Sequence[_File], room: float, replayed: Collection[str]) -> None:
-    """The same problems from each of the files, so that they can be set side by side.
+    """Chooses the same problems from each file, so that they can be shown side by side.
 
     First come the replayed episodes, then the last file's extremes, and then one episode of each
     problem before a second of any. Replayed episodes are always chosen, and so is one other.

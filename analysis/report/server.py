@@ -25,7 +25,7 @@ _OWN_NAMES = ("127.0.0.1", "localhost")
 
 
 def serve(folder: Path, port: int) -> None:
-    """Until it is interrupted."""
+    """Serves the report until the process is interrupted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the index is removed.
     with suppress(KeyboardInterrupt), serving(folder, port) as server:
         address = f"http://127.0.0.1:{server.server_port}/"
@@ -69,7 +69,7 @@ class ReportServer(ThreadingHTTPServer):
             self.stop.wait(_POLL_SECONDS)
 
     def answer(self, route: str, query: dict[str, Any]) -> Any:
-        """None if there is no such thing."""
+        """The response to an API request. None for an unknown route or episode."""
         index = self.index
         if route == "/api/overview":
             steps, places = index.steps, list(index.paths)
@@ -96,7 +96,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         address = urlsplit(self.path)
-        # A web page could otherwise read the run, through a name of its own that leads here.
+        # Blocks DNS rebinding, by which a web page could read the run through its own host name.
         if self.headers.get("Host", "").partition(":")[0] not in _OWN_NAMES:
             return self._send_json(HTTPStatus.FORBIDDEN, {"error": "use the address 127.0.0.1"})
         if address.path == "/":
@@ -114,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
         return self._send_json(HTTPStatus.OK if is_route else HTTPStatus.NOT_FOUND, found)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The page asks every few seconds, which would fill the terminal."""
+        """Logs nothing. The page polls every few seconds, which would fill the terminal."""
 
     def _send_json(self, status: HTTPStatus, value: Any) -> None:
         self._send(status, "application/json", json.dumps(value))

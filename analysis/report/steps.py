@@ -17,7 +17,7 @@ EXACT_SHARES = ["under 25", "25 to 50", "50 to 75", "75 to 99", "100"]
 
 @dataclass(frozen=True)
 class Step:
-    """Its size does not grow with the file's."""
+    """The totals of one trajectory file. Their size does not grow with the file's."""
 
     kind: str
     step: int

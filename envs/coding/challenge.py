@@ -32,7 +32,7 @@ def sandbox_of(arguments: dict[str, Any]) -> Sandbox:
 class _Proposal:
     statement: str
     solution: str
-    signatures: dict[str, str]  # Of the functions that the checks call, by name.
+    signatures: dict[str, str]  # The `def` line of each function that the checks call, by name.
     checks: list[str]
     tests: str = ""
 
@@ -91,12 +91,12 @@ class CodeChallenge(Challenge):
             judge.judge(self._sandbox, c, tests).passed for c in constants
         ):
             raise Rejected("constant_passes")
-        if not judge.judge(self._sandbox, proposal.solution, tests).passed:  # As by chance.
+        if not judge.judge(self._sandbox, proposal.solution, tests).passed:  # If it is random.
             raise Rejected("solution_fails")
         return replace(proposal, tests=tests)
 
     def problem(self, proposal: _Proposal) -> dict[str, Any]:
-        """In KodCode's layout, so that the bank can be given as `env.data`."""
+        """The problem in KodCode's layout, so that the bank can be given as `env.data`."""
         declared = (f"Define: {line}" for line in proposal.signatures.values())
         return {
             "id": digest(proposal.statement),

@@ -1,4 +1,4 @@
-"""The judge's half that runs inside the sandbox. It needs only pytest, and is given as text.
+"""The judge's half that runs inside the sandbox. It needs only pytest, and runs by `python -c`.
 
 It answers in lines that start with a secret, which it reads before any of the model's code runs.
 So an early exit gives no verdict, and printed text cannot pass for one.
@@ -30,11 +30,11 @@ class _Tally:
         self.failure = self.broken = ""
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-        """A star import brings the solution's own tests along."""
+        """Drops the solution's own tests, which a star import brings along."""
         items[:] = [i for i in items if getattr(i.obj, "__module__", None) != "solution"]
 
     def pytest_exception_interact(self, call: Any) -> None:
-        """Faults of the tests themselves, which no solution could get past."""
+        """Records errors in the tests themselves, which no solution could get past."""
         error = call.excinfo.value
         error = error.__cause__ if type(error).__name__ == "CollectError" else error
         frames = traceback.extract_tb(error.__traceback__) if error else []
@@ -77,7 +77,7 @@ def _test(job: dict[str, Any], tell: Callable[..., None]) -> None:
         return tell(broken="pytest finds no test there: name them test… or Test…")
     imported = {n.module or "" for n in tree.body if isinstance(n, ast.ImportFrom)}
     imported |= {alias.name for n in tree.body if isinstance(n, ast.Import) for alias in n.names}
-    prelude = "" if imported & {"solution", "__future__"} else _PRELUDE  # That one must be first.
+    prelude = "" if imported & {"solution", "__future__"} else _PRELUDE  # __future__ goes first.
     Path("test_solution.py").write_text(prelude + job["tests"], encoding="utf-8")
     tell(began=True)
     tally, options = _Tally(), ["-xqs", "--tb=short", "-p", "no:cacheprovider", "--noconftest"]

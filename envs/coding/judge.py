@@ -38,7 +38,7 @@ def judge(sandbox: Sandbox, solution: str, tests: str) -> Verdict:
 
 
 def evaluate(sandbox: Sandbox, solution: str, expressions: list[str]) -> list[str] | None:
-    """The repr of each. None if the solution or an expression fails."""
+    """The repr of each expression's value. None if the solution or an expression fails."""
     return _run(sandbox, solution=solution, expressions=expressions).get("values")
 
 
@@ -53,7 +53,10 @@ def preflight(sandbox: Sandbox) -> None:
 
 
 def code_in(text: str) -> str:
-    """All of it if that is Python. Or else the last fenced block that defines something."""
+    """The code in a reply: the whole text if it parses as Python, or else a fenced block.
+
+    The last block with a `def` or `class` is preferred, then the last block, then the whole text.
+    """
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         ast.parse(text)
         return text
@@ -73,6 +76,6 @@ def _run(sandbox: Sandbox, **job: Any) -> dict[str, Any]:
         raise SandboxError(start.get("broken") or f"the judge did not start: {cause}")
     if result.exceeded:
         return {"failure": f"The code {result.exceeded}."}
-    with suppress(IndexError, ValueError):  # Its own output may have run into the verdict.
+    with suppress(IndexError, ValueError):  # The solution's output may have garbled the verdict.
         return json.loads(later[-1])
     return {"failure": f"The code ended the tests early, with status {result.status}."}

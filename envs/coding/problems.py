@@ -12,7 +12,7 @@ from envs.tables import read_rows
 _QUESTIONS = ("question", "problem", "prompt", "statement")
 _TESTS = ("test", "tests", "test_code")
 _IDS = ("question_id", "id", "task_id")
-# Its first line keeps the judge from importing the program.
+# Tests of a whole program. The first line keeps the judge from importing that program.
 _PROGRAM_TESTS = """from __future__ import annotations
 import subprocess, sys, pytest
 
@@ -34,7 +34,7 @@ def test_check():
 
 
 def read_problems(data: str, subset: str | None, split: str) -> list[dict[str, str]]:
-    """In order. An id that comes again counts once."""
+    """Reads the problems in order. A repeated id counts once."""
     problems: dict[str, dict[str, str]] = {}
     findings = Findings(data)
     for place, row in read_rows(data, subset, split, _has_columns):
@@ -57,7 +57,7 @@ def read_problems(data: str, subset: str | None, split: str) -> list[dict[str, s
 
 
 def digest(text: str) -> str:
-    """The same for texts that differ only in spacing and letter case."""
+    """An id for a text, which ignores spacing and letter case."""
     essence = " ".join(text.casefold().split())
     return hashlib.sha256(essence.encode(errors="replace")).hexdigest()[:16]
 
@@ -71,7 +71,7 @@ def _filled(row: dict[str, Any], names: tuple[str, ...]) -> str | None:
 
 
 def _checked_function(row: dict[str, Any], tests: str, place: str) -> str | None:
-    """HumanEval's tests are a function `check`, to be called with the one in `entry_point`."""
+    """The function to pass to HumanEval-style `check` tests, from `entry_point`, or None."""
     if not re.search(r"^def check\(", tests, re.M) or re.search(r"^def test", tests, re.M):
         return None
     name = str(row.get("entry_point") or "").strip()
@@ -91,7 +91,7 @@ def _given(prompt: str, name: str) -> str:
 
 
 def _declarations(about: Any, question: str) -> list[str]:
-    """KodCode's questions often leave the function's name to this column."""
+    """`Define:` lines from KodCode's `test_info`, whose questions often omit the function name."""
     entries = [one for one in about if isinstance(one, dict)] if isinstance(about, list) else []
     lines = [str(one.get("function_declaration") or "") for one in entries]
     return [f"Define: {line}" for line in lines if line not in question]

@@ -48,7 +48,7 @@ class Result:
 
 
 class Folder:
-    """The only place that the code can write. Once it has run, nothing here is opened outside."""
+    """The only folder that the code can write. After a run, the host opens no file in it."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="sandbox"))
@@ -57,7 +57,7 @@ class Folder:
             part.mkdir()
 
     def close(self) -> None:
-        """These tools follow no links, and manage any depth and any permissions."""
+        """Deletes the folder by rm and chmod, which follow no links and take any depth or mode."""
         if subprocess.run(["rm", "-rf", self.path], capture_output=True).returncode:
             subprocess.run(["chmod", "-R", "u+rwx", self.path], capture_output=True)
             subprocess.run(["rm", "-rf", self.path], check=True)
@@ -91,7 +91,7 @@ class Sandbox:
         return str(Path(found).absolute())
 
     def run(self, command: list[str], folder: Folder, given: str = "") -> Result:
-        """`given` is its standard input. Every process that it started has ended afterwards."""
+        """Runs a command with `given` as standard input, and ends every process that it started."""
         confined = self.sandbox == "bubblewrap"
         home = _INSIDE if confined else str(folder.work)
         variables = {
@@ -176,7 +176,7 @@ class Sandbox:
             _wait_for_end(_first_process(about))
 
     def _excess(self, first: int | None) -> str | None:
-        """From the sandbox's own list of processes."""
+        """Names the process or memory limit that is exceeded, if any, from the sandbox's /proc."""
         threads = pages = 0
         with suppress(OSError):  # It has just ended.
             for entry in Path(f"/proc/{first}/root/proc").iterdir() if first else ():
@@ -191,7 +191,7 @@ class Sandbox:
 
 
 def _first_process(about: int) -> int | None:
-    """Of the sandbox, by its id out here. None if there is no sandbox."""
+    """The host's pid for the sandbox's first process. None if there is no sandbox."""
     try:
         return int(json.loads(os.pread(about, 4096, 0))["child-pid"])
     except ValueError:
@@ -199,7 +199,7 @@ def _first_process(about: int) -> int | None:
 
 
 def _wait_for_end(first: int | None) -> None:
-    """The kernel ends all of a sandbox's other processes before that one."""
+    """Waits for the sandbox's first process to end. The kernel ends all the others before it."""
     deadline, status = time.monotonic() + _EXIT_SECONDS, Path(f"/proc/{first}/status")
     with suppress(OSError):
         while "zombie" not in status.read_text() and time.monotonic() < deadline:
@@ -211,7 +211,7 @@ def _too_much_disk(folder: Folder) -> str | None:
     while folders and total <= MAX_DISK_BYTES:
         with suppress(OSError), os.scandir(folders.pop()) as entries:  # Files come and go.
             for entry in entries:
-                total += max(2**14, entry.stat(follow_symlinks=False).st_size)  # Also bounds files.
+                total += max(2**14, entry.stat(follow_symlinks=False).st_size)  # Caps file count.
                 folders += [entry.path] * entry.is_dir(follow_symlinks=False)
     return f"wrote over {MAX_DISK_BYTES >> 20} MB" if total > MAX_DISK_BYTES else None
 

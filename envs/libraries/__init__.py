@@ -1,4 +1,4 @@
-"""Other libraries' environments, each seen through the contract that a user's environment has."""
+"""Adapters that give other libraries' environments the same interface as a user's own."""
 
 import importlib
 from types import ModuleType
@@ -17,5 +17,5 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 def without_reasoning(reply: str) -> str:
-    """A game must not take a thought for a move, or show it to another player."""
+    """Strips the thinking, so a game cannot take it for a move or show it to another player."""
     return reply.rpartition("</think>")[2].partition("<think>")[0].strip()

@@ -105,7 +105,7 @@ class DiscreteEnv(gymnasium.Env[str, str]):
         return self._observe(False if self._view.is_won else None)
 
     def step(self, action: str) -> Outcome:
-        """An invalid reply makes a random move. If it cost no move, it could pay to be invalid."""
+        """Makes the move. An invalid reply makes a random one, or stalling that way could pay."""
         said = without_reasoning(action).rpartition("<answer>")[2].partition("</answer>")[0]
         number = self._actions.get(said.strip().removesuffix(".").lower())
         move = (
@@ -124,7 +124,7 @@ class DiscreteEnv(gymnasium.Env[str, str]):
         return list(self._view.actions)
 
     def teacher(self) -> str:
-        """It shows how a reply is written, and nothing about good play."""
+        """A reply with a random action, which teaches the format and nothing about good play."""
         return reply("", str(self.np_random.choice(self._view.actions)))
 
     def close(self) -> None:

@@ -57,7 +57,7 @@ class GemEnv(gymnasium.Env[str, str]):
         return [self._random_action()]
 
     def _random_action(self) -> str:
-        """It is drawn apart from the global generator, which the game's own chance comes from."""
+        """Draws a move, and restores the global random state, on which the game itself depends."""
         state = random.getstate()
         random.seed(int(self.np_random.integers(2**63)))
         try:

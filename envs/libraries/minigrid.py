@@ -1,4 +1,4 @@
-"""MiniGrid and BabyAI in text, with a map in Sokoban's manner and the true grid to check it by."""
+"""MiniGrid and BabyAI in text. Replies hold a map as in Sokoban, and `info` the true grid."""
 
 import contextlib
 import hashlib

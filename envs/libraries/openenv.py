@@ -70,7 +70,7 @@ class OpenEnvEnv(gymnasium.Env[str, str]):
             await socket.close()
 
     def _action(self, reply: str) -> dict[str, Any]:
-        """Raises ValueError if the reply is none."""
+        """Converts a reply to the server's action. Raises ValueError if the reply holds none."""
         if self._text_field:
             return {self._text_field: reply}
         action = json.loads(reply[reply.find("{") : reply.rfind("}") + 1] or "null")
@@ -113,7 +113,7 @@ def _data(answer: dict[str, Any]) -> dict[str, Any]:
 
 
 def _text(observation: dict[str, Any]) -> str:
-    """A lone text as it is, and anything else as JSON. The model is not shown the metadata."""
+    """The observation for the model, without metadata: a lone text as it is, or else JSON."""
     shown = {
         n: v for n, v in observation.items() if n not in ("metadata", "success") and v is not None
     }

@@ -61,7 +61,7 @@ class TextArenaEnv(gymnasium.Env[str, str]):
         return self._observe()
 
     def system_prompt(self) -> str:
-        """The rules stand here, so that a window over the history never drops them."""
+        """The current player's rules. As the system prompt, they outlast any history window."""
         return self._rules[self._game.state.current_player_id]
 
     def step(self, action: str) -> Outcome:
@@ -84,7 +84,7 @@ class TextArenaEnv(gymnasium.Env[str, str]):
         return reason, reward - self._paid, True, False, info
 
     def _progress(self) -> float:
-        """An advance on the reward of 2048, which pays only at its end and has no limit on turns.
+        """Pays 2048's reward as it accrues. The game pays only at its end, and has no turn limit.
 
         Without it, a player who lasts until `rollout.max_turns` would get less than one who loses.
         """
@@ -102,11 +102,11 @@ class TextArenaEnv(gymnasium.Env[str, str]):
         return self._listed.get(state.current_player_id, [])
 
     def _random_move(self) -> str:
-        """As a teacher, it shows how a legal move is written, and nothing about good play."""
+        """A random legal move. As the teacher, it shows the format and nothing about good play."""
         return str(self.np_random.choice(self._legal_actions() or ["[pass]"]))
 
     def _observe(self) -> tuple[str, dict[str, Any]]:
-        """What is new to the player whose turn it is. Of several boards, that is the last."""
+        """The messages that are new to the player to move. Only the latest board is shown."""
         state = self._game.state
         player, lines = state.current_player_id, []
         news = _news(state)
@@ -130,7 +130,7 @@ def _was_invalid(state: Any, mover: int) -> bool:
 
 
 def _is_legal(game: Any, move: str) -> bool:
-    """Tries it on a copy, and leaves the game's chance as it was."""
+    """Tries the move on a copy of the game, and restores the global random state."""
     trial, chance = copy.deepcopy(game), random.getstate()
     trial.step(move)
     random.setstate(chance)
@@ -149,7 +149,7 @@ def _news(state: Any) -> list[tuple[int, str, str]]:
 def _step_unless_all_are_out(
     state: Any, step: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:
-    """TextArena would look for the next player for ever."""
+    """Ends the game if every player is out, or TextArena would seek the next one for ever."""
     if len(set(state.elimination_order)) == state.num_players and not state.done:
         state.set_winners([], "Every player was eliminated.")
     return step(*args, **kwargs)

@@ -79,12 +79,12 @@ class TextWorldEnv(gymnasium.Env[str, str]):
         return self._observe(self._state["description"]), {"problem_id": name, "success": False}
 
     def step(self, action: str) -> Outcome:
-        """Only admissible commands reach the interpreter, whose own ones can write files."""
+        """Runs a command only if it is admissible, since interpreter commands can write files."""
         if (command := " ".join(action.lower().split())) not in (known := self._commands()):
             return self._observe("You cannot do that."), 0.0, False, False, {"invalid_action": True}
         self._state, score, done = self._game.step(known[command])
         reward, self._score = score - self._score, score
-        text = self._state.feedback.rpartition("\n>")[0] or self._state.feedback  # Less the status.
+        text = self._state.feedback.rpartition("\n>")[0] or self._state.feedback  # No status line.
         return self._observe(text), float(reward), done, False, {"success": self._state["won"]}
 
     def legal_actions(self) -> list[str]:

@@ -1,6 +1,6 @@
-"""Answers that are more than a plain number. math-verify compares them, by our rule for numbers.
+"""Compares answers that are not plain numbers, by math-verify with our numeric tolerance.
 
-Left to itself, it rounds decimals to six places and takes any tiny difference for zero.
+Left to itself, math-verify rounds decimals to six places and takes any tiny difference for zero.
 """
 
 import threading
@@ -22,7 +22,7 @@ _MAX_SIZE = sympy.Float("1e400")
 
 
 def are_equal(gold: str, reply: str) -> bool:
-    """For normalised answers. What takes over five seconds to compare is not equal."""
+    """Whether two normalised answers are equal. False if the comparison times out."""
     expected, given = _parsed(gold), _parsed(reply)
 
     def compare() -> bool:
@@ -47,20 +47,20 @@ def _time_limit() -> int | None:
 
 @lru_cache(maxsize=1024)
 def _parsed(answer: str) -> list[Any]:
-    """The whole text is the answer, so that a list of guesses is not searched for a right one."""
+    """Parses the whole text as one answer, so a list of guesses is not searched for a right one."""
     latex = [math_verify.LatexExtractionConfig()]
     return math_verify.parse(f"\\boxed{{{answer}}}", latex, parsing_timeout=_time_limit())
 
 
 def _exact(answer: Any) -> Any:
-    """With each decimal as the fraction that it spells."""
+    """The answer with each decimal replaced by its exact fraction."""
     if isinstance(answer, str):
         return answer
     return _replaced(answer, {one: sympy.Rational(str(one)) for one in answer.atoms(sympy.Float)})
 
 
 def _snapped(answer: Any, targets: list[Any]) -> Any:
-    """With each number that is close enough to one of the gold answer's replaced by that one."""
+    """The answer with each number that is within tolerance of a gold number replaced by it."""
     close = {
         value: target
         for value in _constants(answer)
@@ -71,7 +71,10 @@ def _snapped(answer: Any, targets: list[Any]) -> Any:
 
 
 def _replaced(answer: Any, changes: dict[Any, Any]) -> Any:
-    """Nothing is worked out, as that could take for ever. But sets must compare their members."""
+    """Substitutes `changes` without evaluating, which could take for ever.
+
+    Sets are still evaluated, since they must compare their members.
+    """
     if not changes or not answer.has(*changes):
         return answer
     if isinstance(answer, sympy.Expr | sympy.MatrixBase):

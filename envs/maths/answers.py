@@ -18,7 +18,7 @@ _NUMBERS_SIDE_BY_SIDE = re.compile(r"(?<![\w.^])[\d.]+ \d+(?![\d/])")
 
 
 def is_right(gold: str, reply: str) -> bool:
-    """A whole gold answer must be met exactly, and any other number within the tolerance."""
+    """Whether the reply equals the gold answer: exactly for an integer, else within tolerance."""
     expected, given = normalised(gold), normalised(reply)
     if _are_same(expected, given):
         return True
@@ -31,7 +31,7 @@ def is_right(gold: str, reply: str) -> bool:
 
 
 def is_plain(answer: str) -> bool:
-    """Whether it is one decimal number, which takes no time to compare."""
+    """Whether the answer is one decimal number, which is quick to compare."""
     return len(answer) <= MAX_ANSWER_CHARACTERS and plain_number(normalised(answer)) is not None
 
 
@@ -68,7 +68,7 @@ def fault_of(gold: str) -> str | None:
 
 
 def _near_miss(text: str) -> str:
-    """The answer with its first digit changed, or without a digit, with one more letter."""
+    """A wrong answer close to `text`: its first digit changed, or else a letter added."""
     if digit := re.search(r"\d", text):
         return f"{text[: digit.start()]}{int(digit[0]) % 9 + 1}{text[digit.end() :]}"
     return re.sub(r"(?=\W*$)", " q", text, count=1)

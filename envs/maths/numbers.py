@@ -17,7 +17,7 @@ _VULGAR_FRACTION = re.compile("[\xbc-\xbe\u2150-\u215e]")
 _WRAPPER = re.compile(r"\\boxed\{(.*)\}|\*\*(.*)\*\*|`(.*)`|(.*(?<!\.)(?<!\\right))\.", re.S)
 
 _DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
-_START = r"(?<![\w.^])"  # Of a number that is no part of a name, an index or an exponent.
+_START = r"(?<![\w.^])"  # Starts a number that is not part of a name, an index or an exponent.
 _SPACED_THOUSANDS = re.compile(rf"{_START}[1-9]\d{{0,2}}(?:(?: |'|_|\{{,\}}|,\\!)\d{{3}})+(?!\d)")
 _COMMA_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
 _MIXED = re.compile(r"\A([+-]?\d+) (\d+)/(\d+)\Z")
@@ -81,7 +81,7 @@ def _in_ascii(text: str) -> str:
 
 
 def _unwrapped(text: str) -> str:
-    """Without maths delimiters, one box, Markdown's marks and a sentence's full stop."""
+    """Strips maths delimiters, one box, Markdown's marks and a sentence's full stop."""
     text = re.sub(r"(?<!\\)(?:\$|\\[()\[\]])", "", text).strip()
     while text.count("\\boxed") < 2 and (match := _WRAPPER.fullmatch(text)):
         text = match[match.lastindex or 0].strip()

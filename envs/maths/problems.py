@@ -29,10 +29,11 @@ _NUMBER = re.compile(r"-?\d+([\xa0\u202f]\d{3})*(\.\d+)?(?P<exponent>[eE][+-]\d\
 
 
 def read_problems(data: str, subset: str | None, split: str) -> list[dict[str, str]]:
-    """In order. A problem that comes again counts once, with its first answer.
+    """Reads the problems in order. A repeated problem counts once, with its first answer.
 
-    One that cannot be judged stays in the list, so that the others keep their order. It has its
-    `place` in the data, as has one that is only checked when it is played.
+    A problem that cannot be judged stays in the list, so that the others keep their order. It gets
+    a `place` (its file and line) for the error message, as does one that is not checked until
+    `reset`.
     """
     problems: dict[str, dict[str, str]] = {}
     findings, checked = Findings(data), set[str]()
@@ -70,7 +71,7 @@ def _agree(first: str, second: str) -> bool:
 
 
 def fault_of_problem(problem: str, answer: str) -> str | None:
-    """Why replies to it cannot be judged, and what to do about that. None if they can."""
+    """Why replies to the problem cannot be judged, and how to fix that. None if they can."""
     if _SUMMARY_ROW.fullmatch(problem):
         return f"is named {problem}, like a spreadsheet's summary: remove the row"
     if fault := fault_of(answer):
@@ -83,7 +84,7 @@ def _has_columns(names: Collection[str]) -> bool:
 
 
 def _column(row: Mapping[str, Any], names: tuple[str, ...]) -> str:
-    """The first that is filled, since a table gives each row the columns of all the others."""
+    """The first of `names` that the row fills. In a table, unused columns are there but empty."""
     present = [name for name in names if name in row]
     return next((name for name in present if row[name] not in (None, "")), present[0])
 

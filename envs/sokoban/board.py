@@ -79,7 +79,7 @@ class Board:
 
     @cached_property
     def layout_id(self) -> str:
-        """A hash of walls, boxes and targets, the same in every process. Not of the player."""
+        """A hash of walls, boxes and targets, but not the player. It is equal in every process."""
         layout = (self.height, self.width, *map(sorted, (self.floor, self.targets, self.boxes)))
         return hashlib.sha256(repr(layout).encode()).hexdigest()[:12]
 

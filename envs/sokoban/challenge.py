@@ -16,7 +16,7 @@ _DRAWS = 8
 
 
 class SokobanChallenge(Challenge):
-    """Boards have the environment's size and boxes, and at least its shortest solution."""
+    """Asks for a board with the environment's size, box count and minimum solution length."""
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class SokobanChallenge(Challenge):
         self._steps = (solution_steps[0], solution_steps[1])
 
     def prompt(self) -> str:
-        """A room to start from. With one prompt for all, the proposer soon repeats itself."""
+        """Shows a random empty room to fill. With a fixed prompt, the proposer repeats itself."""
         inner = (self._size - 2) ** 2
         for _ in range(_DRAWS):  # Rooms with few walls are few, and would soon be used up.
             seed = int(self.np_random.integers(2**63))
@@ -65,7 +65,7 @@ class SokobanChallenge(Challenge):
             raise Rejected("search_limit") from error
         if moves is None:
             raise Rejected("unsolvable")
-        # These pay best while the solver is weak, and a proposer that settles on them stays there.
+        # Short levels pay best while the solver is weak, and a proposer would get stuck on them.
         if len(moves) < self._steps[0]:
             raise Rejected("too_short")
         return board
@@ -74,11 +74,11 @@ class SokobanChallenge(Challenge):
         return {"id": "/".join(board.rows()), "board": "\n".join(board.rows())}
 
     def teacher(self) -> str:
-        """The generator's board in that room."""
+        """A reply with the generated board whose room the prompt showed."""
         return f"<answer>\n{spaced(self._example.rows())}\n</answer>"
 
     def legal_actions(self) -> list[str]:
-        """Pieces put down at random, which seldom make a level that can be solved."""
+        """One board with its pieces placed at random, which is seldom solvable."""
         cells, count = sorted(self._example.floor), self._boxes
         cells = [cells[index] for index in self.np_random.permutation(len(cells))]
         targets, boxes = frozenset(cells[:count]), frozenset(cells[count : 2 * count])

@@ -153,7 +153,7 @@ class SokobanEnv(gymnasium.Env[str, str]):
         return self._teacher.reply(self._actions_per_turn)
 
     def score_reply(self, reply: str) -> dict[str, float]:
-        """At most 0, or an agent could earn more by putting off the end."""
+        """The reward for the reply's map. It is at most 0, or delaying the end would pay."""
         if not self._map_reward:
             return {}
         return {"map": self._map_reward * (agreement(reply, self.board.rows(), self._seen) - 1)}

@@ -19,7 +19,7 @@ def split_of(board: Board) -> str:
 
 
 def part_of(board: Board) -> str:
-    """In three parts: `validation` is the `eval` fifth, `test` another fifth, `study` the rest."""
+    """The three-way split: `validation` (the `eval` fifth), `test` (another fifth) or `study`."""
     return {0: "validation", 1: "test"}.get(int(board.layout_id, 16) % 5, "study")
 
 

@@ -41,7 +41,7 @@ def read_levels(path: str | Path) -> list[Board]:
 
 
 def _from_text(text: str, path: str | Path) -> Iterator[Line]:
-    """A run-length line gives the rows that it stands for."""
+    """Yields the numbered lines, with each run-length line expanded into its rows."""
     for number, line in enumerate(map(str.rstrip, text.splitlines()), 1):
         if not _RUN_LENGTH.fullmatch(line) or re.fullmatch(r"[ #]*\(?\d+[.)]", line):  # A title.
             yield number, line
@@ -56,7 +56,7 @@ def _from_text(text: str, path: str | Path) -> Iterator[Line]:
 
 
 def _expanded(line: str) -> str:
-    """A count repeats the symbol after it, or the group in brackets."""
+    """Expands a run-length line. A count repeats the next symbol, or the group in brackets."""
     groups, counts = [""], []
     for digits, symbol in re.findall(r"(\d*)(\D)", line):
         count = int(digits[:9] or 1)
@@ -77,7 +77,7 @@ def _expanded(line: str) -> str:
 
 
 def _from_xml(text: str, path: str | Path) -> list[Line]:
-    """The SLC format, in which each `Level` holds an `L` for each row."""
+    """Reads the SLC format, in which each `Level` holds an `L` for each row."""
     parser, lines, parts = expat.ParserCreate("utf-8"), list[Line](), list[str]()
 
     def end(name: str) -> None:
@@ -93,7 +93,7 @@ def _from_xml(text: str, path: str | Path) -> list[Line]:
 
 
 def _is_row(line: str) -> bool:
-    """True also for a row with a stray character, so that it is reported and not skipped."""
+    """Whether a line is a board row. One with a stray character counts, so it gets reported."""
     if _XSB_ROW.fullmatch(line):
         return True
     return bool(_WALLED.fullmatch(line)) and not re.search(r"[^\W_]{3}", line)

@@ -14,7 +14,7 @@ _FENCE_OR_MARK = re.compile(r"```.*|\S")
 
 
 def map_rows(reply: str, symbols: str = "") -> list[str]:
-    """The rows after the reply's last `MAP:`, in any shape. `symbols` count beside Sokoban's."""
+    """The rows after the reply's last `MAP:`, in any shape. `symbols` adds to Sokoban's."""
     start, end = _span(reply)
     lines = ("".join(line.split()) for line in reply[start:end].splitlines())
     filled = (line for line in lines if line and not line.startswith("```"))
@@ -27,12 +27,16 @@ def parse_map(reply: str, height: int, width: int, symbols: str = "") -> list[st
 
 
 def inner_cells(rows: list[str]) -> list[Cell]:
-    """All but the outer wall, which the prompt gives away."""
+    """The cells inside the outer wall. The prompt gives that wall away."""
     return list(itertools.product(range(1, len(rows) - 1), range(1, len(rows[0]) - 1)))
 
 
 def agreement(reply: str, board: list[str], seen: Collection[Cell]) -> float:
-    """Of the inner cells that were seen or that the map claims, the share seen and right."""
+    """Scores the reply's map from 0 to 1, or 0 if it has no valid map.
+
+    The score is the share that is both seen and right, of the inner cells that were seen or that
+    the map fills in.
+    """
     written = parse_map(reply, len(board), len(board[0]))
     if written is None:
         return 0.0
@@ -43,7 +47,7 @@ def agreement(reply: str, board: list[str], seen: Collection[Cell]) -> float:
 def spoil(
     reply: str, shape: Cell, in_view: Collection[Cell], blank: bool, rng: np.random.Generator
 ) -> str:
-    """With the cells that the map knows from memory alone blanked, or each moved to another."""
+    """The reply with its map's out-of-view cells blanked, or with their symbols moved around."""
     written = parse_map(reply, *shape)
     if written is None:
         return reply
@@ -61,7 +65,7 @@ def spoil(
 
 
 def corrected(reply: str, board: list[str], seen: Collection[Cell], symbols: str = "") -> str:
-    """With the true symbol in each cell that was seen. A reply with no valid map stays as it is."""
+    """The reply with the true symbol in each seen cell of its map. Unchanged if that is invalid."""
     letters = list(reply)
     for (r, c), place in _places(reply, board, symbols).items():
         if (r, c) in seen:

@@ -59,7 +59,7 @@ class Teacher:
             return "Explore.", moves
         hopeful = Board.from_cells(dict.fromkeys(unseen, FLOOR) | self._known, *self._shape)
         free = [name for name in MOVES if hopeful.move(name) is not hopeful]
-        # Only a push can show more now. Turn with the position, so as not to pace in one spot.
+        # Only a push can reveal more now. Vary the move by position, so as not to pace in place.
         options = free or list(MOVES)
         return "Try a way out.", [options[sum(board.player) % len(options)]]
 
@@ -86,7 +86,7 @@ class Teacher:
         return [range(max(seen) - size + 3, min(seen) + size - 2) for seen, size in spans]
 
     def _offset(self) -> Cell:
-        """From own coordinates to the board's: the fit that leaves the fewest inner walls."""
+        """The shift from its own coordinates to the board's that implies the fewest inner walls."""
         if self._located:
             return 0, 0
         spans = zip(self._open_cells_by_axis(), self._shape, strict=True)
@@ -117,7 +117,7 @@ def _solve(board: Board) -> list[str] | None:
     try:
         return solve(board, _MAX_STATES)
     except SearchLimitError:
-        return None  # Too hard to see through from here: the teacher goes on exploring.
+        return None  # The search gave up, so the teacher goes on exploring.
 
 
 def _first_push(board: Board, moves: list[str]) -> str:

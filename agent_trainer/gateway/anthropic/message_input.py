@@ -49,7 +49,7 @@ class _Message(Body):
     content: Annotated[Items[_Block], BeforeValidator(_as_blocks)]
 
     def as_in_chat(self) -> list[Json]:
-        """A tool's result is part of a user's message here, and a message of its own there."""
+        """Converts it to OpenAI chat messages, in which each tool result is a separate message."""
         results = [
             {"role": "tool", "tool_call_id": one.tool_use_id, "content": _joined(one.content or [])}
             for one in self.content
@@ -112,7 +112,7 @@ class MessageRequest(Options):
     thread: Json | None = None
 
     def as_messages(self) -> list[Message]:
-        if self.thread:  # At this code, Anthropic's client sends whole conversations by itself.
+        if self.thread:  # This error code makes Anthropic's client send whole conversations.
             reason = "no thread is kept here: send the whole conversation"
             raise Refusal(400, reason, "thread_unsupported_request")
         if self.messages[-1].role == "assistant":

@@ -42,7 +42,7 @@ async def generate(request: Request) -> Response:
         other = parse(_Sglang, request)
         options, given = parse(Options, other.sampling_params), other.input_ids or other.text
     if isinstance(given, list):
-        call.check_tokens(len(given) // 2)  # No more than half can be doubles.
+        call.check_tokens(len(given) // 2)  # Up to half may be doubled end tokens.
         given = [given[n] for n in undoubled(given, call.chat.stop_ids)]
     prompt = call.plain_prompt(given)
     sampling = call.sampling(options, prompt)

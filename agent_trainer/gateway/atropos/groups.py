@@ -1,4 +1,4 @@
-"""From a group as Atropos posts it to episodes. Each run of trained tokens is a turn."""
+"""Converts a group that Atropos posts to episodes. Each run of trained tokens is a turn."""
 
 import itertools
 import re
@@ -17,7 +17,7 @@ from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import UNPARSED, Episode, Ids, Turn
 
 Number = Annotated[float, Field(ge=-1e30, le=1e30)]
-# A token that is not trained may have NaN or null. The others are checked once that is known.
+# An untrained token may have NaN or null. Trained tokens are checked once the masks are read.
 PerToken = Items[Items[Annotated[float, Field(allow_inf_nan=True)] | None] | None]
 
 _NO_LOSS = -100
@@ -50,7 +50,10 @@ def parse_group(data: Any) -> ScoredGroup:
 
 
 def undoubled(ids: Sequence[int], stop_ids: Ids) -> list[int]:
-    """The places to keep. Atropos's client adds an end token after the one that was sampled."""
+    """The indices of `ids` to keep, leaving out each end token that repeats the one before it.
+
+    Atropos's client adds an end token after the one that was sampled.
+    """
     return [n for n, i in enumerate(ids) if not (n and i in stop_ids and ids[n - 1] == i)]
 
 
@@ -62,7 +65,7 @@ class GroupReader:
     temperature: float
 
     def episodes(self, group: ScoredGroup) -> list[Episode]:
-        """Their ids are left to the queue."""
+        """Checks the group and returns an episode for each sequence. The queue sets their ids."""
         self._check_shapes(group)
         self._check_tokenizer(group)
         all_turns = [self._turns(group, index) for index in range(len(group.tokens))]
@@ -97,7 +100,7 @@ class GroupReader:
                 )
 
     def _check_tokenizer(self, group: ScoredGroup) -> None:
-        """Another tokenizer's ids spell other words."""
+        """Refuses tokens that do not decode to the messages' words, a sign of another tokenizer."""
         if not (sent := _words(" ".join(_texts(group.messages)))):
             return
         spelt = _words(" ".join(self.generator.chat.decode(tuple(ids)) for ids in group.tokens))
@@ -129,7 +132,8 @@ class GroupReader:
                 advantages = (0.0,) * len(tokens) if zeroed else advantages
                 turns.append(replace(turn, advantages=advantages, reference_logprobs=reference))
             ids, text = ids + tokens, text + chat.decode(tokens)
-        *turns, last = turns or [Turn(text, "", ids, action=UNPARSED)]  # It counts in the baseline.
+        # A sequence with no trained token still gets a turn, so its score counts in the baseline.
+        *turns, last = turns or [Turn(text, "", ids, action=UNPARSED)]
         return (*turns, replace(last, reward_breakdown={"env": group.scores[index]}))
 
     def _turn(self, text: str, prompt: Ids, reply: Ids, logprobs: tuple[float, ...] | None) -> Turn:
@@ -137,14 +141,15 @@ class GroupReader:
         turn = Turn(text, output, prompt, reply, logprobs, action=UNPARSED)
         if (origin := self.provenance.find(prompt, reply, logprobs)) is None:
             return turn
-        if logprobs or origin.temperature:  # A greedy evaluation may only have had the same reply.
+        # Without log-probs, a match with a greedy reply may be an evaluation's, with equal tokens.
+        if logprobs or origin.temperature:
             self._check_temperature(origin.temperature)
-        if origin.temperature:  # Without them, a stale reply would get no importance weights.
+        if origin.temperature:  # Without log-probs, a stale reply gets no importance weights.
             turn = replace(turn, logprobs=logprobs or origin.logprobs or None)
         return replace(turn, versions=origin.versions, finish_reason=origin.finish_reason)
 
     def _check_overrides(self, group: ScoredGroup, index: int) -> bool:
-        """Returns whether the sequence's advantage is set to zero."""
+        """Refuses unsupported overrides. Returns whether `set_advantage_to_zero` is set."""
         given = (
             group.generation_params
             | group.group_overrides
@@ -191,7 +196,7 @@ def _check_finite(index: int, *rows: tuple[float | None, ...] | None) -> None:
 
 
 def _sampled(logprobs: tuple[float, ...] | None, index: int) -> tuple[float, ...] | None:
-    """1.0 stands where there is none."""
+    """The checked log-probs, or None if they are absent or all 1.0, Atropos's placeholder."""
     if not logprobs or set(logprobs) == {1.0}:
         return None
     if max(logprobs) > 1e-3:

@@ -7,7 +7,7 @@ from agent_trainer.chat.reply import Reply
 from agent_trainer.trajectory import FinishReason, Ids
 
 _MAX_REMEMBERED_TOKENS = 2**22
-_TOKENS_AN_ENTRY = 32  # Its own size, in the memory that a token takes.
+_TOKENS_AN_ENTRY = 32  # The memory overhead of one entry, measured in tokens.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ class Provenance:
             self._forget(next(iter(self._origins)))
 
     def find(self, prompt: Ids, reply: Ids, logprobs: tuple[float, ...] | None) -> Origin | None:
-        """Log-probs tell apart the times that the same reply was sampled. Without, the latest."""
+        """Looks up how a reply was sampled. None if it is not remembered.
+
+        Log-probs tell apart several samples of the same reply. Without them, the latest is found.
+        """
         return self._origins.get(hash((prompt, reply, logprobs or ())))
 
     def _forget(self, key: int) -> None:

@@ -1,4 +1,4 @@
-"""An Atropos task's environments and their groups. Their weights share out the task's quota."""
+"""An Atropos task's environments and their queued groups. The task's quota is split by weight."""
 
 import itertools
 import logging
@@ -30,9 +30,9 @@ _log = logging.getLogger(__name__)
 class Environment:
     name: str
     weight: float = 1.0
-    minimum: float = 0.0  # Its least share.
-    group_size: int | None = None  # Older versions do not say.
-    last_size: int | None = None  # Of the group that it posted last.
+    minimum: float = 0.0  # Its smallest share of the task's quota.
+    group_size: int | None = None  # Older versions of Atropos do not send it.
+    last_size: int | None = None  # The size of the group that it posted last.
     seen: float = field(default_factory=time.monotonic)
     credit: float = 0.0  # Groups that it is owed.
     # Not counted from 0, so that an id from before a restart is not mistaken for a new one.
@@ -51,7 +51,7 @@ class AtroposQueue(Inbox):
     ) -> None:
         super().__init__(name, prefix, rules, arrivals)
         self._config, self._patience = config, patience
-        self.environments: dict[str, Environment] = {}  # By the task of their groups.
+        self.environments: dict[str, Environment] = {}  # By the task name on their groups.
         self._quota = rules.groups_per_step
         self._waiting_since: float | None = None
 
@@ -69,7 +69,7 @@ class AtroposQueue(Inbox):
         return time.monotonic() - (self._waiting_since or math.inf) > self._patience
 
     def register(self, stem: str, weight: float, minimum: float, size: int | None) -> Environment:
-        """It takes the name, and the waiting groups, of one that has gone."""
+        """Adds an environment, which may inherit the name and queued groups of one that left."""
         live = {one.name: one for one in self.live}
         if len(live) >= _MAX_ENVIRONMENTS:
             raise Refusal(429, f"{_MAX_ENVIRONMENTS} environments are connected: use fewer")
@@ -82,7 +82,10 @@ class AtroposQueue(Inbox):
         return new
 
     def unnamed(self, size: int) -> Environment:
-        """Whose a group with no `env_id` is. Only versions that give no group size send those."""
+        """Finds or registers the environment that sent a group with no `env_id`.
+
+        Only the older versions of Atropos, which register no group size, send such groups.
+        """
         old = [one for one in self.live if one.group_size is None]
         if len(old) > 1:
             raise Refusal(
@@ -100,7 +103,7 @@ class AtroposQueue(Inbox):
         return self._shares().get(self.prefix + environment.name, 0.0)
 
     def batches_queued(self, environment: Environment) -> float:
-        """How many steps it has supplied already."""
+        """How many steps' worth of groups this environment has queued."""
         asked = self._split(self._quota, [environment] if self._overdue else self.live)
         per_step = max(
             asked[self.prefix + environment.name], math.ceil(self.share(environment) * self._quota)
@@ -117,7 +120,7 @@ class AtroposQueue(Inbox):
             )
 
     def add(self, environment: Environment, episodes: Sequence[Episode], content: str) -> None:
-        """`content` is the name by which the same group is known if it is posted again."""
+        """Journals and queues a group. `content` is the digest that identifies a repeated post."""
         index, name = self._new_name()
         environment.last_size = len(episodes)
         named = tuple(replace(one, id=f"{name}-{n}") for n, one in enumerate(episodes))
@@ -166,13 +169,13 @@ class AtroposQueue(Inbox):
         return taken
 
     def _split(self, quota: int, awaited: Sequence[Environment]) -> Counter[str]:
-        """An environment that is not awaited gives only what it has."""
+        """Divides `quota` among environments. One not in `awaited` gives only its queued groups."""
         stock, coming = self._stock(), {self.prefix + one.name for one in awaited}
         due = {t: self._known(t).credit + quota * s for t, s in self._shares().items() if s}
         return +Counter(apportion(quota, due, {t: stock[t] for t in due if t not in coming}))
 
     def _shares(self) -> dict[str, float]:
-        """Each has its minimum, and the weights share out the rest."""
+        """Each environment's share of the quota: its minimum, plus a weighted part of the rest."""
         tasks = sorted({*(self.prefix + one.name for one in self.live), *self._stock()})
         own = [self._known(task) for task in tasks]
         rest, total = max(0, 1 - sum(one.minimum for one in own)), sum(one.weight for one in own)
@@ -180,7 +183,7 @@ class AtroposQueue(Inbox):
         return {task: part / (sum(parts) or 1) for task, part in zip(tasks, parts, strict=True)}
 
     def _known(self, task: str) -> Environment:
-        """The groups in a checkpoint may be of an environment that has not come back."""
+        """The environment, or a default one if a checkpoint's groups outlived their sender."""
         return self.environments.get(task) or Environment(task)
 
     def _stock(self) -> Counter[str]:

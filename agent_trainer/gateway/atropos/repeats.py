@@ -1,4 +1,4 @@
-"""A group has no id, so one that is posted again after a lost answer is known by its content."""
+"""Detects by its content a group that is posted again after a lost response. Groups have no id."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from agent_trainer.trajectory import Episode
 
 
 def names_of(groups: Sequence[ScoredGroup]) -> Iterator[str]:
-    """Equal groups within one list are no retry, so each also counts those before it."""
+    """Names each group by a digest. Equal groups in one list are not retries, so are numbered."""
     before = Counter[str]()
     for group in groups:
         content = [group.tokens, group.masks, group.scores, group.inference_logprobs]
@@ -32,9 +32,10 @@ def is_repeat(
     episodes: Sequence[Episode],
     provenance: Provenance,
 ) -> bool:
-    """For a group whose content has this receipt. Its `environment` is unknown after a restart.
+    """Whether a group is a retry of the earlier post with equal content, which left `receipt`.
 
-    A model can give the same replies twice. So a group is new if all of them were sampled again.
+    A model can give the same replies twice, so the group is new if all its replies were sampled
+    again since that post. `environment` is None if the sender is unknown, as after a restart.
     """
     if environment not in (None, receipt["environment"]):
         return False

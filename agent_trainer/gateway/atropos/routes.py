@@ -18,14 +18,14 @@ from agent_trainer.gateway.state import Gateway
 from agent_trainer.plain import plain
 from agent_trainer.trajectory import Episode
 
-_ENDLESS = 10**9  # Queued groups, which make an environment exit whatever its own total_steps.
+_ENDLESS = 10**9  # A queue size that makes an environment exit, whatever its total_steps.
 
 router = APIRouter()
 
 
 class _Registration(Body):
     desired_name: str = Field("", max_length=256)
-    weight: float = Field(1.0, le=1e9)  # Below 0 is none given.
+    weight: float = Field(1.0, le=1e9)  # A negative weight means the default.
     group_size: int | None = Field(None, ge=1)
     min_batch_allocation: float = Field(0.0, ge=0, le=1)
 
@@ -86,10 +86,11 @@ async def info(request: Request) -> Json:
 
 @router.get("/status-env")
 async def status_env(request: Request) -> Json:
-    """An environment holds back by `queue_size`, and exits by that and the step.
+    """Reports the step and the queue, from which an environment decides to pause or to exit.
 
-    So it is this environment's own queue, scaled to read as the steps that it has supplied. That
-    never passes the steps that are left, as groups that wait may yet expire.
+    It pauses by `queue_size`, and exits by that and the step. So `queue_size` is this environment's
+    own queue, scaled to read as the steps that it has supplied. It never exceeds the steps that are
+    left, since queued groups may still expire.
     """
     gateway = _gateway(request)
     asked = parse(_OfEnvironment, request.state.body or dict(request.query_params))
@@ -139,7 +140,7 @@ async def scored_data_list(request: Request) -> Json:
 
 
 async def _receive(request: Request, posted: list[Any]) -> None:
-    """All of them or none."""
+    """Queues all the posted groups, or none if any is refused. Repeated posts are skipped."""
     gateway = _gateway(request)
     gateway.ready()
     try:
@@ -183,7 +184,7 @@ def _new_groups(
 
 
 def _was_received(gateway: Gateway, task: str | None, group: ScoredGroup, content: str) -> bool:
-    """Its env_id may be from before a restart, and so be unknown."""
+    """Whether this group was already accepted. After a restart, its `env_id` may be unknown."""
     queues, name = [_queue(gateway, task)] if task else list(gateway.queues.values()), None
     if known := _registered(gateway, group.env_id):
         queues, name = [known[0]], known[1].name
@@ -233,6 +234,6 @@ def _find(gateway: Gateway, env_id: int) -> tuple[AtroposQueue, Environment]:
 
 
 def _batch_size(gateway: Gateway) -> int:
-    """In sequences. It only paces the environments: a batch here is counted in groups."""
+    """The batch size in sequences. It only paces environments: the trainer counts groups."""
     sizes = (gateway.config.mix[name].rollout.episodes_per_group for name in gateway.queues)
     return gateway.config.rollout.groups_per_step * max(sizes)

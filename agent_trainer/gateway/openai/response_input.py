@@ -96,7 +96,7 @@ class ResponseRequest(Options):
 
 
 def as_messages(items: list[Item]) -> list[OpenAiMessage]:
-    """One reply's reasoning, text and calls come as items of their own, and are joined again."""
+    """Converts items to chat messages, joining each reply's reasoning, text and tool calls."""
     messages: list[Json] = []
     previous: Item | None = None
     for item in items:

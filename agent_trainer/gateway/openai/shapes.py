@@ -15,7 +15,7 @@ Json = dict[str, Any]
 
 @dataclass
 class Shapes:
-    """For one request."""
+    """Builds the response to one chat or text completion request, whole or as stream events."""
 
     chat: Chat
     model: str
@@ -24,9 +24,10 @@ class Shapes:
     wants_logprobs: bool
     prompt: str
     prompt_tokens: int
-    extras: Json  # Fields of our own.
+    extras: Json  # Non-standard fields to add to the response.
     _id: str = field(default_factory=lambda: secrets.token_hex(12))
-    _sent: dict[int, int | None] = field(default_factory=dict)  # Characters; None once ended.
+    # The number of characters sent of each reply, or None once it has ended.
+    _sent: dict[int, int | None] = field(default_factory=dict)
 
     def whole(self, replies: list[Reply]) -> Json:
         choices = [
@@ -36,7 +37,7 @@ class Shapes:
         return self._envelope("chat.completion", choices) | {"usage": self._usage(replies)}
 
     def events(self, replies: list[Reply]) -> str:
-        """What has not been sent yet. Text that may hold tool calls comes when it is complete."""
+        """Stream events for the unsent text. Text that may hold tool calls waits until it ends."""
         choices = []
         for index, reply in enumerate(replies):
             sent = self._sent.get(index, 0)
@@ -52,7 +53,7 @@ class Shapes:
         return event(usage) * with_usage + "data: [DONE]\n\n"
 
     def _read(self, reply: Reply) -> Reading:
-        if not self.is_chat or not reply.ids:  # A text completion, or a notice of the gateway's.
+        if not self.is_chat or not reply.ids:  # A text completion, or text from the gateway.
             return Reading(reply.text)
         form, ended = self.chat.format, bool(reply.finish_reason)
         reading = form.read(reply.text, self.prompt, self.tools, ended)
@@ -67,7 +68,7 @@ class Shapes:
         if not self.is_chat:
             return choice | {"text": reading.content}
         message = reading.message()
-        if index in self._sent:  # Clients join what deltas repeat.
+        if index in self._sent:  # Clients would concatenate a repeated role.
             del message["role"]
         if calls := message.get("tool_calls"):
             choice["finish_reason"] = "length" if reply.finish_reason == "length" else "tool_calls"

@@ -19,9 +19,9 @@ from agent_trainer.trajectory import Episode
 
 KEY_PREFIX = "episode-"
 
-_MAX_CLIENTS = 4096  # Of a task.
+_MAX_CLIENTS = 4096  # For each task.
 _MAX_REMEMBERED_ENDS = 2**16
-_MAX_EVALUATION_EPISODES = 2**16  # Of one step.
+_MAX_EVALUATION_EPISODES = 2**16  # For each step.
 
 
 @dataclass
@@ -68,12 +68,13 @@ class Swarm:
         self.pools, self.evaluations, self._config = pools, evaluations, config
         self.open: dict[str, OpenEpisode] = {}
         self.by_key: dict[str, OpenEpisode] = {}
-        self.counts: Counter[str] = Counter()  # Of episodes that entered no group.
+        self.counts: Counter[str] = Counter()  # Episodes that entered no group, by cause.
         self.is_throttled = False  # Whether any claim has come with a throttle policy.
-        self._ends: dict[str, tuple[str, str | None]] = {}  # The client, and why it was not kept.
+        # For each ended episode, its client and why it was not kept (None if it was).
+        self._ends: dict[str, tuple[str, str | None]] = {}
 
     def recover(self) -> None:
-        """Call once the run has set aside the records of the steps that it lost."""
+        """Reloads evaluation episodes. Call it after the run sets aside its lost steps' records."""
         self._ends |= {uuid: (client, None) for uuid, client in self.evaluations.recover()}
 
     def pool(self, task: str | None) -> SwarmPool:
@@ -110,7 +111,7 @@ class Swarm:
         generator: Generator,
         limits: EpisodeConfig,
     ) -> OpenEpisode:
-        """`evaluates` is the step that an evaluation episode is recorded under."""
+        """Opens an episode. `evaluates` is the step that it evaluates, or None for training."""
         evaluation, version = (
             evaluates is not None,
             pool.version if evaluates is None else evaluates,
@@ -126,9 +127,9 @@ class Swarm:
         return episode
 
     def end(self, client: str, name: str, outcome: Verdict | None, active: bool) -> str | None:
-        """With no outcome it is aborted. Returns why it is not kept, if so.
+        """Ends an episode, or aborts it if `outcome` is None. Returns any reason for dropping it.
 
-        A second end gets the answer of the first, since a client may have missed that.
+        Ending it again returns the same answer, since the client may have missed the first.
         """
         for pool in self.pools.values():
             if name in pool.receipts:  # Perhaps from before a restart.

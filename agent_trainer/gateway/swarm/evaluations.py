@@ -1,4 +1,4 @@
-"""The evaluation episodes that clients have ended, until the run has recorded them."""
+"""Holds the evaluation episodes that clients have ended, until the run records them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,11 +9,11 @@ from agent_trainer.store.appender import Appender, damaged_record, read_records
 from agent_trainer.store.run_folder import EVALUATION_JOURNAL
 from agent_trainer.trajectory import Episode, Group
 
-_STEPS_KEPT = 4  # For episodes that still join their evaluations.
+_STEPS_KEPT = 4  # Recent steps stay in memory, so that late episodes can join their evaluation.
 
 
 class Evaluations:
-    """Each step's are also in a file of the journal, from which a restart reads them back."""
+    """Evaluation episodes by step. Each step also has a journal file, which a restart reads."""
 
     def __init__(self, run: Path, appender: Appender) -> None:
         self._folder, self._appender = run / EVALUATION_JOURNAL, appender
@@ -40,7 +40,7 @@ class Evaluations:
                     raise damaged_record(place) from error
 
     def take(self) -> dict[int, list[Group]]:
-        """By step, all that are known of each step that has new ones."""
+        """For each step with new episodes, returns all of its groups. Forgets older steps."""
         news, self._new = self._new, set()
         for step in set(list(self._episodes)[:-_STEPS_KEPT]) - news:
             del self._episodes[step]

@@ -1,4 +1,4 @@
-"""A swarm task's ended episodes, in groups by problem, and when they make a batch."""
+"""Groups a swarm task's ended episodes by problem, and decides when they make a batch."""
 
 import logging
 import math
@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 @dataclass
 class Client:
     seen: float
-    active: bool = True  # Whether its agreement is asked for.
+    active: bool = True  # Whether it has a vote on updating the weights.
     agreed: bool = False
     awaits_sync: bool = False  # It has agreed, and goes on only once it has seen the update begin.
 
@@ -42,7 +42,7 @@ class SwarmPool(Inbox):
         self.clients: dict[str, Client] = {}
         self.claimed: dict[str, int] = {}  # The version that each open training episode began at.
         self.quota, self.had_clients = 0, False
-        self.closing = False  # The batch is complete, but for episodes that are still open.
+        self.closing = False  # The batch is complete, apart from episodes that are still open.
         self.shows_sync_until = 0.0
         self._takes_parts = config.by_agreement or config.collection == "finish_enough_episodes"
         # Clients that agree choose the size of a batch, unless other tasks share it.
@@ -62,17 +62,20 @@ class SwarmPool(Inbox):
 
     @property
     def drops_parts(self) -> bool:
-        """Whether a group that is not complete for the next batch is of no use."""
+        """Whether a group that is still incomplete at the next batch will be dropped."""
         return not self._takes_parts and self._rules.too_old(self.version, self.next_step + 1)
 
     @property
     def shows_sync(self) -> bool:
-        """An update may be over, or not stop the claims at all, before such a client looks."""
+        """Whether to report WEIGHT_SYNCING for a client that waits to see an update begin.
+
+        The update may be over before that client polls, or may not pause the claims at all.
+        """
         awaited = any(client.awaits_sync for client in self.clients.values())
         return awaited and time.monotonic() < self.shows_sync_until
 
     def no_room(self) -> str | None:
-        """Why a training episode cannot be claimed now."""
+        """Why a training episode cannot be claimed now, or None if it can."""
         if not self.places:
             return f"the next batch takes no more groups of {self.name}"
         last_chance = self._rules.deadline(self.version) <= self.next_step
@@ -87,7 +90,7 @@ class SwarmPool(Inbox):
         return None
 
     def add(self, episode: Episode, version: int, uuid: str, client: str) -> bool:
-        """Returns whether it came in time. Only then is it in the journal."""
+        """Journals an episode and adds it to its group. If it is too stale, only returns False."""
         if not self._survives(Job(0, version=version)):
             return False
         same = [j for j in self._unfinished if j.episodes[0].problem_id == episode.problem_id]
@@ -105,7 +108,7 @@ class SwarmPool(Inbox):
         return True
 
     def can_serve(self, step: int, quotas: Sequence[int]) -> bool:
-        """An open episode that no later step could train on is waited for."""
+        """Whether the batch is ready. It waits for open episodes that no later step could use."""
         self.quota = quotas[0]
         if not self.quota:
             return True
@@ -145,10 +148,10 @@ class SwarmPool(Inbox):
         return taken
 
     def _lacking(self) -> int:
-        """Episodes that may be open at once.
+        """How many training episodes may be open at once.
 
         A claim does not say which problem it is for. Clients that take their problems in order
-        fill the groups exactly. Those that scatter episodes over more get as many places again.
+        fill the groups exactly. An episode that lands in a surplus group earns one more place.
         """
         if self._takes_parts:
             return self.places * self.repeats - self._pooled()

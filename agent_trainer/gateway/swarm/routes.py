@@ -1,4 +1,4 @@
-"""The swarm protocol, as AgentJet's clients speak it. Fields that it lacks are our own."""
+"""The swarm protocol, as AgentJet's clients speak it, with a few extra fields of our own."""
 
 import time
 from typing import Annotated, Any, Literal
@@ -15,7 +15,7 @@ from agent_trainer.plain import plain
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 
 _MAX_NOTE_CHARACTERS = 2**16
-_NO_PLACE = "No available episodes to claim."  # At these words AgentJet soon tries again.
+_NO_PLACE = "No available episodes to claim."  # On this text, AgentJet soon tries again.
 
 router = APIRouter()
 
@@ -34,13 +34,13 @@ class _Throttle(Body):
 class _Claim(_FromClient):
     throttle_policy: _Throttle = _Throttle()  # The client throttles itself, by the pool's report.
     episode_type: Literal["train", "eval"] = "train"
-    discard_episode_timeout: float = 0  # 0 or less is the server's own.
+    discard_episode_timeout: float = 0  # 0 or less means gateway.episode_timeout_seconds.
     declare_client_active: bool | None = None
     evaluates_step: int | None = Field(None, ge=0)  # Keeps one evaluation's episodes together.
 
 
 class _Agreement(_FromClient):
-    for_step: int | None = None  # So that it can be sent again, and not count for the next batch.
+    for_step: int | None = None  # Keeps a resent agreement from counting for the next batch.
 
 
 class _OfEpisode(_FromClient):
@@ -67,7 +67,7 @@ async def claim_episode(request: Request) -> Json:
     pool = swarm.pool(body.task or request.state.task)
     if evaluation:
         gateway.last_evaluation = time.monotonic()
-    else:  # From its first try, so that a faster client cannot agree for all before it has a turn.
+    else:  # Register it at its first try, or a faster client could agree alone before its turn.
         swarm.hear_from(body.client_uuid, pool, body.declare_client_active).awaits_sync = False
     cause = "the trainer is starting" if gateway.booting else swarm.no_room(pool, evaluation)
     name = url = key = ""
@@ -177,7 +177,7 @@ def _gateway(request: Request) -> Gateway:
 
 
 def _end(gateway: Gateway, body: _OfEpisode, outcome: Verdict | None) -> Json:
-    gateway.ready()  # Before that, it cannot know an episode that was ended before a restart.
+    gateway.ready()  # Until then, episodes that ended before a restart are unknown.
     if (episode := gateway.swarm.open.get(body.episode_uuid)) and episode.evaluation:
         gateway.last_evaluation = time.monotonic()
     lost = gateway.swarm.end(

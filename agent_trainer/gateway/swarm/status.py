@@ -116,10 +116,11 @@ def _progress(pools: Sequence[SwarmPool]) -> Json:
 
 
 def _running(swarm: Swarm, pools: Sequence[SwarmPool]) -> Json | None:
-    """The open episodes, in text only, as AgentJet takes them.
+    """The open episodes, with every value as a string, as AgentJet expects.
 
-    Only a null tells its throttle that nobody else is filling the batch. Without one, a lone
-    client whose ratio is under 1 would wait for ever.
+    If clients throttle and no episode is open, it returns None. Only that tells AgentJet's throttle
+    that nobody else is filling the batch. A lone client whose ratio is under 1 would otherwise wait
+    for ever.
     """
     running = {
         name: {

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from agent_trainer import Affects, RecipeSettings
 
-if TYPE_CHECKING:  # The config is built from the recipes' sections, so it comes later.
+if TYPE_CHECKING:  # Config is built from the recipes' sections, so importing it is circular.
     from agent_trainer import Config
 
 _BATCHES = Affects(train=True, collect=True)

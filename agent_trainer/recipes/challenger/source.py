@@ -1,4 +1,4 @@
-"""One model sets problems and solves them. A group of proposals brings its solvers' groups."""
+"""One model sets problems and solves them. The solvers' groups are the proposals' `followers`."""
 
 import math
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ _PROPOSER_LIMITS: dict[str, Any] = {
 
 
 def difficulty_reward(rate: float, config: Settings) -> float:
-    """A task that is never solved may be impossible, so it earns nothing."""
+    """A Gaussian around the target pass rate. A never-solved task may be impossible, so earns 0."""
     distance = (rate - config.target_pass_rate) / config.tolerance
     return math.exp(-(distance**2) / 2) if rate else 0.0
 
@@ -62,7 +62,11 @@ class Challenger(Source):
         )
 
     async def group(self, index: int) -> Group:
-        """A group that is played again, as after it expired, finds its own earlier tasks new."""
+        """Samples a group of proposals, and the solver's attempts at each valid one.
+
+        If the group is sampled again, as after it expired, its earlier tasks leave the bank first,
+        so that they do not count as duplicates.
+        """
         name, own = f"{self.task.prefix}{index}", dict[str, dict[str, Any]]()
         for key in [k for k, task in self.bank.items() if task["proposal"].startswith(f"{name}-")]:
             del self.bank[key]
@@ -90,7 +94,7 @@ class Challenger(Source):
     async def _proposal(
         self, name: str, index: int, seed: int, own: dict[str, dict[str, Any]]
     ) -> tuple[Episode, Group | None]:
-        """Its attempts start at once, whatever the other proposals are doing."""
+        """Samples a proposal and then the attempts at it, without waiting for other proposals."""
         [proposal] = await self._proposer.play(
             self._proposer.problems.training(index), {name: seed}
         )

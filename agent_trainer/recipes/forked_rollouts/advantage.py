@@ -13,12 +13,12 @@ class _Node:
     """A tree's start, a sampled turn, or an episode's end, which is a leaf with its return."""
 
     value: float = 0.0
-    children: dict[str, "_Node"] = field(default_factory=dict)  # By the episode that played it.
+    children: dict[str, "_Node"] = field(default_factory=dict)  # By the sampling episode's id.
     advantage: float = 0.0
 
 
 def from_branches(group: Group) -> list[list[float]]:
-    """The group is a tree of turns. Without forks, this is RLOO.
+    """Each turn's advantage in a group that forms a tree of turns. Without forks, this is RLOO.
 
     A turn's value is the mean of its children's. Its baseline is the mean value of the other turns
     at the last fork at or before it, which its own outcome cannot have changed. A fork into k turns
@@ -45,7 +45,7 @@ def from_branches(group: Group) -> list[list[float]]:
 
 
 def _share_out(root: _Node) -> None:
-    # The loss divides by the number of first episodes, so each of those starts with a weight of 1.
+    # The loss divides by the number of episodes before forking, so each starts with a weight of 1.
     waiting = [(root, float(len(root.children)), root.value)]
     while waiting:
         node, weight, baseline = waiting.pop()

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from agent_trainer import Affects, RecipeSettings
 
-if TYPE_CHECKING:  # The config is built from the recipes' sections, so it comes later.
+if TYPE_CHECKING:  # Config is built from the recipes' sections, so importing it is circular.
     from agent_trainer import Config
 
 _BATCHES = Affects(train=True, collect=True).added(before=None)
@@ -26,7 +26,7 @@ class Settings(RecipeSettings):
     levels: Annotated[Count, _BATCHES]
 
     def covers(self, task: str, config: "Config") -> bool:
-        """A task of one turn has nowhere to fork, and is played as usual."""
+        """Whether the task is forked. One with a single turn has nowhere to fork, so it is not."""
         return task in config.local and config.mix[task].rollout.max_turns > 1
 
     def faults(self, config: "Config") -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Plays a group as usual, and then plays on from chosen turns of its episodes."""
+"""Samples a group as usual, and then samples branches from chosen turns of its episodes."""
 
 import random
 from dataclasses import replace
@@ -39,7 +39,7 @@ class Forking(Source):
             played = (turn for turn in allowed if turn < len(episode.turns))
             by_logprob = sorted(played, key=lambda turn: sum(episode.turns[turn].logprobs or ()))
             return by_logprob[: settings.points]
-        # The draw must not know the episode's length, which would tell it something of the outcome.
+        # The draw ignores the episode's length, which would leak something of the outcome.
         rng = random.Random(derive_seed(self.task.seed, "fork turns", episode.id))
         drawn = rng.sample(allowed, min(settings.points, len(allowed)))
         return [turn for turn in drawn if turn < len(episode.turns)]

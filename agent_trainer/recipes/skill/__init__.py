@@ -1,1 +1,1 @@
-"""The model writes hints, and a frozen executor plays with them."""
+"""The model writes hints, called skills, and a frozen executor model attempts tasks with them."""

@@ -1,4 +1,4 @@
-"""Rejection sampling of skills, for `mode=collect`. A group's notes say what came of it."""
+"""Rejection sampling of skills, for `mode=collect`. A group's `notes` hold the outcome."""
 
 from dataclasses import replace
 from typing import Any
@@ -33,7 +33,7 @@ async def search(tutor: Tutor, index: int) -> Group:
 async def _choose(
     tutor: Tutor, brief: Brief, episodes: list[Episode], bare: float, seed: int
 ) -> dict[str, Any]:
-    """The best of several is flattered by luck, so its gain is measured again."""
+    """Picks the best skill, and measures its gain again on new seeds, as it may have been lucky."""
     settings = tutor.settings
     written = [one for one in episodes if not one.failed and one.turns[0].action]
     fitting = [one for one in written if len(str(one.turns[0].action)) <= settings.max_characters]

@@ -8,7 +8,7 @@ from agent_trainer import Branch, Episode, Group, Player, Problem, Source, UserE
 from agent_trainer.recipes.skill.search import search
 from agent_trainer.recipes.skill.tutor import FAULTS, Tutor, failure
 
-_PROBLEMS_TRIED = 8  # Under reflexion, for one that the bare executor fails.
+_PROBLEMS_TRIED = 8  # With reflexion, the draws to find a problem that fails without a hint.
 
 
 class Skills(Source):
@@ -42,7 +42,7 @@ class Skills(Source):
         return Group(name, task.name, ())
 
     async def demonstration(self, name: str, problem: Problem, seed: int) -> Episode:
-        """It teaches the format: the hint is the first answer of the environment's teacher."""
+        """A format example, whose hint is the first action of the environment's teacher."""
         episode = await super().demonstration(name, problem, seed)
         if episode.failed:
             return episode

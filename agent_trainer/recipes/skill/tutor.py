@@ -1,4 +1,4 @@
-"""The policy writes a hint, and a frozen executor plays with it. Only the hint is trained on."""
+"""The policy writes a hint for a frozen executor's rollouts. Only the hint is trained on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,13 +22,13 @@ from agent_trainer import (
 from agent_trainer.recipes.skill.settings import Settings
 from envs import prompts
 
-_MAX_SHOWN_CHARACTERS = 2000  # Of a failed attempt.
-_PROBLEMS_TRIED = 8  # Under reflexion, for one that the bare executor fails.
+_MAX_SHOWN_CHARACTERS = 2000  # How much of a failed attempt is shown.
+_PROBLEMS_TRIED = 8  # With reflexion, the draws to find a problem that fails without a hint.
 _DIAGNOSE = "You see a problem and a failed attempt. Say briefly what went wrong, not the answer."
 
 
 class AttemptsFailed(Exception):
-    """None could be judged, which says nothing about the hint."""
+    """Every attempt of the executor ended in an error, which says nothing about the hint."""
 
 
 FAULTS = (AttemptsFailed, HookError, LimitReached)
@@ -42,7 +42,7 @@ def instructions(style: str) -> str:
 
 
 def parse_skill(reply: str, prompt: str = "") -> str | None:
-    """The last block after the thinking."""
+    """The text of the last <skills> block after the thinking, or None if there is none."""
     if prompt.rstrip().endswith("<think>"):  # Some chat templates open the block.
         reply = f"<think>{reply}"
     rest = reply.rpartition("</think>")[2]
@@ -52,7 +52,7 @@ def parse_skill(reply: str, prompt: str = "") -> str | None:
 
 
 def _hinted(hint: str, repeats: bool, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The hint follows the observation, where small models heed it far more than before it."""
+    """Adds the hint after the observation, where small models heed it far more than before it."""
     users, text = [one for one in messages if one["role"] == "user"], f"\n\nHint: {hint}"
     for message in users if repeats else users[:1]:
         if isinstance(content := message["content"] or "", str):
@@ -105,7 +105,7 @@ class Tutor:
         return episode
 
     async def attempts(self, hint: str | None, problem: Problem, seed: int) -> list[Episode]:
-        """Those that could be judged."""
+        """Runs the executor's attempts at a problem, and returns those that had no error."""
         distinct = self.settings.attempts if self.settings.executor.temperature else 1
         played = await together(
             self.attempt(hint, "", problem, derive_seed(seed, n)) for n in range(distinct)
@@ -130,7 +130,7 @@ class Tutor:
         return Brief(problem, opening.problem_id, plain, shown)
 
     async def write(self, brief: Brief, seed: int) -> Turn:
-        """Under self-distillation, the policy reads only the plain prompt."""
+        """Samples a hint. Under self-distillation, the policy reads only the plain prompt."""
         config, policy = self.task.config, self.task.policy(seed, evaluation=self.evaluation)
         distils = config.algo.surrogate == "opsd" and config.mode != "collect"
         await policy.chat(
@@ -147,7 +147,7 @@ class Tutor:
         )
 
     async def episodes(self, name: str, brief: Brief, seed: int) -> list[Episode]:
-        """All hints meet the same seeds of the executor, so that luck does not rank them."""
+        """Samples and scores a group of hints, on equal executor seeds so luck cannot rank them."""
 
         async def one(n: int) -> Episode:
             try:
@@ -162,9 +162,9 @@ class Tutor:
         return await together(map(one, range(self.task.limits.episodes_per_group)))
 
     async def evaluate(self, name: str, problem: Problem, seed: int) -> Episode:
-        """One attempt. Where the policy wrote no skill, the executor plays bare.
+        """Samples a hint and one attempt with it. If no hint was written, the attempt has none.
 
-        It is shown no failure, as that would give away the verdict on a held-out problem.
+        The policy is shown no failed attempt, which would leak the verdict on a held-out problem.
         """
         try:
             brief = await self.brief(problem, [], seed)
