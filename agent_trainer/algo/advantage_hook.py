@@ -91,7 +91,7 @@ def advantage(*, batch: bool) -> Callable[[Advantage], Advantage]:
 
 
 async def checked_advantages(function: Advantage, batch: AdvantageBatch) -> PerToken:
-    """Calls an advantage function. A fault stops the run, and the message names the function."""
+    """Calls an advantage function. An error stops the run, with a message that names it."""
     if _takes_batch(function):
         results = await _call(function, batch)
     else:

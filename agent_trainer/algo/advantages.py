@@ -1,4 +1,4 @@
-"""The built-in advantages. Each is an `Advantage`, as a user's is. `estimators` has the maths."""
+"""The built-in advantages, written on the public hook. `estimators` has the maths."""
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def gigpo(batch: AdvantageBatch) -> list[list[Floats]]:
 
 @advantage(batch=True)
 async def gae(batch: AdvantageBatch) -> PerToken:
-    """Whitened over the tokens of each task."""
+    """Generalised advantage estimation, whitened over the tokens of each task."""
     raw = await unwhitened_gae(batch)
     by_task: dict[str, list[Floats]] = {group.task: [] for group in batch.groups}
     for group, episodes in zip(batch.groups, raw, strict=True):
@@ -67,7 +67,7 @@ def find_advantage(name: str) -> Advantage:
 
 
 async def unwhitened_gae(batch: AdvantageBatch) -> PerToken:
-    """Added to the critic's values, these are also the targets that the critic is fitted to."""
+    """GAE before whitening. Adding the critic's values to it gives the critic's targets."""
     critic = batch.settings.critic
     assert critic is not None
     return [
@@ -86,7 +86,7 @@ def state_keys(episode: Episode) -> list[str]:
 
 
 def _gae_of(episode: Episode, values: list[Floats], critic: CriticConfig) -> list[Floats]:
-    if not (episode.turns and episode.turns[-1].reply_ids):  # It came with no trained token.
+    if not (episode.turns and episode.turns[-1].reply_ids):  # It has no token to train on.
         return list(map(np.zeros_like, values))
     rewards, cut = [turn.reward for turn in episode.turns], episode.end_reason == "context_full"
     if critic.turn_gamma is None:

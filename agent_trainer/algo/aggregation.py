@@ -1,4 +1,4 @@
-"""The weights that add per-token losses up to the loss of one optimizer step."""
+"""The weights with which per-token losses are summed into the loss of one optimizer step."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,10 +13,11 @@ def token_weights(
     fixed_tokens: int,
     trees: Mapping[str, str],
 ) -> dict[tuple[str, int], float]:
-    """What each token counts for in one optimizer step, given those trained by (episode, turn).
+    """The loss weight of each turn's tokens in one optimizer step.
 
-    The weights are fixed before the step is split, so no split can change the gradient. `trees`
-    gives the episode that each one counts as: for a branch, that which its tree began with.
+    `counts` has the number of trained tokens by (episode, turn). `trees` maps each episode to the
+    root of its tree of branches, and a whole tree counts as one episode. The weights are fixed
+    before the step is split into micro-batches, so no split can change the gradient.
     """
     tokens: Counter[str] = Counter()
     for (episode, _), count in counts.items():
@@ -33,6 +34,9 @@ def token_weights(
 
 
 def micro_token_weights(micro_batches: Sequence[Mapping[T, int]]) -> dict[T, float]:
-    """For the mean of the micro-batches' token means, given each one's reply lengths by sample."""
+    """The weights that make the loss the mean of the micro-batches' token means.
+
+    Each micro-batch is given as the reply length of each of its samples.
+    """
     filled = [lengths for lengths in micro_batches if lengths]
     return {key: 1 / sum(lengths.values()) / len(filled) for lengths in filled for key in lengths}

@@ -15,14 +15,14 @@ _INFORMATION_FLOOR = 0.2  # In nats. A fall from less than this is noise too.
 
 
 def collapse_signs(rows: Sequence[Row]) -> list[str]:
-    """`rows` are the metrics of the latest steps, oldest first."""
+    """Describes each sign of collapse in `rows`, the latest steps' metrics, oldest first."""
     signs = []
     if _always_zero(rows, "train/score_std"):
         signs.append(f"no group has had any reward variance for {_STREAK} steps")
     if _always_zero(rows, "train/kept_share"):
         signs.append(f"the filter has kept nothing for {_STREAK} steps")
     usual_score, score = _change(rows, "train/score")
-    if score > usual_score:  # Quick learning moves the policy as fast as a collapse does.
+    if score > usual_score:  # Fast learning also moves entropy and KL, so a spike is ignored.
         return signs
     for name, floor in _SPIKE_FLOORS.items():
         usual, now = _change(rows, f"train/{name}")
@@ -37,7 +37,10 @@ def is_informative(row: Row) -> bool:
 
 
 def template_collapse(rows: Sequence[Row]) -> list[str]:
-    """`rows` are all those that measured the mutual information, oldest first."""
+    """Describes each task whose reasoning has stopped depending on its prompt.
+
+    `rows` are the metrics of every step that measured the mutual information, oldest first.
+    """
     signs = []
     for match in filter(None, map(_INFORMATION.fullmatch, rows[-1])):
         values = [value for row in rows if (value := row.get(match[0])) is not None]
@@ -51,7 +54,10 @@ def template_collapse(rows: Sequence[Row]) -> list[str]:
 
 
 def _change(rows: Sequence[Row], name: str) -> tuple[float, float]:
-    """The earlier median, and the lesser of the last two: one rare token can lift a single step."""
+    """A metric's usual and present values: its earlier median, and the lesser of its last two.
+
+    Two steps are read because one rare token can lift a single step.
+    """
     values = [row.get(name) for row in rows[-HISTORY_STEPS:]]
     earlier, last = ([v for v in part if v is not None] for part in (values[:-2], values[-2:]))
     if len(earlier) < _STREAK or len(last) < 2:

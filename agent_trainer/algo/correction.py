@@ -1,6 +1,6 @@
-"""Importance weights, for replies that other weights sampled than the learner now has.
+"""Importance weights, for replies that were sampled under other weights than the learner's.
 
-A gap is log p(learner, before the step) - log p(sampler), for each token of one reply.
+A token's gap is log p(learner, before the step) - log p(sampler).
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ _METRICS = ("kl", "k3", "max_gap", "masked_share", "vetoed_share", "effective_sh
 
 @dataclass(frozen=True)
 class Correction:
+    """One reply's gaps and importance weights, and which of its tokens stay in the loss."""
+
     gaps: np.ndarray
     weights: np.ndarray
     inside: np.ndarray  # False for the tokens that the mask removes.

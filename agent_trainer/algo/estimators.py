@@ -17,12 +17,12 @@ def spread(returns: Sequence[float]) -> float:
     if len(returns) < 2:
         return 0.0
     deviation = float(np.std(returns, ddof=1))
-    # Rewards that cancel leave a return near 0 with the noise of its terms, hence the floor.
+    # Rewards that cancel give a return near 0 that still has their rounding noise, hence the 0.1.
     return deviation if deviation > _NOISE * max(0.1, *map(abs, returns)) else 0.0
 
 
 def grpo(returns: Sequence[float]) -> Floats:
-    """One advantage for each episode of a group, as in the two below."""
+    """Each episode's return less the group's mean, divided by the group's standard deviation."""
     return dr_grpo(returns) / (spread(returns) or 1.0)
 
 
@@ -31,7 +31,7 @@ def dr_grpo(returns: Sequence[float]) -> Floats:
 
 
 def rloo(returns: Sequence[float]) -> Floats:
-    """Against the mean of the other episodes."""
+    """Each episode's return less the mean return of the other episodes."""
     return dr_grpo(returns) * len(returns) / max(1, len(returns) - 1)
 
 
@@ -41,10 +41,10 @@ def gigpo(
     gamma: float,
     step_weight: float,
 ) -> list[Floats]:
-    """One advantage for each turn of a group. Both arguments are by episode, then by turn.
+    """One advantage for each turn of a group. `rewards` and `states` are by episode and turn.
 
-    To its episode's advantage, a turn adds that of its discounted return to go among the group's
-    turns that start from the same state.
+    A turn gets its episode's advantage plus a step advantage. The step advantage compares the
+    turn's discounted return to go with those of the group's turns that start from the same state.
     """
     overall = grpo([math.fsum(own) for own in rewards])
     advantages = [np.full(len(own), value) for own, value in zip(rewards, overall, strict=True)]
@@ -83,7 +83,11 @@ def bilevel_gae(
     turn_gamma: float,
     cut: bool = False,
 ) -> list[Floats]:
-    """GAE over turns, each valued at its last token; then within each turn, towards that return."""
+    """GAE at two levels: first over turns, and then over the tokens within each turn.
+
+    A turn's value is that of its last token. Its return from the first level is its reward in the
+    second.
+    """
     lasts = [turn[-1:] for turn in values]
     returns = np.concatenate(gae(rewards, lasts, turn_gamma, lam, cut)) + np.concatenate(lasts)
     return [gae([end], [turn], gamma, lam)[0] for end, turn in zip(returns, values, strict=True)]
@@ -97,7 +101,7 @@ def _discounted_sums(terms: Floats, discount: float) -> Floats:
 
 
 def whiten(advantages: Sequence[Floats]) -> list[Floats]:
-    """Mean 0 and deviation 1 over all tokens of the batch; all 0 if they differ only by noise."""
+    """Normalises the batch's tokens to mean 0 and deviation 1, or to 0 if only noise differs."""
     if not len(flat := np.concatenate(advantages)):
         return list(advantages)
     mean, deviation = flat.mean(), spread(flat.tolist())

@@ -12,7 +12,7 @@ from agent_trainer.trajectory import Group
 
 
 def filter_groups(groups: Sequence[Group], config: FilterConfig) -> list[Group]:
-    """The groups to train on, task by task. A group competes with its own task's only."""
+    """The groups to train on. Each task's groups are filtered apart from the other tasks'."""
     tasks = dict.fromkeys(group.task for group in groups)
     return [kept for t in tasks for kept in _filter([g for g in groups if g.task == t], config)]
 
@@ -27,12 +27,16 @@ def _filter(groups: list[Group], config: FilterConfig) -> list[Group]:
 
 
 def advantage_scale(groups: Sequence[Group], kept: Sequence[Group], config: FilterConfig) -> float:
-    """The loss is a mean over the groups that are kept, so dropping weak ones enlarges it."""
+    """The factor on the advantages that `filter.scale_advantages` asks for.
+
+    The loss is a mean over the kept groups, so dropping weak ones would otherwise enlarge it.
+    """
     share = len(kept) / max(1, sum(bool(group.episodes) for group in groups))
     return {"none": 1.0, "share": share, "sqrt": math.sqrt(share)}[config.scale_advantages]
 
 
 def has_spread(group: Group) -> bool:
+    """Whether the group has any reward variance."""
     return group_score(group, "std") > 0
 
 

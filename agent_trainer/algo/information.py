@@ -16,10 +16,10 @@ _TIE = 1e-5  # Log-probs of one token that are this close differ by rounding alo
 def information_metrics(
     sums_RP: Floats, lengths: Sequence[int], own_prompts: Sequence[int]
 ) -> dict[str, float]:
-    """`sums_RP[r, p]` is the summed log-prob of reasoning r after the distinct prompt p.
+    """The metrics, from `sums_RP[r, p]`: the summed log-prob of reasoning r after prompt p.
 
-    `lengths` are the tokens of each reasoning, and `own_prompts` the prompt that it came from. A
-    prompt counts in the marginal as often as it was drawn.
+    The prompts are distinct. `lengths` has the token count of each reasoning, and `own_prompts` the
+    index of the prompt that it came from. A prompt counts in the marginal as often as it was drawn.
     """
     rows, own = np.arange(len(sums_RP)), np.array(own_prompts)
     shares_P = np.bincount(own, minlength=sums_RP.shape[1]) / len(own)
@@ -30,7 +30,7 @@ def information_metrics(
 
     per_token = np.mean(means_RP[rows, own] - marginal(means_RP))
     is_best_RP = means_RP >= means_RP.max(axis=1, keepdims=True) - _TIE
-    picks_RP = is_best_RP / is_best_RP.sum(axis=1, keepdims=True)  # Equals share the credit.
+    picks_RP = is_best_RP / is_best_RP.sum(axis=1, keepdims=True)  # Ties share the credit.
     metrics = {
         "mutual": per_token,
         "mutual_summed": np.mean(sums_RP[rows, own] - marginal(sums_RP)),

@@ -115,7 +115,7 @@ def needs_of(function: Any) -> Needs:
 
 
 def checked_losses(function: Loss, inputs: LossInputs) -> Tensor:
-    """Calls a loss. A fault stops the run, and the message names the function."""
+    """Calls a loss function. An error stops the run, with a message that names it."""
     with stopping_on_fault("loss", function):
         losses = function(inputs)
     if fault := _fault(losses, inputs):
@@ -132,6 +132,6 @@ def _fault(losses: Any, inputs: LossInputs) -> str | None:
     if inputs.logprobs.requires_grad and not losses.requires_grad:
         return "a tensor with no gradient: compute it from inputs.logprobs or inputs.entropy"
     given = torch.stack([inputs.logprobs, inputs.old_logprobs, inputs.advantages])
-    if not losses.isfinite().all() and given.isfinite().all():  # Or the fault is the model's.
+    if not losses.isfinite().all() and given.isfinite().all():  # Else the model is to blame.
         return "a loss that is not finite, from inputs that are"
     return None

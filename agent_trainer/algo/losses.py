@@ -1,4 +1,4 @@
-"""The built-in losses. Each is a `Loss`, as a user's is."""
+"""The built-in losses, written on the public hook."""
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ def clipped(inputs: LossInputs) -> Tensor:
 
 @loss(skips_zero_advantages=True)
 def gspo(inputs: LossInputs) -> Tensor:
-    """Each token has the mean log-ratio of its reply, but its own gradient."""
+    """GSPO: each token takes the mean log-ratio of its reply, but keeps its own gradient."""
     replies = (inputs.logprobs - inputs.old_logprobs).detach().split(inputs.lengths)
     means = torch.cat([reply.mean().expand_as(reply) for reply in replies])
     return _clip(_ratio(inputs.logprobs, inputs.logprobs.detach() - means), inputs)
@@ -26,7 +26,7 @@ def gspo(inputs: LossInputs) -> Tensor:
 
 @loss(skips_zero_advantages=True)
 def cispo(inputs: LossInputs) -> Tensor:
-    """The clip caps a token's weight, and does not take its gradient away."""
+    """CISPO: the clip caps a token's importance weight, and does not remove its gradient."""
     ratio, most = (
         _ratio(inputs.logprobs, inputs.old_logprobs).detach(),
         1 + inputs.settings.clip_high,
@@ -37,7 +37,7 @@ def cispo(inputs: LossInputs) -> Tensor:
 
 @loss(skips_zero_advantages=True)
 def sapo(inputs: LossInputs) -> Tensor:
-    """A smooth gate takes the place of the clip."""
+    """SAPO: a smooth sigmoid gate takes the place of the clip."""
     tau = torch.where(inputs.advantages > 0, *inputs.settings.sapo_tau)
     ratio = _ratio(inputs.logprobs, inputs.old_logprobs)
     return -4 / tau * torch.sigmoid(tau * (ratio - 1)) * inputs.advantages

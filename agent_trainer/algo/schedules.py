@@ -7,7 +7,10 @@ from agent_trainer.config.schema import OptimConfig, TaskConfig
 
 
 def lr_share(step: int, config: OptimConfig) -> float:
-    """Of the peak rate. It does not depend on `run.steps`, so extending a run causes no jump."""
+    """The learning rate at this step, as a share of the peak rate.
+
+    It does not depend on `run.steps`, so extending a run causes no jump.
+    """
     if step <= config.warmup_steps:
         return step / config.warmup_steps
     progress = (step - config.warmup_steps - 1) / config.decay_steps
@@ -29,5 +32,5 @@ def _between(start: float, end: float, schedule: Schedule, progress: float) -> f
 
 
 def warm_start_lr_share(step: int, steps: int) -> float:
-    """Up over the first 2%, flat, then down over the second half."""
+    """The share of the peak rate: it rises over the first 2%, and falls over the second half."""
     return min(1.0, step / (0.02 * steps), 2 * (steps - step + 1) / steps)

@@ -1,1 +1,1 @@
-"""From messages to the token ids of a prompt. No other package builds one."""
+"""Turns messages into the token ids of a prompt. No other package builds prompts."""

@@ -13,7 +13,7 @@ from agent_trainer.model.grammar import Matcher, grammar_error
 from agent_trainer.trajectory import Grammar, Ids
 
 _PROBE = '{"probe": "value"}'
-_FIRST_HOLE = 7_310_000  # Stands for a value, in a call that is written to find its frame.
+_FIRST_HOLE = 7_310_000  # The first placeholder for an argument's value in a written call.
 # With free white space, a weak model can write nothing else until its reply is cut off.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -29,7 +29,10 @@ class Constraint:
     def of(
         cls, schema: Mapping[str, Any] | None, tools: Sequence[Json], choice: str
     ) -> "Constraint | None":
-        """`choice` is `auto`, `none`, `required` or a tool's name. None leaves the reply free."""
+        """The constraint on a reply, or None if the reply is free.
+
+        `choice` is `auto`, `none`, `required` or a tool's name.
+        """
         if choice in ("auto", "none"):
             offered = (
                 tuple(map(_function, tools)) if choice == "auto" and schema is not None else ()
@@ -43,7 +46,10 @@ class Constraint:
         return cls(None, tuple(named))
 
     def grammar(self, chat: Chat, prompt: str) -> Grammar:
-        """Such a reply does no reasoning: if the prompt opened the block, it closes it at once."""
+        """The grammar of the replies that meet this constraint after `prompt`.
+
+        It allows no reasoning: if the prompt opened a reasoning block, the reply closes it at once.
+        """
         rules = _Rules(chat, prompt)
         choices = [rules.call(tool) for tool in self.tools]
         choices += [] if self.schema is None else [rules.answer(self.schema)]
@@ -77,7 +83,10 @@ def _function(tool: Json) -> Json:
 
 
 class _Rules:
-    """Has the chat template write a reply around stand-ins, and puts a rule in place of each."""
+    """Builds a grammar's rules from the chat template.
+
+    The template writes a reply around placeholders, and a rule then replaces each placeholder.
+    """
 
     def __init__(self, chat: Chat, prompt: str) -> None:
         self._chat, self._prompt = chat, prompt
@@ -95,7 +104,7 @@ class _Rules:
         return self._tagged_call(tool["name"], schema)
 
     def _tagged_call(self, name: str, schema: Json) -> str:
-        """For a syntax that frames each argument by itself. It writes the required ones."""
+        """The rule for a call with tags around each argument. It has only the required ones."""
         definitions = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
         kinds, arguments = {}, {}
         for hole, key in enumerate(schema.get("required", ()), _FIRST_HOLE):
@@ -104,7 +113,7 @@ class _Rules:
         text = self._written_call(name, json.dumps(arguments))
         parts, follows_text = [], False
         for piece in re.split(f"({'|'.join(kinds)})", text) if kinds else [text]:
-            if (kind := kinds.get(piece)) is None:  # A free text takes the white space after it.
+            if (kind := kinds.get(piece)) is None:  # Free text takes the white space after it.
                 parts += self._literal(piece.lstrip() if follows_text else piece)
             elif kind.get("type") != "string":
                 parts.append(self._json(kind | definitions))
@@ -122,7 +131,7 @@ class _Rules:
         )
 
     def _written(self, content: str, calls: Sequence[Function] = ()) -> str:
-        """Without its stop token."""
+        """The reply as the model would write it, without its stop token."""
         return self._chat.decode(self._chat.written_reply(content, calls, self._prompt).ids[:-1])
 
     def _json(self, schema: Mapping[str, Any]) -> str:
@@ -131,7 +140,7 @@ class _Rules:
         return name
 
     def _literal(self, text: str) -> list[str]:
-        """A marker of the template's must be its own token, and not spelt in others."""
+        """Grammar terms for fixed text. A template's marker matches only as its own token."""
         return [
             f"<[{part}]>" if isinstance(part, int) else json.dumps(part, ensure_ascii=False)
             for part in self._chat.with_markers_as_ids(text)

@@ -1,4 +1,4 @@
-"""Reads a reply as its model writes it. transformers' response parser does the scanning."""
+"""Parses a reply in its model's own syntax. transformers' response parser does the scanning."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,10 +8,10 @@ from typing import Any
 from agent_trainer.chat.messages import Function, Reading, parsed_json, read_json_calls
 from agent_trainer.chat.syntaxes import THINK, CallSyntax, Reasoning
 
-REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")  # As templates name it.
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")  # The names that templates use.
 
 _ANCHOR = "\ufdd0"  # Stands for the prompt, of which only an open reasoning block matters.
-_PIECE = 256  # Characters.
+_PIECE = 256  # Characters fed to the parser at a time.
 _PARSER_ERRORS = (ValueError, KeyError, TypeError, RecursionError)
 
 Event = dict[str, Any]
@@ -28,13 +28,16 @@ class ReplyFormat:
     lists_tools: bool = False  # Whether the template itself tells the model about tools.
     calls: CallSyntax | None = None  # None stands for JSON inside `<tool_call>` tags.
     call_end: str = ""  # The special token that follows a reply's last call.
-    response_template: Mapping[str, Any] | None = None  # The tokenizer's, if that is what reads.
-    unreadable: str | None = None  # How the template writes a call, if nothing reads that back.
+    response_template: Mapping[str, Any] | None = None  # The tokenizer's own, if it is used.
+    unreadable: str | None = None  # How the template writes a call, if no syntax can parse it.
 
     def read(
         self, text: str, prompt: str, tools: Sequence[Any] | None, ended: bool = True
     ) -> Reading:
-        """A reply without its stop token. Calls stay text if `tools` is None, or until it ends."""
+        """Parses a reply, given without its stop token, into content and tool calls.
+
+        Calls are left as text if `tools` is None, or if the reply has not `ended`.
+        """
         if tools is None or not ended:
             return Reading(self.content(text, prompt, ended))
         if self.calls is None:
@@ -46,13 +49,19 @@ class ReplyFormat:
             return Reading(self.content(text, prompt), has_malformed_call=True)
 
     def content(self, text: str, prompt: str, ended: bool = True) -> str:
-        """A reply with its calls as written. Until it has `ended`, only what cannot change."""
+        """The reply's text, with reasoning in `<think>` tags and tool calls left as written.
+
+        Until the reply has `ended`, this is only the part that later tokens cannot change.
+        """
         if self.reasoning == THINK and self.response_template is None:
             return text
         return self._parse(text, prompt, None, ended).content
 
     def parts(self, content: str, prompt: str, ended: bool = True) -> tuple[str, str]:
-        """A reading's reasoning, and its other text. Until it has `ended`, what cannot change."""
+        """Splits a `Reading`'s content into its reasoning and its other text.
+
+        Until the reply has `ended`, text that later tokens could change is held back.
+        """
         if content.lstrip().startswith(THINK.open):
             content = content.lstrip().removeprefix(THINK.open)
         elif not self.reasoning.is_open_after(prompt):
@@ -92,7 +101,7 @@ class ReplyFormat:
         if self.response_template is None:
             prompt = _ANCHOR + (self.reasoning.open if self.reasoning.is_open_after(prompt) else "")
         parser = ResponseParser(self._template(tools is not None), prompt, tools=list(tools or ()))
-        # After each marker it searches all that it has been fed, which is slow on a long reply.
+        # After each marker the parser searches all that it was fed, so long replies go in pieces.
         pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
         events = [event for piece in pieces for event in parser.feed(piece)]
         last = parser.finalize()[1] if ended else []
@@ -133,7 +142,7 @@ def _last_region(events: list[Event]) -> str:
 
 
 def _function(parsed: Any) -> Function:
-    """Raises ValueError unless it has a name, and arguments that strict JSON can hold."""
+    """The parsed call. Raises ValueError unless it has a name and strict JSON arguments."""
     match call := parsed_json(json.dumps(parsed)):
         case (
             {"function": {"name": str(name), "arguments": dict(arguments)}}

@@ -46,7 +46,7 @@ class Function(BaseModel, frozen=True):
     arguments: str | dict[str, Any] = "{}"
     id: str = Field(
         default="", exclude=True
-    )  # Some models give each call one, which its result repeats.
+    )  # Some models give each call an id, which its result repeats.
 
     def written(self) -> str:
         arguments = (
@@ -58,14 +58,14 @@ class Function(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Reading:
-    """What a reply says. A call that cannot be read stays in the content."""
+    """A parsed reply: its content and tool calls. A malformed call stays in the content."""
 
     content: str
     calls: tuple[Function, ...] = ()
-    has_malformed_call: bool = False  # It began a call, and made none.
+    has_malformed_call: bool = False  # The reply began a call, but holds no valid one.
 
     def message(self) -> dict[str, Any]:
-        """In OpenAI's form. It has `tool_calls` only if it makes some."""
+        """The reply as an OpenAI-style dict, which has `tool_calls` only if there are some."""
         message: dict[str, Any] = {"role": "assistant", "content": self.content}
         if self.calls:
             message["tool_calls"] = [
@@ -101,7 +101,7 @@ _OPENAI_MESSAGES = TypeAdapter(list[OpenAiMessage])
 
 
 def read_messages(given: Any) -> list[Message]:
-    """From OpenAI-style dicts. Raises ValueError, which names the message that is wrong."""
+    """Reads OpenAI-style dicts. Raises ValueError, which names the message that is wrong."""
     try:
         messages = plain_messages(_OPENAI_MESSAGES.validate_python(given))
     except ValidationError as error:
@@ -116,7 +116,10 @@ def read_messages(given: Any) -> list[Message]:
 
 
 def plain_messages(given: Sequence[OpenAiMessage]) -> list[Message]:
-    """Results come in the order of their calls, since a prompt has nothing else to pair them by."""
+    """Converts OpenAI's messages to ours, with tool results sorted into the order of their calls.
+
+    A prompt has nothing but that order to pair a result with its call.
+    """
     messages: list[Message] = []
     places: dict[str | int | None, int] = {}
     for are_results, run in groupby(given, lambda message: message.role == "tool"):
@@ -139,7 +142,7 @@ def with_calls(text: str, calls: Sequence[Function]) -> str:
 
 
 def read_json_calls(text: str, starts_thinking: bool = False) -> Reading:
-    """`starts_thinking` says that the prompt has opened the `<think>` block."""
+    """Parses JSON tool calls. `starts_thinking` says that the prompt opened the `<think>` block."""
     lead = "<think>" if starts_thinking else ""
     content, calls = split_calls(lead + text)
     is_malformed = not calls and "<tool_call>" in _THOUGHT.sub("", content)
@@ -147,7 +150,10 @@ def read_json_calls(text: str, starts_thinking: bool = False) -> Reading:
 
 
 def split_calls(text: str) -> tuple[str, list[Function]]:
-    """The text beside the calls, and the calls. One that is malformed or only thought stays."""
+    """Splits a reply into its other text and its tool calls.
+
+    A call that is malformed, or that stands inside the reasoning, stays in the text.
+    """
     calls: list[Function] = []
 
     def take(match: re.Match[str]) -> str:
@@ -165,7 +171,10 @@ def split_calls(text: str) -> tuple[str, list[Function]]:
 
 
 def without_tool_roles(messages: Sequence[Message], tools: Sequence[Any]) -> list[Message]:
-    """For a chat template that has no place for tools or for their results."""
+    """Rewrites messages for a chat template that has no place for tools or their results.
+
+    Results become user messages, and the tools are listed in the system message.
+    """
     plain: list[Message] = []
     for index, (role, text) in enumerate(messages):
         if role == "tool":
@@ -183,7 +192,7 @@ def without_tool_roles(messages: Sequence[Message], tools: Sequence[Any]) -> lis
 
 
 def parsed_json(text: str) -> Any:
-    """None unless the text is strict JSON."""
+    """The parsed value, or None unless the text is strict JSON."""
     try:
         return from_json(text.encode(errors="surrogatepass"), allow_inf_nan=False)
     except ValueError:

@@ -13,7 +13,7 @@ from agent_trainer.chat.writing import reply_of
 from agent_trainer.errors import UserError
 
 _CALL = Function(name="probe_tool")
-_ARGUMENTS = {"count": 7, "text": REPLY}  # The stand-in comes last, in sorted order too.
+_ARGUMENTS = {"count": 7, "text": REPLY}  # The placeholder comes last, in sorted order too.
 _PARAMETERS = {
     "count": {"type": "integer", "description": "A number."},
     "text": {"type": "string", "description": "Some text."},
@@ -28,13 +28,13 @@ _TOOLS = [
 
 
 def find_format(renderer: Renderer, stop_tokens: Sequence[str]) -> ReplyFormat:
-    """`stop_tokens` are those that are known to end a reply, whatever the format is."""
+    """The model's reply format. `stop_tokens` are known to end a reply in any format."""
     source = str(renderer.tokenizer.chat_template)
     published = getattr(renderer.tokenizer, "response_template", None) or {}
     plain = ReplyFormat(_reasoning(source, published.get("fields", {})))
     try:
         prompt = renderer.apply([ANY_QUESTION], _TOOLS)
-    except UserError:  # It refuses tools. If it is broken altogether, the next use reports that.
+    except UserError:  # The template refuses tools. If it is broken, the next use reports that.
         return plain
     if _CALL.name not in prompt:
         return plain
@@ -45,7 +45,7 @@ def find_format(renderer: Renderer, stop_tokens: Sequence[str]) -> ReplyFormat:
         written = reply_of(renderer, plain.reasoning, exchange, _TOOLS)
     except UserError as error:
         return listing if asks_for_json else replace(plain, unreadable=str(error.__cause__))
-    if REPLY not in written:  # It lists tools, and leaves calls in the text of a message.
+    if REPLY not in written:  # The template lists tools, but does not write calls itself.
         return listing if asks_for_json else plain
     if _is_the_probe(split_calls(written)[1]):
         return listing
@@ -59,7 +59,7 @@ def find_format(renderer: Renderer, stop_tokens: Sequence[str]) -> ReplyFormat:
 
 
 def _reasoning(source: str, published: Mapping[str, Any]) -> Reasoning:
-    """The first markers that the template's text names, of ours and the tokenizer's."""
+    """The first reasoning markers that the template names, among ours and the tokenizer's."""
     known = list(OTHER_REASONING)
     for name in REASONING_FIELDS:
         match published.get(name):
@@ -78,7 +78,7 @@ def _candidates(listing: ReplyFormat, published: Mapping[str, Any]) -> Iterator[
 def _token_after_call(
     written: str, syntax: CallSyntax, special: Sequence[str], stop_tokens: Sequence[str]
 ) -> str | None:
-    """The first special token that is no part of the call. The model stops with it."""
+    """The first special token after the call, which is the one that the model stops with."""
     tail = written.partition(REPLY)[2]
     start = _end_of_call(tail, syntax.field)
     places = {token: tail.find(token, start) for token in special}

@@ -14,13 +14,13 @@ from agent_trainer.chat.messages import Function, Message
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.trajectory import Ids
 
-# Stand-ins, made of noncharacters, which Unicode reserves for this kind of use.
+# Placeholders, made of noncharacters, which Unicode reserves for this kind of use.
 REPLY = "\ufdd0reply\ufdd0"
 _ESCAPED = re.compile("\ufdd1([0-9a-f]+)\ufdd1")
 
 _COUNTED_CHARACTERS = 2**15
 _KEPT_PIECES, _KEPT_CHARACTERS = 4096, 2**22
-_CALL_ID = re.compile("[A-Za-z0-9]{9}")  # The strictest that a template asks for.
+_CALL_ID = re.compile("[A-Za-z0-9]{9}")  # The strictest form that any template asks for.
 
 Json = dict[str, Any]
 ANY_QUESTION: Json = {"role": "user", "content": "x"}
@@ -33,6 +33,8 @@ class PromptError(UserError):
 
 @dataclass(frozen=True)
 class Piece:
+    """A stretch of a prompt or a reply, as both text and token ids."""
+
     text: str
     ids: Ids
 
@@ -46,7 +48,7 @@ def joined(pieces: Iterable[Piece]) -> Piece:
 
 
 class PieceCache:
-    """Keeps a function's latest results: some thousands, and more of them if they are short."""
+    """An LRU cache of a function's pieces. It keeps some thousands, and more if they are short."""
 
     def __init__(self, function: Callable[..., Piece]) -> None:
         self._function, self._characters = function, 0
@@ -72,7 +74,7 @@ class Renderer:
         self.encode = PieceCache(self._encode)
 
     def apply(self, messages: Sequence[Json], tools: Any = None, to_reply: bool = True) -> str:
-        """The template's text. The caller has escaped the messages, but not the tools."""
+        """Renders the template. The caller escapes the messages, and this escapes the tools."""
         try:
             return self.tokenizer.apply_chat_template(
                 list(messages),
@@ -92,7 +94,10 @@ class Renderer:
     def exchange(
         self, content: str, calls: Sequence[tuple[Function, Json]], results: Sequence[str]
     ) -> list[Json]:
-        """A reply that makes calls with these escaped arguments, and the result of each call."""
+        """The template's messages for a reply that makes `calls`, and for the result of each.
+
+        Each call comes with its arguments, which are already escaped.
+        """
         reply: Json = {"role": "assistant", "content": content, "tool_calls": []}
         answers = []
         for number, ((call, arguments), result) in enumerate(zip(calls, results, strict=True)):
@@ -150,5 +155,5 @@ class Renderer:
 
 
 def _essence(text: str) -> str:
-    """Text apart from what tokenizers may normalise without loss of meaning."""
+    """The text without the differences that a tokenizer may normalise away harmlessly."""
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())

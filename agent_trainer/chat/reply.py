@@ -9,18 +9,24 @@ from agent_trainer.trajectory import FinishReason, Ids
 
 @dataclass
 class Reply:
-    """`ids` end with the token that completed a stop string, which `text` leaves out."""
+    """A reply so far. After a stop string, `ids` end with the token that completed it.
+
+    `text` leaves the stop string out, unless `read` was told to keep it.
+    """
 
     ids: Ids = ()
     logprobs: tuple[float, ...] = ()
     versions: tuple[int, ...] = ()
-    text: str = ""  # So far, and only what later tokens cannot change.
-    stop: str = ""  # The string that ended it.
+    text: str = ""  # Only the part that later tokens cannot change.
+    stop: str = ""  # The stop string that ended the reply.
     finish_reason: FinishReason | None = None
-    grammar: str | None = None  # That it was drawn under.
+    grammar: str | None = None  # The grammar that the reply was sampled under.
 
     def read(self, chat: Chat, stops: Sequence[str], keeps_stop: bool, known: int) -> None:
-        """Updates the text, and ends the reply at a stop string. `known` tokens hold none."""
+        """Updates the text, and ends the reply at a stop string.
+
+        The first `known` tokens have already been searched, and hold no stop string.
+        """
         text = chat.sampled_reply(self.ids)[0]
         if any(stop in text for stop in stops):
             for count in range(known + 1, len(self.ids) + 1):

@@ -15,10 +15,13 @@ class Reasoning:
     open: str
     close: str
     resume: str = ""  # What the model writes after `close`, before the rest of its reply.
-    framing: str | None = None  # A pattern for markers outside the reasoning that are no content.
+    framing: str | None = None  # A pattern for other markers, which are left out of the content.
 
     def is_named_in(self, template: str) -> bool:
-        """Templates build an opening marker from parts, so its first tag is enough."""
+        """Whether the template's source has these markers.
+
+        Templates build an opening marker from parts, so its first tag is enough.
+        """
         return self.close.strip() in template and self.open.partition(">")[0].strip() in template
 
     def is_open_after(self, prompt: str) -> bool:
@@ -34,7 +37,7 @@ class Reasoning:
         return re.sub(rf"(?:{_loosely(self.open)})?(?:{_loosely(self.close)})?\Z", "", prompt)
 
     def without_empty_block(self, reply: str) -> str:
-        """Templates start a reply that has no reasoning with an empty block."""
+        """Removes the empty block with which templates start a reply that has no reasoning."""
         return re.sub(rf"\A\s*(?:{_loosely(self.open)})?{re.escape(self.close)}", "", reply)
 
 
@@ -68,7 +71,7 @@ _NAMED = {"function": {"name": "{name}", "arguments": "{content}"}}
 
 
 def _tagged(opening: str, argument: str) -> CallSyntax:
-    """Each argument stands in tags of its own. The tool's schema gives its value a type.
+    """A syntax in which each argument has its own tags, and the tool's schema gives its type.
 
     An argument that is not closed matches with no key, which the parser takes for an error.
     """

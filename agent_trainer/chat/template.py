@@ -28,6 +28,8 @@ from agent_trainer.trajectory import Grammar, Ids
 
 
 class Chat:
+    """One model's chat template and tokenizer, with its reply format and stop tokens."""
+
     def __init__(
         self,
         tokenizer: Any,
@@ -82,11 +84,11 @@ class Chat:
         return bridge
 
     def text(self, text: str) -> Piece:
-        """Special tokens in it stay text."""
+        """Encodes plain text. A special token that it spells is encoded as ordinary text."""
         return self._renderer.piece(self._renderer.escape(text))
 
     def raw(self, text: str, first: bool) -> Piece:
-        """Part of a prompt that no template made. Special tokens in it count as such."""
+        """Encodes part of a prompt that no template made. Special tokens in it stay special."""
         piece, start = self._renderer.encode(text, False), self._tokenizer.bos_token_id
         starts = first and self._tokenizer.encode("")[:1] == [start] and piece.ids[:1] != (start,)
         return Piece(text, (start, *piece.ids)) if starts else piece
@@ -128,15 +130,15 @@ class Chat:
         return self._renderer.piece(text) + Piece(self.decode(end), end)
 
     def encode_output(self, output: str, prompt: str) -> Ids:
-        """Ids for the recorded text of a reply, or for its start, with no stop token."""
+        """Encodes the recorded text of a reply, or of a reply's start, with no stop token."""
         own = self.format.reasoning
-        if own != THINK and not own.is_off_after(prompt):  # Records have `<think>` for any markers.
+        if own != THINK and not own.is_off_after(prompt):  # Records always use `<think>` tags.
             output = output.replace(THINK.open, "" if own.is_open_after(prompt) else own.open, 1)
             output = output.replace(THINK.close, own.close + own.resume, 1)
         return self.raw(output, first=False).ids
 
     def ended(self, ids: Ids, prompt: str, tools: Sequence[Any]) -> Ids:
-        """A reply with its stop token, which for some models is another after a tool call."""
+        """Adds the stop token to a reply. Some models use a different one after a tool call."""
         has_calls = self.format.read(self.decode(ids), prompt, tools or None).calls
         return ids + ((self._call_end if has_calls else ()) or self.stop_ids[:1])
 
@@ -150,7 +152,10 @@ class Chat:
         return text, Piece(text + self.decode(ids[len(body) :]), ids)
 
     def _stop_ids(self, ends: list[int]) -> Ids:
-        """The first ends a plain reply. A token that also closes the reasoning ends nothing."""
+        """The tokens that end a reply. The first is the one for a reply with no tool call.
+
+        A token that also closes the reasoning is left out.
+        """
         renderer, reasoning_end = self._renderer, self.format.reasoning.close
         if self._closer is not None and self.decode((self._closer,)) == reasoning_end:
             last = renderer.apply([ANY_QUESTION, ANY_REPLY], to_reply=False).rpartition(REPLY)[2]
@@ -188,7 +193,10 @@ class Chat:
         return self._renderer.piece("".join(after.partition(self.format.call_end)[1:]))
 
     def _without_calls(self, messages: Sequence[Message]) -> list[Json]:
-        """A template with its own call syntax has no place for a result that answers no call."""
+        """Escapes messages whose tool results answer no call that the template is given.
+
+        A template with its own call syntax has no place for these, so they become user messages.
+        """
         if self.format.calls:
             messages = without_tool_roles(messages, ())
         return self._renderer.escaped(messages)

@@ -28,7 +28,10 @@ def tool_schema(tool: Callable[..., Any] | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_every_argument_described(tool: Callable[..., Any]) -> Callable[..., Any]:
-    """transformers refuses a docstring that has no `Args:`, which a simple tool does not need."""
+    """The tool, with an `Args:` section added if its docstring has none.
+
+    transformers requires that section, though a simple tool does not need it.
+    """
     text, names = inspect.getdoc(tool), inspect.signature(tool).parameters
     if not text or not names or "Args:" in text:
         return tool

@@ -25,12 +25,12 @@ class Prompt:
     piece: Piece
     context: int | None = None  # A hash of its messages and tools. None for a text completion.
     tools: Sequence[Any] = ()
-    newest: str = ""  # The text after its last reply.
+    newest: str = ""  # The text after the last reply in the prompt.
 
 
 @dataclass(frozen=True)
 class _Said:
-    """A reply as later prompts hold it, and the calls that their results answer."""
+    """A reply as later prompts hold it, with the tool calls that it made."""
 
     piece: Piece
     calls: tuple[Function, ...]
@@ -42,7 +42,7 @@ class Transcript:
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
         self._anywhere: dict[str, _Said] = {}  # By the text that a caller would send back.
-        self._in_context: dict[tuple[int | None, str], _Said] = {}  # With what came before it.
+        self._in_context: dict[tuple[int | None, str], _Said] = {}  # Also by the prompt's hash.
         self._continued: dict[str, Piece] = {}  # Text completions, with their prompts.
 
     def chat_prompt(self, messages: Sequence[Message], tools: list[Any]) -> Prompt:
@@ -57,7 +57,7 @@ class Transcript:
         if not chat.format.lists_tools:
             messages, tools_json = without_tool_roles(messages, tools), "[]"
         between: list[list[Message]] = [[]]
-        replies: list[_Said | str] = []  # Text has calls to put into the model's own syntax.
+        replies: list[_Said | str] = []  # A str is an unknown reply, to be written with its calls.
         for message in messages:
             role, text = message
             if role == "assistant" and (reply := self._find(context, text)):
@@ -79,7 +79,10 @@ class Transcript:
         return Prompt(start + self._chat.raw(text[len(known) :], first=not start.ids))
 
     def add(self, prompt: Prompt, reply: Reply) -> None:
-        """A caller may send a reply back with the string that stopped it, or without."""
+        """Remembers a sampled reply under each text that a caller may send back for it.
+
+        That includes the text with and without the stop string that ended it.
+        """
         whole_text, whole = self._chat.sampled_reply(reply.ids)
         bare = reply.text.removesuffix(reply.stop)
         for text in dict.fromkeys([bare, bare + reply.stop]):
@@ -103,13 +106,13 @@ class Transcript:
                 self._anywhere[form] = self._in_context[prompt.context, form] = said
 
     def add_written(self, text: str, prompt: Prompt) -> Piece:
-        """For a reply that was not sampled, such as a teacher's. Returns its tokens."""
+        """Remembers a reply that was not sampled, such as a teacher's, and returns its tokens."""
         said = self._written(text, prompt.piece.text)
         self._anywhere[text] = self._in_context[prompt.context, text] = said
         return said.piece
 
     def add_verbatim(self, text: str) -> None:
-        """For text that stands in for a reply, in prompts where no tools are called."""
+        """Remembers text that stands in for a reply, in prompts where no tools are called."""
         self._anywhere[text] = _Said(self._chat.written_reply(text), ())
 
     def _written(self, text: str, prompt: str) -> _Said:
@@ -121,9 +124,10 @@ class Transcript:
         return _Said(chat.written_reply(reading.content, reading.calls, prompt), reading.calls)
 
     def _find(self, context: int, text: str) -> _Said | str | None:
-        """The reply that a caller means. It may have stripped the text, or moved the message.
+        """The known reply that an assistant's message repeats, even if it was stripped or moved.
 
-        An unknown reply is left to the template, unless its calls need the model's own syntax.
+        An unknown reply gives None, and is left to the template. If it has calls that need the
+        model's own syntax, its text is returned instead.
         """
         forms = text, text.strip()
         in_place = (self._in_context.get((context, form)) for form in forms)
@@ -132,7 +136,7 @@ class Transcript:
         return text if self._chat.format.calls and split_calls(text)[1] else None
 
     def _cut(self, reply: Piece, text: str) -> Piece:
-        """The sampled ids as far as they spell `text`. A last token that is cut in two is new."""
+        """The sampled ids as far as they spell `text`. Part of a last token is encoded anew."""
         ids = reply.ids
         while not text.startswith(spelt := self._chat.decode(ids)):
             ids = ids[:-1]

@@ -16,7 +16,10 @@ _THOUGHT = "\ufdd0thought\ufdd0"
 def write_reply(
     renderer: Renderer, form: ReplyFormat, content: str, calls: Sequence[Function], prompt: str
 ) -> str:
-    """Escaped text without a stop token. `content` has any reasoning inside `<think>` tags."""
+    """The reply in the model's own syntax, as escaped text without a stop token.
+
+    `content` has any reasoning inside `<think>` tags.
+    """
     head, rest = _reasoning_first(renderer, form.reasoning, content, prompt)
     if not (calls or form.reasoning.framing or form.response_template):
         return head + renderer.escape(rest)
@@ -61,7 +64,10 @@ def reply_of(
 def _reasoning_first(
     renderer: Renderer, reasoning: Reasoning, content: str, prompt: str
 ) -> tuple[str, str]:
-    """The reasoning in the model's markers, less what the prompt wrote, and the other content."""
+    """Splits `content` into its reasoning, in the model's own markers, and the rest.
+
+    An opening marker that the prompt has already written is left out.
+    """
     thought, closed, rest = content.removeprefix(THINK.open).partition(THINK.close)
     ending = reasoning.close + reasoning.resume
     if reasoning.is_open_after(prompt):

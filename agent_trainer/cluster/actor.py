@@ -35,7 +35,10 @@ def start_actor(reserved: Reservation, place: Place) -> Any:
 
 
 async def first_result(calls: list[Any]) -> Any:
-    """The first call's result. When one learner fails the others do too, so look for the cause."""
+    """Awaits the calls on all learners, and returns the first one's result.
+
+    When one learner fails the others do too, so this raises the error that caused the rest.
+    """
     import ray
 
     tasks = [asyncio.ensure_future(call) for call in calls]
@@ -74,7 +77,10 @@ class _Actor(Worker):
         os.chdir(self._working_folder)
 
     def listen(self, port: int) -> tuple[str, int]:
-        """On this node's address in Ray. torch alone would listen on all interfaces."""
+        """Opens the learners' rendezvous port on this node's Ray address, and returns both.
+
+        torch alone would listen on all interfaces.
+        """
         import ray
 
         address = (ray.util.get_node_ip_address(), port)
@@ -104,4 +110,4 @@ class _Actor(Worker):
 
 
 class _SamplerActor(_Actor):
-    """The same under a name of its own, for process lists and Ray's logs."""
+    """An `_Actor` with a name of its own, for process lists and Ray's logs."""

@@ -1,6 +1,6 @@
 """The check that a sampler with its own copy of the weights computes what the learner does.
 
-Checksums say whether the weights arrived. This finds a sampler that reads them in another way.
+Checksums show that the weights arrived. This finds a sampler that runs them differently.
 """
 
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ from agent_trainer.model.precision import GAP_TOLERANCE, logprob_gap
 from agent_trainer.sampler.interface import Request, Sampler
 from agent_trainer.trajectory import Ids, Sample
 
-# It has to be ordinary text in the model's chat format. After arbitrary tokens, a pretrained
-# model's next token can be so sensitive that rounding alone moves its log-prob by several units.
+# The probe must be ordinary text in the model's chat format. After arbitrary tokens, a pretrained
+# model can be so sensitive that rounding alone moves a log-prob by several units.
 QUESTION = "Describe a walk through a town that you like."
 _REPLIES = 8
 _REPLY_TOKENS = 16
@@ -26,7 +26,10 @@ _REPLY_TOKENS = 16
 async def check_agreement(
     config: Config, engines: Sequence[Sampler], worker: WorkerHandle, prompt: Ids, stop_ids: Ids
 ) -> None:
-    """`prompt` is `QUESTION` in the model's chat format."""
+    """Raises `UserError` if an engine's log-probs differ from the learner's beyond rounding.
+
+    `prompt` is `QUESTION` in the model's chat format.
+    """
     room, temperature = config.rollout.max_context_tokens, config.rollout.temperature
     prompt = prompt[-(room - 1) :]
     length = min(_REPLY_TOKENS, room - len(prompt))

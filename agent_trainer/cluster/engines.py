@@ -19,7 +19,7 @@ from agent_trainer.store.adapters import adapter_settings, base_of, is_adapter
 
 
 def outgoing_weights(config: WorkerSettings, model: CausalLM) -> Weights:
-    """What a sampler with a copy of its own needs, to compute what `model` does."""
+    """The weights that a sampler with its own copy needs, to compute what `model` does."""
     for_vllm, rank = config.sampler.backend == "vllm", config.model.lora.rank
     if has_adapter(model) and (not for_vllm or takes_adapter(model.config, rank)):
         return whole_adapter(model)
@@ -30,7 +30,10 @@ def outgoing_weights(config: WorkerSettings, model: CausalLM) -> Weights:
 def start_native(
     config: WorkerSettings, path: str, device: torch.device
 ) -> tuple[LocalEngine, str | None]:
-    """An engine with a copy of its own. Also returns why it cannot use trees, if it cannot."""
+    """Starts a native engine on its own copy of the model.
+
+    It also returns why the model cannot use prefix trees, or None if it can.
+    """
     dtype = config.model.dtype
     model = (load_model if config.trains else load_policy)(path, device, dtype)
     no_trees = enable_trees(model, config.max_context_tokens)
@@ -42,9 +45,9 @@ def start_native(
 def start_vllm(
     config: WorkerSettings, path: str, device: torch.device, ranks: Ranks, reserved_bytes: int
 ) -> VllmEngine | None:
-    """None on a learner whose device is part of another learner's engine.
+    """Starts vLLM. Returns None on a learner whose device is part of another learner's engine.
 
-    `reserved_bytes` is the memory that the learner on this device has yet to take for good.
+    `reserved_bytes` is the memory that this device's learner will still allocate and keep.
     """
     span, on_gpu = config.sampler.tensor_parallel, device.type == "cuda"
     free = min(ranks.gather(torch.cuda.mem_get_info()[0] - reserved_bytes)) if on_gpu else None

@@ -18,7 +18,10 @@ class SamplerHandle(Protocol):
     restarts: int
 
     async def receive(self, version: int, model: str, weights: Path, sums: Checksums) -> None:
-        """`model` is what it starts from. `weights` and `sums` are from `Worker.export`."""
+        """Loads the weights that `Worker.export` wrote, and checks them against `sums`.
+
+        `model` is the model that the sampler starts from.
+        """
 
     async def advance(
         self, requests: dict[int, Request], cancelled: list[int]
@@ -33,9 +36,9 @@ class WorkerHandle(Protocol):
     async def call(
         self, method: Callable[Concatenate[Worker, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """On every learner. They all return the same."""
+        """Calls a `Worker` method on every learner. They all return the same result."""
 
     async def advance(
         self, index: int, requests: dict[int, Request], cancelled: list[int]
     ) -> dict[int, Completion]:
-        """On one learner's engine."""
+        """Calls `Worker.advance` on the one learner of this index."""

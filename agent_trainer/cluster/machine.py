@@ -9,7 +9,10 @@ from agent_trainer.limits import memory_left, usable_cores
 
 
 def default_threads() -> int:
-    """torch's own choice knows the affinity mask, but no quota. The user's variables win."""
+    """The number of threads for torch, capped by the CPU quota unless the user has set it.
+
+    torch's own choice follows the affinity mask, but ignores a quota.
+    """
     is_chosen = any(name in os.environ for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"))
     return torch.get_num_threads() if is_chosen else min(torch.get_num_threads(), usable_cores())
 

@@ -26,10 +26,11 @@ def estimate_bytes(
     on_gpu: bool = True,
     prompt_tokens: int | None = None,
 ) -> dict[str, float]:
-    """By part, at the peak. Sampling and the update take turns, so only the larger counts.
+    """The peak memory of training on one device, by part.
 
-    `prompt_tokens` is the length of an episode's first prompt, where that is known. A learner's
-    setting that is `auto` counts as what takes the least.
+    Sampling and the update take turns, so only the larger counts. `prompt_tokens` is the length of
+    an episode's first prompt, if known. For a learner's setting that is `auto`, the choice that
+    takes the least memory is assumed.
     """
     shape, rank, learners = Shape.of(architecture), config.model.lora.rank, config.cluster.learners
     size, networks = _value_bytes(config), 2 if config.algo.critic else 1
@@ -45,12 +46,12 @@ def estimate_bytes(
     tokens = _micro_batch_tokens(config, prompt_tokens)
     update = UpdateMemory(config.model, architecture, shape, learners, on_gpu)
     turns = {"update": update.bytes(tokens, config.learner.recompute_activations is not False)}
-    if not config.samplers_apart:  # Those need what mode=eval does.
+    if not config.samplers_apart:  # A sampler on its own device needs what mode=eval does.
         batches = config.rollout.oversampling or config.rollout.max_staleness + 1
         episodes = batches * config.rollout.groups_per_step * config.rollout.episodes_per_group
         episodes = max(episodes, config.eval.episodes if config.eval_every else 0)
         turns["sampling"] = _sampling_bytes(config, architecture, episodes, on_gpu)
-        if config.sampler.backend == "vllm":  # Its weights too are gone while it sleeps.
+        if config.sampler.backend == "vllm":  # vLLM also frees its weights while it sleeps.
             turns["sampling"] += size * shape.total / config.sampler.tensor_parallel
         elif learners > 1:
             parts["sampler's weights"] = size * shape.total
@@ -66,7 +67,7 @@ def estimate_bytes(
 def evaluation_bytes(
     config: Config, architecture: Any, episodes: int | None = None, on_gpu: bool = True
 ) -> float:
-    """For `mode=eval`, which has no learner."""
+    """The peak memory on one device for `mode=eval`, which has no learner."""
     shape, episodes = Shape.of(architecture), episodes or config.eval.episodes
     weights = _value_bytes(config) * shape.total / config.sampler.tensor_parallel
     sampling = _sampling_bytes(config, architecture, episodes, on_gpu)
@@ -94,7 +95,10 @@ def _turns_in_a_context(config: Config) -> int:
 
 
 def _micro_batch_tokens(config: Config, prompt_tokens: int | None) -> float:
-    """A full micro-batch, unless a step has fewer tokens or one sample has more."""
+    """The tokens of the largest micro-batch.
+
+    That is the budget, unless a whole step has fewer tokens or one sample has more.
+    """
     rollout, budget = config.rollout, config.learner.micro_batch_tokens
     budget = LEAST_TOKENS if budget == "auto" else budget
     own = _turns_in_a_context(config) * _turn_tokens(config)
@@ -110,7 +114,10 @@ def _micro_batch_tokens(config: Config, prompt_tokens: int | None) -> float:
 
 
 def _sampling_bytes(config: Config, architecture: Any, episodes: float, on_gpu: bool) -> float:
-    """For vLLM this is the least that it can run in. Its cache then grows into what is free."""
+    """The memory that sampling takes beside the weights.
+
+    For vLLM this is the least that it can run in. Its cache then grows into what is free.
+    """
     rollout, sampler = config.rollout, config.sampler
     kv, size, limit = kv_values_per_token(architecture), _value_bytes(config), sampler.cache_mb
     if sampler.backend == "vllm":

@@ -24,7 +24,7 @@ class _Inline:
     samplers = ()
 
     def __init__(self, worker: Worker, thread: Executor | None) -> None:
-        """With a thread to run in, calls leave the event loop free."""
+        """Given a `thread`, calls run in it and leave the event loop free."""
         self._worker, self._thread = worker, thread
 
     async def call(
@@ -54,11 +54,15 @@ def check_installed(config: Config) -> None:
 
 @asynccontextmanager
 async def place_workers(config: Config, meeting_file: Path) -> AsyncIterator[WorkerHandle]:
-    """Several learners find each other through `meeting_file`, a new path that all can reach."""
+    """Starts the run's workers, and yields the handle through which to call them.
+
+    Several learners find each other through `meeting_file`, a new path that all can reach.
+    """
     check_installed(config)
     if config.cluster.backend == "inline":
         worker = Worker(choose_device(config.model.device).type)
-        shares_loop = config.outside or Driver.of_running_loop() is None  # With HTTP, or a caller.
+        # The loop is shared when it also serves the gateway, or when the caller runs it.
+        shares_loop = config.outside or Driver.of_running_loop() is None
         with closing(worker), ThreadPoolExecutor(1) as thread:
             yield _Inline(worker, thread if shares_loop else None)
         return
@@ -69,4 +73,4 @@ async def place_workers(config: Config, meeting_file: Path) -> AsyncIterator[Wor
         workers = RayWorkers(config)
         await workers.start(meeting_file)
         yield workers
-        await workers.close()  # After a failure, their engines end with them.
+        await workers.close()  # After a failure, the engines end with their actors instead.

@@ -28,7 +28,7 @@ from agent_trainer.environment_variables import (
 )
 from agent_trainer.errors import UserError, one_line
 
-_OBJECT_STORE_BYTES = 2**28  # Only token ids pass through it.
+_OBJECT_STORE_BYTES = 2**28  # Only token ids pass through the object store.
 _CONNECT_SECONDS = 20
 _PRIVATE_TOKEN = secrets.token_hex(32)  # Ray keeps the first one that a process gives it.
 _PASSED_ON = (
@@ -48,12 +48,15 @@ _in_use = threading.Lock()
 
 
 class WorkerDiedError(UserError):
-    """A private instance's logs are kept after this one."""
+    """A worker's process died. After this error, a private Ray instance's logs are kept."""
 
 
 @contextmanager
 def open_ray(config: ClusterConfig) -> Iterator[None]:
-    """On the way out, a private instance is stopped. A joined cluster only loses our actors."""
+    """Starts a private Ray instance, or joins the cluster at `cluster.address`.
+
+    On the way out, a private instance is stopped. A joined cluster only loses our actors.
+    """
     if not _in_use.acquire(blocking=False):
         raise UserError(_TAKEN)
     try:
@@ -137,7 +140,7 @@ def _join(address: str, options: dict[str, Any]) -> None:
 
 
 def _reach(address: str) -> str:
-    """The head's IP address. Ray itself would retry a dead one for minutes."""
+    """Checks that the head answers, and returns its IP. Ray would retry a dead one for minutes."""
     host, _, port = address.rpartition(":")
     try:
         with socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS) as peer:

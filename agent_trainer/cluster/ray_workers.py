@@ -63,9 +63,10 @@ class RayWorkers:
 
 
 class _Sampler:
-    """If its actor dies, a new one gets the latest weights and the unanswered requests.
+    """A handle on a sampler's actor, which replaces the actor if it dies.
 
-    A sampler holds nothing else of an episode, so every episode goes on from the reply it was at.
+    The new actor gets the latest weights and the unanswered requests. A sampler holds nothing else
+    of an episode, so every episode goes on from the reply that it was at.
     """
 
     def __init__(self, config: WorkerSettings, start: Callable[[], Any]) -> None:

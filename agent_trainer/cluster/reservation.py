@@ -23,7 +23,7 @@ class Place:
 @dataclass(frozen=True)
 class Reservation:
     group: Any
-    learners: list[Place]  # A node's are side by side.
+    learners: list[Place]  # Those on one node are next to each other.
     samplers: list[Place]
 
 

@@ -40,7 +40,7 @@ class Samplers:
         self._sums: Checksums = {}
 
     def step_metrics(self) -> dict[str, float | None]:
-        """Restarts count from the start of this process, and the rest from the last call."""
+        """The samplers' metrics since the last call. Restarts count from the process's start."""
         done, training = [e.work for e in self.pool.engines], self.pool.take_training_work()
         for engine in self.pool.engines:
             engine.work = Work()
@@ -58,7 +58,10 @@ class Samplers:
         }
 
     async def start(self, version: int, probe: Ids, stop_ids: Ids) -> None:
-        """`probe` is the prompt on which a sampler's own copy has to agree with the learner."""
+        """Publishes the first weights, and checks that samplers with a copy match the learner.
+
+        `probe` is the prompt that the check samples from.
+        """
         await self.publish(version)
         if self._config.sampler_has_copy:
             await check_agreement(self._config, self.pool.engines, self._worker, probe, stop_ids)
@@ -66,14 +69,14 @@ class Samplers:
 
     @asynccontextmanager
     async def making_way(self) -> AsyncIterator[None]:
-        """Engines on the learners' devices stop for an update and its `publish`. Others go on."""
+        """Pauses engines on the learners' devices for an update and its `publish`. Others go on."""
         async with AsyncExitStack() as stack:
             engines = () if self._worker.samplers else self.pool.engines
             await together(stack.enter_async_context(e.paused(self._drain)) for e in engines)
             yield
 
     async def publish(self, version: int) -> None:
-        """The same version again only empties the caches."""
+        """Gives every engine the learner's weights. Repeating a version only empties the caches."""
         previous = self.pool.version
         if not self._worker.samplers:
             await self._worker.call(Worker.publish, version, self._model)
@@ -83,7 +86,7 @@ class Samplers:
                     self._sums = await self._worker.call(Worker.export, folder)
             pairs = zip(self.pool.engines, self._worker.samplers, strict=True)
             await together(self._send(engine, sampler, version) for engine, sampler in pairs)
-            if previous not in (-1, version):  # The latest stay, for an actor that is replaced.
+            if previous not in (-1, version):  # The latest stay, for a replacement actor.
                 shutil.rmtree(self._scratch / str(previous))
         self.pool.version = version
 

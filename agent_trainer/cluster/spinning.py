@@ -20,15 +20,16 @@ from typing import NamedTuple
 
 import torch
 
+# A look is one measurement of how long the threads wait for a core.
 _LOOK_SECONDS = 0.25
 _SURVEY_SECONDS = 5.0  # Between two searches for the threads that compute.
-_CONTENDED_SHARE = 0.2  # Of a look, which threads spent waiting for a core.
+_CONTENDED_SHARE = 0.2  # Threads are contended if they wait for a core for this share of a look.
 _LOOKS_PER_ROUND = 12
 _OWN_CHOICES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT")
 
 
 class SpinGuard:
-    """Watches in a thread of its own, from `start` to `stop`."""
+    """Turns spinning off while cores are contended. It runs in a thread from `start` to `stop`."""
 
     def __init__(self) -> None:
         self._stopped = threading.Event()
@@ -37,7 +38,7 @@ class SpinGuard:
         self._busiest: list[Path] = []
 
     def start(self) -> None:
-        """It does nothing where the user has said how threads wait, or where they cannot spin."""
+        """Starts watching, unless the user has set how threads wait, or they cannot spin."""
         is_ours = sys.platform == "linux" and not any(name in os.environ for name in _OWN_CHOICES)
         self._threads = torch.get_num_threads()
         if is_ours and self._threads > 1 and self._watcher is None:
@@ -49,13 +50,16 @@ class SpinGuard:
 
     def _watch(self) -> None:
         while not self._stopped.is_set():
-            if self._is_contended() and self._is_contended():  # One busy moment is no neighbour.
+            if self._is_contended() and self._is_contended():  # One busy look could be chance.
                 holder = threading.Thread(target=self._hold_spares, name="spare team", daemon=True)
                 holder.start()
                 holder.join()
 
     def _hold_spares(self) -> None:
-        """Until the cores are mostly free for a round. A team ends with the thread that made it."""
+        """Holds a team of spare threads until the cores are mostly free for a round of looks.
+
+        The team ends with the thread that made it, which is this one.
+        """
         runtime, do_nothing = ctypes.CDLL(torch._C.__file__), ctypes.CDLL(None).getpid
         runtime.GOMP_parallel(do_nothing, None, (os.cpu_count() or 1) + 1, 0)
         contended = _LOOKS_PER_ROUND
@@ -63,7 +67,7 @@ class SpinGuard:
             contended = sum(self._is_contended() for _ in range(_LOOKS_PER_ROUND))
 
     def _is_contended(self) -> bool:
-        """Takes one look. A kernel that does not say how long threads wait counts as busy."""
+        """Measures for a moment whether threads wait for a core. True if the kernel cannot say."""
         if time.monotonic() > self._next_survey:  # Reading all of Ray's threads each time is slow.
             times = _thread_times(Path("/proc/self/task").glob("*/schedstat"))
             self._busiest = sorted(times, key=times.__getitem__)[-self._threads - 1 :]

@@ -1,4 +1,4 @@
-"""The memory that an update's passes take, and the passes that fit into what is free."""
+"""The memory that an update takes, and the micro-batch size that fits into what is free."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,7 @@ from agent_trainer.model.varlen import KEYS_PER_CALL
 
 LEAST_TOKENS = 1024
 _GPU_TOKENS = (32768, 16384, 8192, 4096, 2048, LEAST_TOKENS)
-_CPU_TOKENS = _GPU_TOKENS[3:]  # A processor's products are no faster on more.
+_CPU_TOKENS = _GPU_TOKENS[3:]  # On a CPU, matrix products are no faster on more tokens.
 _USABLE_SHARE = 0.7  # The estimate can be a fifth too low, and memory fragments.
 _HEAP_BYTES = 0.6e9  # What glibc's heap holds in an update beyond its tensors, as measured.
 _GATHERS = 6  # How often a tree's attention gathers each key, typically.
@@ -24,12 +24,12 @@ _GATHERS = 6  # How often a tree's attention gathers each key, typically.
 
 @dataclass(frozen=True)
 class Shape:
-    """What the estimate needs to know of a model. All are counts of numbers, and not of bytes."""
+    """The sizes of a model that the estimate needs. All count values, and not bytes."""
 
     total: int
     in_layers: int
     adapter_per_rank: int
-    activations: float  # That the backward pass needs, for one token in all layers.
+    activations: float  # What the backward pass needs, for one token in all layers.
 
     @classmethod
     def of(cls, architecture: Any) -> "Shape":
@@ -62,7 +62,7 @@ class UpdateMemory:
     on_gpu: bool
 
     def bytes(self, tokens: float, recomputes: bool) -> float:
-        """On each device, beside the weights and the optimizer's state."""
+        """The update's memory on each device, beside the weights and the optimizer's state."""
         architecture, shape, learners, on_gpu = (
             self.architecture,
             self.shape,
@@ -94,9 +94,10 @@ class UpdateMemory:
         return needed
 
     def fitting(self, wanted: LearnerConfig, longest: int, free_bytes: float) -> Passes:
-        """Settles what is `auto`: the largest passes that need no recomputation, if any fit.
+        """Resolves the learner's `auto` settings to the largest micro-batch that fits.
 
-        A sample of `longest` tokens cannot be split. If nothing fits, this gives the smallest.
+        Recomputation is chosen only if no size fits without it. A sample of `longest` tokens cannot
+        be split. If nothing fits, this gives the smallest size.
         """
         tokens, recomputes = wanted.micro_batch_tokens, wanted.recompute_activations
         sizes = (_GPU_TOKENS if self.on_gpu else _CPU_TOKENS) if tokens == "auto" else (tokens,)

@@ -50,7 +50,10 @@ _ASSUMED_FREE_BYTES = {"cpu": 6e9, "cuda": 16e9}
 
 
 class Worker:
-    """With several learners, `advance` goes to one and every other call to all."""
+    """Holds the model on one device, and trains it, samples from it, or both.
+
+    With several learners, `advance` goes to one worker and every other call to all of them.
+    """
 
     def __init__(self, device: str, ranks: Ranks = ALONE) -> None:
         self._device, self._ranks = torch.device(device), ranks
@@ -76,7 +79,7 @@ class Worker:
     def load(
         self, config: WorkerSettings, path: str, samples_only: bool = False
     ) -> tuple[str, str | None]:
-        """Returns the device, and why trees cannot be used, if so."""
+        """Loads the model. Returns the device, and why prefix trees cannot serve, or None."""
         self._config, self._version = config, None
         torch.set_num_threads(config.threads or default_threads())
         self._spin_guard.start()
@@ -121,10 +124,10 @@ class Worker:
         if self._engine:
             check_arrival(sent, self._engine.publish(version, weights), version)
         elif weights:
-            deque(weights, 0)  # Its shards are still needed.
+            deque(weights, 0)  # The other learners still need this one's shards.
 
     def export(self, folder: Path) -> Checksums:
-        """The present weights, for samplers on other devices to `receive`."""
+        """Writes the present weights, for samplers on other devices to `receive`."""
         sums: Checksums = {}
         weights = self._outgoing(sums)
         deque(write_weights(weights, folder) if self._ranks.index == 0 else weights, 0)
@@ -139,7 +142,7 @@ class Worker:
         self._version = version
 
     def logprobs(self, samples: Sequence[Sample]) -> dict[tuple[str, int], np.ndarray]:
-        """The policy's, while the engine stays awake."""
+        """The policy's log-probs. Unlike `score`, this does not put the engine to sleep."""
         self._size_passes(samples)
         return self._learner.logprobs(samples)
 
@@ -151,7 +154,7 @@ class Worker:
         return self._take_turn(samples).imitate(samples, lr)
 
     def begin_rl(self, reference: Path) -> None:
-        """With LoRA, the adapter goes back to what the `reference` folder has, if it has one."""
+        """Starts RL. With LoRA, the adapter is first reset to the one in `reference`, if any."""
         for folder in filter(is_adapter, (reference, reference / "adapter")):
             if self._config.model.lora.rank:
                 adapter_files.load_adapter(self._model, folder)
@@ -176,16 +179,16 @@ class Worker:
         return result
 
     def save_model(self, folder: Path) -> None:
-        """The policy as a stock float32 model, with any adapter merged."""
+        """Saves the policy as a stock float32 model, with any adapter merged."""
         release_freed_memory()
         save_model(self._model, plain_weights(self._model), folder, self._ranks.index == 0)
 
     def save_base(self, folder: Path) -> None:
-        """The weights beneath the adapter, as a stock model."""
+        """Saves the weights beneath the adapter, as a stock model."""
         save_model(self._model, frozen_weights(self._model), folder, self._ranks.index == 0)
 
     def save_adapter(self, folder: Path, base: str) -> None:
-        """In peft's format, as an adapter on the model that is named `base`."""
+        """Saves the adapter in peft's format, naming `base` as its base model."""
         tensors, settings = (
             dict(adapter_files.whole_adapter(self._model)),
             self._model.adapter_settings,
@@ -224,16 +227,20 @@ class Worker:
 
     def _outgoing(self, sums: Checksums) -> Weights:
         yield from summed(outgoing_weights(self._config, self._model), sums)
-        self._free_memory()  # What gathering took, before vLLM's cache wants that memory.
+        self._free_memory()  # Frees what gathering took, before vLLM's cache wants that memory.
 
     def _take_turn(self, samples: Sequence[Sample]) -> Learner:
+        """Puts the engine to sleep, and returns the learner, sized for these samples."""
         if self._engine:
             self._engine.sleep()
         self._size_passes(samples)
         return self._learner
 
     def _size_passes(self, samples: Sequence[Sample]) -> None:
-        """What is free differs from start to start, so a run that must repeat assumes a figure."""
+        """Chooses the micro-batch size, and whether to recompute activations, for these samples.
+
+        Free memory differs from start to start, so a run that must repeat assumes a fixed amount.
+        """
         config, free = self._config, _ASSUMED_FREE_BYTES[self._device.type]
         must_repeat = config.deterministic or config.algo.aggregation == "micro_token_mean"
         if "auto" in dict(config.learner).values() and not must_repeat:
@@ -243,7 +250,7 @@ class Worker:
         self._passes.tokens, self._passes.recomputes = chosen.tokens, chosen.recomputes
 
     def _free_memory(self) -> None:
-        """On every device, before an engine that may span several takes it."""
+        """Empties torch's cache and waits for all learners, as an engine may span their devices."""
         torch.cuda.empty_cache()
         self._ranks.gather(None)
 

@@ -1,1 +1,1 @@
-"""`agent-trainer gpu-check`: proves the GPU path on the GPU at hand, with random weights."""
+"""`agent-trainer gpu-check`: tests the GPU code on this machine's GPU, with random weights."""

@@ -158,7 +158,7 @@ class Bench:
         return samples
 
     def timed(self, work: Callable[[], Any]) -> tuple[float, Any]:
-        """The seconds that `work` takes, with all that it asked of the device, and its result."""
+        """Runs `work`. Returns the seconds until the device finished it, and its result."""
         self._wait()
         started, result = time.perf_counter(), work()
         self._wait()

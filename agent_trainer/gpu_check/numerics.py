@@ -57,7 +57,10 @@ LAYER_TYPES: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def real_shape(bench: Bench) -> Iterator[Finding]:
-    """Only the first and the last layer get gradients, which pass through all the others."""
+    """Compares trees with stock rows, on a model of the real size.
+
+    Only the first and the last layer get gradients, which pass through all the others.
+    """
     layers = bench.fitting_layers(bench.config("model.lora.rank=0"))
     yield Finding("Layers", f"{layers} of {bench.size.layers}")
     model = load_model(bench.model(layers), bench.device).requires_grad_(False)
@@ -83,7 +86,10 @@ def layer_types(bench: Bench) -> Iterator[Finding]:
 def _compare(
     model: CausalLM, samples: list[Sample], label: str, dtypes: Sequence[str]
 ) -> Iterator[Finding]:
-    """Stock rows in float32 are the truth. In bfloat16, stock rows show what rounding costs."""
+    """Compares the log-probs and gradients of trees with those of stock rows in float32.
+
+    In bfloat16, the error of stock rows shows how much rounding can explain.
+    """
     [batch] = pack(samples, 2**20, True, model.device)
     scales = per_token(batch, [sample.advantages for sample in batch.samples])
     truth, rounded = (_on_rows(model, batch.samples, dtype) for dtype in ("float32", "bfloat16"))

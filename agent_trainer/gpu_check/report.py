@@ -20,7 +20,7 @@ class SkippedError(Exception):
 class Finding:
     what: str
     value: str
-    passed: bool | None = None  # None for a figure that has no limit.
+    passed: bool | None = None  # None for a measurement that cannot pass or fail.
 
 
 @dataclass

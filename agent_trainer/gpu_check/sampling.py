@@ -33,7 +33,7 @@ def native(bench: Bench) -> Iterator[Finding]:
 
 
 def vllm(bench: Bench, rank: int) -> Iterator[Finding]:
-    """It samples, sleeps through an update, gets the new weights and samples again."""
+    """Checks vLLM across an update: it starts, sleeps, gets the new weights and samples."""
     if importlib.util.find_spec("vllm") is None:
         raise SkippedError("vLLM is not installed")
     cache = ["sampler.cache_mb=64"] if bench.device.type == "cpu" else []
@@ -49,7 +49,7 @@ def vllm(bench: Bench, rank: int) -> Iterator[Finding]:
 
 
 def requests_for(bench: Bench, samples: Sequence[Sample]) -> list[Request]:
-    """With no stop token, so that every reply has the same length."""
+    """A request for each sample's prompt, with no stop token, so all replies have one length."""
     length = bench.size.reply_tokens // 2
     return [Request(s.prompt_ids, length, 1.0, seed, ()) for seed, s in enumerate(samples)]
 

@@ -23,8 +23,8 @@ from agent_trainer.model.sharding import ALONE, Ranks
 from agent_trainer.store.checksums import write_checksums
 from agent_trainer.trajectory import Sample
 
-_CHECKPOINT_BYTES = 14  # For each weight: itself and its two moments, and the model it came from.
-_SAME_STEP = 0.02  # How far rounding may part two gradient norms. A GPU sums in any order.
+_CHECKPOINT_BYTES = 14  # For each weight: itself, its two moments and its starting value.
+_SAME_STEP = 0.02  # How far rounding may move a gradient norm. A GPU sums in any order.
 
 
 def steps(bench: Bench, rank: int) -> Iterator[Finding]:
@@ -133,7 +133,7 @@ def _objective(worker: Worker, samples: Sequence[Sample]) -> float:
 def _needed_flops(
     bench: Bench, layers: int, rank: int, unique: int, samples: list[Sample]
 ) -> float:
-    """The products of the policy's passes and the reference's. Attention is not counted."""
+    """The FLOPs of the policy's passes and the reference's. Attention is not counted."""
     model = empty_model(bench.architecture(layers))
     replies = sum(len(sample.reply_ids) for sample in samples)
     passes = 3 if rank else 4  # Reference, forward, and backward to the inputs and the weights.
@@ -160,7 +160,7 @@ def _save(worker: Worker, folder: Path, base: str, rank: int) -> None:
 def _around_a_step(worker: Worker, samples: list[Sample]) -> tuple[torch.Tensor, torch.Tensor]:
     """The samples' log-probs before and after a step on half of them.
 
-    Since that is another gradient than the first step's, it needs the optimizer's moments.
+    That gradient differs from the first step's, so the result depends on the optimizer's moments.
     """
     before = flat(worker.logprobs(samples), samples)
     worker.update(samples[::2], 2, True)

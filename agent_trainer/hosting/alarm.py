@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 
 class Alarm(BaseException):
-    """Not an Exception, so that the interrupted code's own `except Exception` lets it pass."""
+    """Raised when time is up. It is no Exception, so the user's `except Exception` misses it."""
 
 
 def on_main_thread() -> bool:
-    """Only the main thread gets signals."""
+    """Whether this is the main thread, which is the only one that gets signals."""
     return threading.current_thread() is threading.main_thread()
 
 
@@ -23,7 +23,7 @@ def alarm(seconds: float) -> Iterator[None]:
         yield
         return
 
-    # `signal.signal` also tries to make an enum of each handler, which costs more than many a call.
+    # `signal.signal` also tries to make an enum of each handler, which is slow for this use.
     previous = _signal.signal(signal.SIGALRM, _ring)
     signal.setitimer(signal.ITIMER_REAL, seconds, 1.0)
     try:

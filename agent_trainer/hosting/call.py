@@ -1,4 +1,4 @@
-"""One call into the user's code, and what becomes of its faults."""
+"""One call into the user's code, with its time limit and the handling of its errors."""
 
 import asyncio
 import inspect
@@ -17,16 +17,16 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Call:
-    """A method of an adapter, which is our object around the user's."""
+    """A call of a method of an adapter, which is our wrapper around the user's object."""
 
     what: str  # For messages, as in `step()`.
     method: Callable[..., Any]
     args: tuple[Any, ...]
     seconds: float
-    random: RandomState | None = None  # That of the episode which makes the call.
+    random: RandomState | None = None  # The random state of the episode that makes the call.
 
     def make(self, adapter: Any) -> Any:
-        """The method's result. If that is awaitable, `finish` it."""
+        """Calls the method and returns its result. If that is awaitable, pass it to `finish`."""
         own_generators = self.random.in_use() if self.random else nullcontext()
         try:
             with own_generators, alarm(self.seconds), self._blaming_the_hook():
@@ -59,7 +59,7 @@ class Call:
 
 @contextmanager
 def own_cancellation_as_error() -> Iterator[None]:
-    """A hook that awaits something cancelled has a fault, unless its own task is being stopped."""
+    """Turns a hook's CancelledError into a RuntimeError, unless its own task is being cancelled."""
     try:
         yield
     except asyncio.CancelledError as error:
@@ -71,7 +71,7 @@ def own_cancellation_as_error() -> Iterator[None]:
 
 
 def then(result: Any, check: Callable[[Any], T]) -> T | Awaitable[T]:
-    """`check(result)`, once the result is there. So one adapter serves sync and async code."""
+    """Returns `check(result)`, or an awaitable of it, so one adapter serves sync and async code."""
 
     async def later() -> T:
         return check(await result)
@@ -80,5 +80,5 @@ def then(result: Any, check: Callable[[Any], T]) -> T | Awaitable[T]:
 
 
 def is_async(function: Any) -> bool:
-    """Also for an object whose `__call__` is async."""
+    """Whether this is an async function, or an object whose `__call__` is async."""
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

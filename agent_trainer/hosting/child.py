@@ -26,17 +26,17 @@ from agent_trainer.user_code.loading import open_folder
 
 @dataclass(frozen=True)
 class Order:
-    """Without a `call`, the adapter of this number is dropped."""
+    """A request to make a call on the adapter of this number. With no `call`, it is dropped."""
 
     number: int
     call: Call | None
-    adapter: bytes | None = None  # Pickled, if it moves in. Otherwise the first call makes one.
+    adapter: bytes | None = None  # A pickled adapter that moves in. Otherwise a new one is made.
 
 
 @dataclass(frozen=True)
 class Answer:
-    value: Any  # The result, or the fault.
-    random: RandomState | None  # As the call left it.
+    value: Any  # The result, or the error.
+    random: RandomState | None  # The episode's random state, as the call left it.
 
 
 def serve(pipe: Connection, variables: dict[str, str], folders: list[Path]) -> None:
@@ -49,7 +49,7 @@ def serve(pipe: Connection, variables: dict[str, str], folders: list[Path]) -> N
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C and ends us.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     os.environ.clear()
-    os.environ.update(variables)  # The fork server has those of its own start.
+    os.environ.update(variables)  # The fork server has the variables from when it started.
     np.random.seed()  # Or every fork would draw the same numbers.
     for folder in folders:
         open_folder(folder)

@@ -1,8 +1,9 @@
 """Runs the event loop, and the user's blocking calls between its passes.
 
-A blocking call is made on the caller's own thread, where signals work and can interrupt it. No
-one knows beforehand whether it will wait. If it does, a second thread runs the loop until the
-call returns. So the other episodes go on, and the call is neither stopped nor made twice.
+A blocking call is made on the caller's own thread, where signals work and can interrupt it. No one
+knows beforehand whether it will wait. If it does, it "holds the thread", and a second thread runs
+the loop until the call returns. So the other episodes go on, and the call is neither stopped nor
+made twice.
 """
 
 import asyncio
@@ -35,7 +36,7 @@ class Abandoned(BaseException):
 @dataclass
 class Job:
     work: Callable[[], Any]
-    patience: float  # After this many seconds, even a call that computes is stepped around.
+    patience: float  # After this many seconds, even a call that computes counts as holding.
     on_hold: Callable[[], None]  # Called on the loop if this job comes to hold the thread.
     can_leave: bool  # Whether it has somewhere else to go while another job holds the thread.
     answer: asyncio.Future[Any] = field(default_factory=asyncio.Future)
@@ -52,11 +53,11 @@ class Driver:
 
     @staticmethod
     def of_running_loop() -> "Driver | None":
-        """None on a loop that the caller runs, as with `train_async`."""
+        """The running loop's driver, or None if the caller runs it, as with `train_async`."""
         return _drivers.get(asyncio.get_running_loop())
 
     def run(self, main: Coroutine[Any, Any, T]) -> T:
-        """Also inside a running loop, as in a notebook's cell. That loop waits meanwhile."""
+        """Runs `main` to its end. Inside a running loop, as in a notebook, that loop waits."""
         with outside_any_loop(), asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             self._loop = runner.get_loop()
             self._task = self._loop.create_task(main)
@@ -80,12 +81,15 @@ class Driver:
         return job.answer
 
     def abandon_call(self) -> None:
-        """For a signal handler, which runs inside the call that holds the thread, if one does."""
+        """Raises `Abandoned` if a call holds the thread. It is for signal handlers.
+
+        A handler runs inside that call, so the exception ends the call.
+        """
         if self.is_held and self._current:
             raise Abandoned
 
     def _run_to_the_end(self) -> None:
-        """After a KeyboardInterrupt from anywhere, the run still gets to clean up."""
+        """Runs jobs and the loop until the task ends. After Ctrl-C, the task still cleans up."""
         interrupt = None
         while not self._task.done():
             try:
@@ -146,7 +150,11 @@ class Driver:
                 self._loop_is_free.release()
 
     def _holds_the_thread(self, job: Job) -> bool:
-        """A call may compute before it waits, and torch's threads spin for a while after work."""
+        """Whether the job has outlasted its patience, or has used next to no CPU for a while.
+
+        Idleness counts from the last busy moment: a call may compute before it waits, and torch's
+        threads spin for a while after work.
+        """
         now, used = time.monotonic(), time.process_time()
         if used - self._idle_since[1] > _IDLE_SHARE * _WAITING_SECONDS:
             self._idle_since = now, used
@@ -161,7 +169,7 @@ class Driver:
 
 @contextmanager
 def outside_any_loop() -> Iterator[None]:
-    """asyncio refuses to run a loop on a thread that is in the middle of running another."""
+    """Hides this thread's running loop within the block, so that asyncio lets another one run."""
     loop = asyncio._get_running_loop()
     # From Python 3.14, the current task belongs to the thread and no longer to the loop.
     task = asyncio.current_task() if loop and sys.version_info >= (3, 14) else None

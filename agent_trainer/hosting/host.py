@@ -25,14 +25,14 @@ from agent_trainer.user_code.faults import HookError, HookTimeoutError
 Placement = Literal[
     "auto",  # Inline until it is seen to wait, and from then on in processes.
     "loop",  # Directly on the event loop: it is async, or it is ours and never waits.
-    "inline",  # As `auto`, with nowhere to go.
+    "inline",  # In this process like `auto`, but it never moves to others.
     "process",  # Each instance in a process of its own.
-    "thread",  # It waits for other programs, under time limits of its own.
+    "thread",  # In a thread: it waits for other programs, under time limits of its own.
 ]
 
 _SHORT_WAIT_SECONDS = 0.005
 _SHORT_WAITS_IN_A_ROW = 4  # Fewer could be the scheduler's doing.
-_HELD_UP_SECONDS = 3.0  # That a quick hook waits for the thread, before it moves as well.
+_HELD_UP_SECONDS = 3.0  # How long a quick hook waits for the thread before it moves as well.
 _COSTLY_BUILD_SECONDS, _BUILDS_TIMED = 0.05, 8
 
 _threads = ThreadPoolExecutor(CORES)
@@ -41,12 +41,12 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Limits:
-    timeout_seconds: float  # Of one call.
+    timeout_seconds: float  # The limit for one call.
     max_processes: int
 
 
 class Adapter:
-    """Our object around the user's. One that has state builds it in `open`."""
+    """Our wrapper around the user's object. An adapter that has state builds it in `open`."""
 
     has_state = False
 
@@ -56,6 +56,8 @@ class Adapter:
 
 
 class Host:
+    """Makes one hook's adapters, and decides where their calls run."""
+
     def __init__(
         self,
         label: str,
@@ -95,7 +97,7 @@ class Host:
 
     @asynccontextmanager
     async def lend(self) -> AsyncIterator["Hosted"]:
-        """An adapter for one episode. One that has met a fault is never lent again."""
+        """Lends an adapter to one episode. One that has met an error is never lent again."""
         hosted, keep = self._idle.pop() if self._idle else Hosted(self), False
         try:
             await hosted.open()
@@ -109,7 +111,7 @@ class Host:
 
     @property
     def pool(self) -> Pool | None:
-        """None if the hook cannot be copied into other processes."""
+        """The hook's process pool, or None if the hook cannot be copied into other processes."""
         if self._pool is None and not self._cannot_leave:
             try:
                 if len(make := pickled(self.make)) > MAX_COPY_BYTES:
@@ -139,7 +141,10 @@ class Host:
                 )
 
     async def wait_for_the_thread(self, driver: Driver) -> None:
-        """While another hook's call holds it. That is rare and mostly brief, so this hook stays."""
+        """Waits while another hook's call holds the thread.
+
+        That is rare and mostly brief, so this hook moves to processes only after a long wait.
+        """
         deadline = time.monotonic() + _HELD_UP_SECONDS
         while driver.is_held and not self.waits:
             await asyncio.sleep(0.01)
@@ -175,7 +180,7 @@ class Hosted:
         self._last_in_thread: Future[Any] | None = None
 
     async def call(self, method: Callable[..., Any], *args: Any, what: str = "") -> Any:
-        """Calls a method of the adapter. Raises HookError for any fault of the user's code."""
+        """Calls a method of the adapter. Raises HookError for any error in the user's code."""
         host = self._host
         what, seconds = what or f"{method.__name__}()", host.limits.timeout_seconds
         random = of_this_episode.get() if host.lends_random_state else None
@@ -204,7 +209,7 @@ class Hosted:
             self._is_open = True
 
     async def close(self) -> None:
-        """The adapter is closed even if its episode was cancelled in the middle of a call."""
+        """Closes the adapter, even if its episode was cancelled in the middle of a call."""
         try:
             if self._seat:
                 await self._seat[1].process.settle()

@@ -1,4 +1,4 @@
-"""The variables of the user's modules, which a new process would have only as import sets them."""
+"""Copies the user's module variables to a new process, which has only what import sets."""
 
 import random
 import sys
@@ -23,7 +23,10 @@ def users_modules(among: Iterable[str]) -> list[str]:
 
 
 def state_of(modules: Iterable[str]) -> ModuleState:
-    """What cannot be copied, such as a client, is left as each process's import builds it."""
+    """Pickles the modules' variables.
+
+    What cannot be copied, such as a client, is left as each process's import builds it.
+    """
     state: ModuleState = {}
     for module in (name for name in modules if name in sys.modules):
         state[module] = {}
@@ -36,7 +39,10 @@ def state_of(modules: Iterable[str]) -> ModuleState:
 
 
 def adopt(state: ModuleState) -> None:
-    """Equal values stay, since code may tell them by their identity."""
+    """Sets this process's module variables from `state`.
+
+    An equal value is left in place, since code may compare it by identity.
+    """
     ours = state_of(state)
     for module, values in state.items():
         for name, data in values.items():

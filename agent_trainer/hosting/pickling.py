@@ -58,7 +58,7 @@ def _without_unsendable_parts(value: Any) -> Any:
 
 
 class _LeftBehind:
-    """Any use of it is an error that says why."""
+    """Stands in for an attribute that could not be pickled. Any use raises an error."""
 
     def __init__(self, name: str) -> None:
         self._name = name

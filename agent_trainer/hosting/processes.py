@@ -31,9 +31,9 @@ _GRACE_SECONDS = 3.0  # For a process to interrupt its own call, or to end one t
 
 @cache
 def fork_server() -> ForkServerContext:
-    """Starts it without waiting. A process forked from it starts in milliseconds."""
+    """Starts the fork server without waiting. A process forked from it starts in milliseconds."""
     context = multiprocessing.get_context("forkserver")
-    standard = sorted(sys.stdlib_module_names & sys.modules.keys())  # That a hook may import too.
+    standard = sorted(sys.stdlib_module_names & sys.modules.keys())  # A hook may import them too.
     context.set_forkserver_preload([*standard, child.__name__, "agent_trainer.rollout.adapters"])
     with chdir(Path(__file__).parents[2]):  # It imports from its working folder first.
         forkserver.ensure_running()
@@ -41,7 +41,7 @@ def fork_server() -> ForkServerContext:
 
 
 class Process:
-    """It hosts one adapter, or at the pool's limit several, whose calls then take turns."""
+    """A child process with one adapter, or at the pool's limit several, whose calls take turns."""
 
     def __init__(self) -> None:
         self._pipe, far_end = fork_server().Pipe()
@@ -56,7 +56,10 @@ class Process:
         self._exchanges: set[asyncio.Task[Any]] = set()
 
     async def ask(self, message: bytes, call: Call | None = None) -> Any:
-        """If the caller is cancelled, the answer is still read, so the next one is not mistaken."""
+        """Sends a message and returns the answer.
+
+        If the caller is cancelled, the answer is still read, so the next caller does not get it.
+        """
         exchange = asyncio.create_task(self._exchange(message, call))
         self._exchanges.add(exchange)
         exchange.add_done_callback(self._exchanges.discard)
@@ -65,21 +68,21 @@ class Process:
         return answer
 
     async def settle(self) -> None:
-        """Waits briefly for an answer that nobody wants, and ends a process that gives none."""
+        """Waits briefly for a cancelled call's answer, and kills a process that gives none."""
         if self._exchanges and len(self.seats) == 1:
             _, unanswered = await asyncio.wait(self._exchanges, timeout=_GRACE_SECONDS)
             if unanswered:
                 self.kill()
 
     def kill(self) -> None:
-        """An exchange under way then finds the pipe at its end."""
+        """Kills the process. An exchange under way then finds the pipe closed."""
         if self.is_alive:
             self.is_alive = False
             self._process.kill()
             self._process.join()
 
     async def _exchange(self, message: bytes, call: Call | None) -> Any:
-        """A fault is returned and not raised, since nobody may be waiting for it."""
+        """Sends and receives. An error is returned, not raised, since nobody may be waiting."""
         async with self._turn:
             try:
                 self._pipe.send_bytes(message)
@@ -118,13 +121,13 @@ class Seat:
 
 
 class Pool:
-    """Processes start as they are needed, one for each core at a time.
+    """One hook's processes. They start as they are needed, at most one for each core at a time.
 
     So a hook whose imports are slow gets few processes, which work off the calls meanwhile.
     """
 
     def __init__(self, make: bytes, limit: float, shares: bool) -> None:
-        """At the `limit`, a new adapter `shares` a process, or else it waits for a free one."""
+        """At the `limit`, a new adapter joins a busy process if `shares`, or else waits."""
         self._make, self._limit, self._shares = make, limit, shares
         self._ready: list[Process] = []
         self._starting: dict[Process, asyncio.Task[None]] = {}
@@ -134,7 +137,7 @@ class Pool:
         self._module_state = b""  # Taken once, so that all processes start alike.
 
     async def take(self) -> Seat:
-        """Raises CannotSend if no process can load the hook."""
+        """Waits for a place in a process. Raises CannotSend if no process can load the hook."""
         self._waiting += 1
         try:
             while (process := self._choose()) is None:
@@ -185,7 +188,7 @@ class Pool:
 
 @contextmanager
 def _hiding_the_main_script() -> Iterator[None]:
-    """multiprocessing would run it again in each process, and so start the training again."""
+    """Hides `__main__`, or multiprocessing would run it, and so train, in each process."""
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
         yield

@@ -26,7 +26,7 @@ class _Global(NamedTuple):
 
 @dataclass
 class RandomState:
-    """It can be pickled, so it follows its episode into another process."""
+    """One episode's generator states. They can be pickled, to follow it into another process."""
 
     seed: int
     states: dict[str, Any] = field(default_factory=dict)  # By library, once it has been in use.
@@ -40,7 +40,7 @@ class RandomState:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Within it, the global generators go on from where this episode left them."""
+        """Within the block, the global generators go on from where this episode left them."""
         generators = _global_generators()
         others = {name: generator.get() for name, generator in generators.items()}
         for name, generator in generators.items():
@@ -84,7 +84,7 @@ of_this_episode: ContextVar[RandomState | None] = ContextVar("random_state", def
 
 @contextmanager
 def own_random_state(seed: int) -> Iterator[None]:
-    """Around an episode. Calls into the user's code find the state in `of_this_episode`."""
+    """Gives the episode in this block a random state, which calls find in `of_this_episode`."""
     token = of_this_episode.set(RandomState(seed))
     try:
         yield

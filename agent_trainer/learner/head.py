@@ -1,9 +1,9 @@
 """Log-probs and entropies from hidden states, a block of the vocabulary at a time.
 
-Logits are never whole, and the backward pass computes each block again. Blocks of the vocabulary
-suit better than blocks of tokens, each of which would make a whole gradient of the head.
+The full logits are never held, and the backward pass computes each block again. Blocks of tokens
+would cost more, since each would make a full-size gradient of the head.
 
-Shapes: U tokens, D hidden width, V vocabulary, W a block's share of it.
+Shapes: U tokens, D hidden width, V vocabulary, W a block's width.
 """
 
 from collections.abc import Callable, Iterator
@@ -23,7 +23,10 @@ _LOGITS_PER_BLOCK = {"cpu": 2**21, "cuda": 2**25}  # To fit a cache, or to need 
 
 
 class Masks:
-    """What grammars allowed where tokens were drawn. `number_U` counts from 1, and 0 allows all."""
+    """The tokens that grammars allowed at each sampled position.
+
+    `number_U` picks each position's mask, counting from 1. A 0 allows every token.
+    """
 
     def __init__(self, masks_MB: Tensor, number_U: Tensor) -> None:
         self._masks_MB, self._number_U = masks_MB, number_U
@@ -41,7 +44,7 @@ def score(
     dtype: str,
     masks: Masks | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Under a mask, both are those of the distribution over the allowed tokens alone."""
+    """Each target's log-prob, and the entropy. Under a mask, both cover only allowed tokens."""
 
     def logits(block: slice, hidden: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         with computing_in(dtype, hidden.device):
@@ -52,7 +55,7 @@ def score(
 
 
 class _Score(torch.autograd.Function):
-    """`head` is the weight, and the bias if there is one."""
+    """The blockwise forward and backward pass. `head` is the head's weight, and any bias."""
 
     @staticmethod
     def forward(

@@ -34,9 +34,9 @@ from agent_trainer.trajectory import Sample
 
 @dataclass
 class Passes:
-    """How samples go through the networks. It may change between two calls of the learner."""
+    """The micro-batch size, and whether activations are recomputed. It may change between calls."""
 
-    tokens: int  # The most that a micro-batch computes.
+    tokens: int  # The most tokens that a micro-batch computes.
     recomputes: bool = False
 
 
@@ -54,7 +54,11 @@ class LearnerSettings:
 
 
 class Learner:
-    """With several ranks, each gets all the samples, takes its share, and returns the same."""
+    """Trains the policy and the critic.
+
+    With several learners, each gets all the samples, computes its share, and returns the same
+    result.
+    """
 
     def __init__(self, model: CausalLM, settings: LearnerSettings, ranks: Ranks = ALONE) -> None:
         self._settings, self._ranks = settings, ranks
@@ -64,8 +68,8 @@ class Learner:
         self.policy = ranks.shard(Policy(model, settings.dtype), settings.dtype)
         self.critic: Critic | None = None
         self._loss = find_loss(settings.algo.surrogate)
-        self._reference: Scorer | None = None  # Only if the objective reads it.
-        self._frozen: dict[str, tuple[Scorer, bool]] = {}  # With whether it takes prefix trees.
+        self._reference: Scorer | None = None  # None unless the objective reads it.
+        self._frozen: dict[str, tuple[Scorer, bool]] = {}  # The flag: it takes prefix trees.
         self._optimizer = Optimizer(self.policy, settings.optim)
 
     def imitate(self, samples: Sequence[Sample], lr: float) -> Metrics:
@@ -99,7 +103,7 @@ class Learner:
         return self._by_sample(samples, self.critic)
 
     def logprobs(self, samples: Sequence[Sample], model: str = "policy") -> dict[Key, np.ndarray]:
-        """Under the `policy`, the `reference`, or the frozen model of that name or path."""
+        """Log-probs under the `policy`, the `reference`, or the frozen model of a name or path."""
         (scorer, as_trees), temperature = self._scorer(model), self._settings.temperature
         return self._by_sample(samples, lambda batch: scorer(batch, temperature)[0], as_trees)
 
@@ -111,7 +115,7 @@ class Learner:
         objective = self._objective(tally)
         minibatches = _minibatches(samples, settings.algo.minibatch_episodes)
         share = lr_share(step, settings.optim)
-        if train_policy and settings.correction.removes_tokens:  # They leave the denominator too.
+        if train_policy and settings.correction.removes_tokens:  # Token weights depend on this.
             objective.freeze_old_logprobs(samples, self._pack)
         for index, minibatch in enumerate(minibatches * settings.algo.epochs):
             kept = [s for s in minibatch if train_policy and objective.kept_tokens(s)]
@@ -142,7 +146,10 @@ class Learner:
         )
 
     def gradient_norms(self, samples: Sequence[Sample]) -> Metrics:
-        """Of each term of the loss, were the samples one mini-batch. No weight changes."""
+        """The gradient norm of each term of the loss, with the samples as one mini-batch.
+
+        No weight changes.
+        """
         algo, objective = self._settings.algo, self._objective(Tally())
         if self._settings.correction.removes_tokens:
             objective.freeze_old_logprobs(samples, self._pack)
@@ -160,7 +167,7 @@ class Learner:
         return sum(optimizer.bytes_to_come() for optimizer in optimizers) // self._ranks.count
 
     def save(self, folder: Path) -> None:
-        """Everything but the policy's weights, which are saved in formats that others read."""
+        """Saves all but the policy's weights, which are saved in formats that others read."""
         self._optimizer.save(folder / "optimizer")
         if self.critic:
             self._critic_optimizer.save_weights(folder / "critic")
@@ -192,7 +199,7 @@ class Learner:
         )
 
     def _scorer(self, name: str) -> tuple[Scorer, bool]:
-        """A frozen model is loaded when it is first asked for, and then kept."""
+        """The model of this name, and whether it takes prefix trees. A frozen one loads once."""
         model, settings = self.policy.model, self._settings
         if name == "policy":
             return self.policy, True
@@ -207,7 +214,10 @@ class Learner:
         return self._frozen[name]
 
     def _count_arithmetic(self, batch: MicroBatch, tally: Tally) -> None:
-        """Of one forward and backward pass. Frozen weights get no gradient, which saves a third."""
+        """Tallies the tokens and FLOPs of one forward and backward pass.
+
+        Frozen weights get no gradient, which saves a third.
+        """
         tokens = batch.ids_BN.numel() if batch.samples else 0
         forward = self._active.forward_flops(tokens, len(batch.targets_U))
         tally.add("computed", tokens)
@@ -253,7 +263,7 @@ class Learner:
 
     def _step(self, optimizer: Optimizer, lr: float, name: str, tally: Tally) -> None:
         norm = optimizer.step(lr)
-        if self._ranks.index == 0:  # It is the same on all, and counts once.
+        if self._ranks.index == 0:  # The norm is the same on all learners, and counts once.
             tally.add(*(("nonfinite", 1) if norm is None else (name, norm)))
 
 
@@ -283,7 +293,7 @@ def _metrics(tally: Tally, lr: float) -> Metrics:
     logged = {name: tally.mean(name) for name in tally.names if name.startswith("loss/")}
     return {
         **{f"train/{name}": tally.mean(name) for name in means},
-        # These two are older than the `loss` section, and every row has them.
+        # These two keep their names under `train/`, and every row has them.
         "train/clip_fraction": logged.pop("loss/clip_fraction", None),
         "train/distillation_loss": logged.pop("loss/distillation_loss", None),
         **logged,

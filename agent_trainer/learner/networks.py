@@ -36,7 +36,7 @@ class Policy(nn.Module):
 
 
 def as_it_is_now(policy: Policy) -> Scorer:
-    """A KL reference for a policy with an adapter. It takes only the memory of that adapter."""
+    """A frozen copy of a LoRA policy, as the KL reference. It copies only the adapter."""
     restored = frozen_copy(policy.model)
 
     def score(batch: MicroBatch, temperature: float) -> tuple[Tensor, Tensor]:
@@ -52,7 +52,7 @@ class Critic(nn.Module):
     def __init__(
         self, model: CausalLM, dtype: str = "float32", backbone: nn.Module | None = None
     ) -> None:
-        """Unless it is given, the backbone is a copy that shares the frozen weights."""
+        """By default the backbone is a copy of the model's, which shares the frozen weights."""
         super().__init__()
         shared = {id(p): p for p in model.parameters() if not p.requires_grad}
         self.backbone, self._dtype = backbone or copy.deepcopy(model.base_model, shared), dtype
@@ -69,7 +69,10 @@ class Critic(nn.Module):
 
 
 def recompute_activations(model: CausalLM, is_on: Callable[[], bool] = lambda: True) -> None:
-    """transformers' own switch works only in training mode, which would also turn dropout on."""
+    """Makes each layer recompute its activations in the backward pass, whenever `is_on()`.
+
+    transformers' own switch works only in training mode, which would also turn dropout on.
+    """
     for layer in model.modules():
         if isinstance(layer, GradientCheckpointingLayer):
             layer.forward = partial(_recomputed, is_on, layer.forward)
@@ -81,7 +84,7 @@ def _recomputed(
     if not (torch.is_grad_enabled() and is_on()):
         return function(*args, **kwargs)
     options: dict[str, Any] = {"use_reentrant": False, "preserve_rng_state": False}
-    if args and args[0].is_cpu:  # There, attention is slow to compute, and as small as the input.
+    if args and args[0].is_cpu:  # On a CPU, attention is slow and its output small, so it is kept.
         kept = [torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default]
         options["context_fn"] = partial(create_selective_checkpoint_contexts, kept)
     return checkpoint(function, *args, **options, **kwargs)

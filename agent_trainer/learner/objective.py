@@ -31,7 +31,7 @@ def per_token(batch: MicroBatch, by_sample: Sequence[Any]) -> Tensor:
 
 
 class Objective:
-    """Remembers each sample's old and reference log-probs, so that neither is computed twice."""
+    """Computes one step's losses. It caches each sample's old and reference log-probs."""
 
     def __init__(
         self,
@@ -52,23 +52,30 @@ class Objective:
         self._from_reference: dict[Key, np.ndarray] = {}
         self._loads: dict[str, Tensor] = {}
         self.kl_by_sample: dict[Key, float] = {}
-        self.frozen = False  # True once the weights are no longer the old ones.
+        self.frozen = False  # True once the old log-probs are fixed, so the weights may change.
 
     def needed(self, samples: Sequence[Sample]) -> list[Sample]:
-        """The samples that add to the gradient, or shape the micro-batches that weigh it."""
+        """The samples that the update must compute.
+
+        Those whose advantages are all 0 are skipped if they add no gradient, and if the token
+        weights do not depend on the micro-batches.
+        """
         algo = self._algo
         all_count = algo.kl_coef or algo.entropy_coef or algo.aggregation == "micro_token_mean"
         skips = self._needs.skips_zero_advantages and not all_count
         return [s for s in samples if s.reply_ids and (any(s.advantages) or not skips)]
 
     def kept_tokens(self, sample: Sample) -> int:
-        """With a mask or a veto, this needs the sample's old log-probs."""
+        """The number of the sample's tokens that stay in the loss.
+
+        With a mask or a veto, this needs the sample's old log-probs.
+        """
         if not self._correction.removes_tokens:
             return len(sample.reply_ids)
         return int(self._corrected(sample).kept.sum())
 
     def losses(self, batch: MicroBatch, only: str | None = None) -> Tensor:
-        """The sum of all terms, or `only` that of the `task`, the `kl` or the `entropy`."""
+        """Each token's loss: the sum of all terms, or `only` the `task`, `kl` or `entropy` term."""
         algo = self._algo
         # The reference goes first, so that its pass does not add to the policy's peak memory.
         reference = self._reference_logprobs(batch)
@@ -90,13 +97,13 @@ class Objective:
         return (terms[only] if only else functools.reduce(torch.add, terms.values())) * kept
 
     def mismatch(self, samples: Sequence[Sample]) -> Metrics:
-        """Over those of the samples that the learner scored."""
+        """The sampler-learner mismatch metrics, over the samples that the learner scored."""
         self._old = self._ranks.merge(self._old)
         scored = [s for s in samples if s.key in self._old and s.sampler_logprobs]
         return mismatch_metrics(list(map(self._corrected, scored)))
 
     def sampler_gap(self) -> float | None:
-        """The `logprob_gap` of the fresh tokens that the learners scored."""
+        """The `logprob_gap` between sampler and learner, over the scored tokens that are fresh."""
         differences = self._tally.across(self._ranks).values("sampler_diff")
         if not len(differences) or not differences.isfinite().all():
             return None
@@ -110,10 +117,11 @@ class Objective:
     def freeze_old_logprobs(
         self, samples: Sequence[Sample], pack: Callable[[Sequence[Sample]], Iterator[MicroBatch]]
     ) -> None:
-        """Call before the weights first move.
+        """Fixes the samples' old log-probs. Call it before the first optimizer step.
 
-        The first mini-batch is its own old policy. If the sampler agreed with the learner there,
-        its log-probs serve for the other fresh samples. Only what is left needs a pass.
+        The first mini-batch runs before any optimizer step, so its own log-probs serve as the old
+        log-probs. If the sampler agreed with the learner there, the sampler's log-probs serve for
+        the other samples that are not stale. Only the rest need a forward pass.
         """
         self._old = self._ranks.merge(self._old)
         missing = [sample for sample in samples if sample.key not in self._old]
@@ -128,7 +136,7 @@ class Objective:
     def _of_the_loss(
         self, batch: MicroBatch, logprobs: Tensor, entropy: Tensor, reference: Tensor | None
     ) -> Tensor:
-        if not (samples := batch.samples):  # It only keeps this learner in step with the others.
+        if not (samples := batch.samples):  # An empty batch only keeps the learners in step.
             return logprobs
         privileged = [sample.privileged_logprobs for sample in samples]
         inputs = LossInputs(

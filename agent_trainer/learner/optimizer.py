@@ -47,17 +47,23 @@ class Optimizer:
         return float(norm) if norm.isfinite() else None
 
     def bytes_to_come(self) -> int:
-        """At most two moments for each weight that has none yet, over all learners."""
+        """The most memory that the state has yet to take, over all learners.
+
+        That is two moments for each weight that has none so far.
+        """
         parameters = self._parameters.values()
         started = {parameter for part in self._parts for parameter in part.state}
         return sum(8 * parameter.numel() for parameter in parameters if parameter not in started)
 
     def save_weights(self, folder: Path) -> None:
-        """Only those that it trains."""
+        """Saves the weights that this optimizer trains."""
         shards.save({name: p.detach() for name, p in self._parameters.items()}, folder)
 
     def load_weights(self, folder: Path) -> None:
-        """Format 1 gave experts no adapter, so one that is not stored stays as it starts."""
+        """Loads the weights that this optimizer trains.
+
+        Checkpoint format 1 gave experts no adapter. If theirs is missing, it keeps its first value.
+        """
         stored = shards.shapes(folder)
         wanted = (n for n in self._parameters if n in stored or not _EXPERTS_ADAPTER.search(n))
         shards.load({name: self._parameters[name].detach() for name in wanted}, folder)
@@ -69,7 +75,7 @@ class Optimizer:
             for part in self._parts
             for kind, tensor in part.state.get(parameter, {}).items()
         }
-        # With this, there is a file even before the first step, so a lost one is noticed.
+        # The count gives even an empty state a file, so that a lost file is noticed.
         shards.save(tensors | {_COUNT: torch.tensor(float(len(tensors)))}, folder)
 
     def load(self, folder: Path) -> None:

@@ -17,11 +17,12 @@ from agent_trainer.trajectory import Ids, Sample
 
 
 class MicroBatch:
-    """Shapes: T reply tokens, sample after sample; U distinct (context, token) pairs among them.
+    """The tensors of one forward pass.
 
-    Pairs that were drawn under different masks of a grammar count as distinct.
+    Shapes: T reply tokens, sample after sample; U distinct (context, token) pairs among them. Pairs
+    that were drawn under different masks of a grammar count as distinct.
 
-    It is no dataclass, because FSDP2 would look through every token id of one for tensors.
+    It is not a dataclass, because FSDP2 would search every token id of a dataclass for tensors.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Tensors as a folder of safetensors files from each learner. Any number of them can load it."""
+"""Tensors saved as safetensors shards by each learner, and loaded by any number of learners."""
 
 import warnings
 from collections.abc import Iterator
@@ -29,12 +29,12 @@ def save(tensors: dict[str, Tensor], folder: Path) -> None:
 
 
 def shapes(folder: Path) -> dict[str, torch.Size]:
-    """What the folder holds for the text model."""
+    """The shape of each of the text model's tensors that the folder holds."""
     return {name: shape for name, (_, shape) in _entries(folder).items()}
 
 
 def load(tensors: dict[str, Tensor], folder: Path) -> None:
-    """In place."""
+    """Loads the folder into `tensors`, in place."""
     if shapes(folder) != {name: tensor.shape for name, tensor in tensors.items()}:
         raise ValueError(f"{folder.name} does not hold this model's tensors")
     by_stored_name = {stored: tensors[name] for name, (stored, _) in _entries(folder).items()}
@@ -44,9 +44,11 @@ def load(tensors: dict[str, Tensor], folder: Path) -> None:
 
 
 def _entries(folder: Path) -> dict[str, tuple[str, torch.Size]]:
-    """Each tensor's stored name and shape. The library would leave a lost shard's rows unread.
+    """Each tensor's stored name and shape.
 
-    Format 1 trained some text models inside the wrapper that also held their towers.
+    It raises ValueError for a lost shard, whose rows torch would silently leave unread. In
+    checkpoint format 1, some text models were saved inside the wrapper that also held their other
+    towers, such as a vision tower.
     """
     stored = checkpoint.HuggingFaceStorageReader(str(folder)).read_metadata().state_dict_metadata
     wrapped = any(_WRAPPED in name for name in stored)

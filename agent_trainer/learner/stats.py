@@ -14,13 +14,16 @@ Metrics = dict[str, float | None]
 @dataclass
 class UpdateResult:
     metrics: Metrics = field(default_factory=dict)
-    kl: dict[tuple[str, int], float] = field(default_factory=dict)  # By sample, a token's mean.
+    kl: dict[tuple[str, int], float] = field(default_factory=dict)  # Each sample's mean KL.
     computed_tokens: int = 0  # In the policy's forward and backward passes, over all epochs.
-    flops: int = 0  # That those passes need.
+    flops: int = 0  # The arithmetic that those passes need.
 
 
 class Tally:
-    """Values from micro-batches. With none, or one that is not finite, the result is None."""
+    """Collects values by name from micro-batches.
+
+    A mean or a maximum is None if there are no values, or if one is not finite.
+    """
 
     def __init__(self) -> None:
         self._values: dict[str, list[Tensor]] = defaultdict(list)
@@ -33,7 +36,7 @@ class Tally:
         return sorted(self._values)
 
     def across(self, ranks: Ranks) -> "Tally":
-        """With the other learners' values too."""
+        """A tally of all learners' values together."""
         total = Tally()
         for part in ranks.gather({name: self.values(name) for name in self._values}):
             for name, values in part.items():

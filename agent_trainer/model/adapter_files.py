@@ -71,7 +71,7 @@ def write_adapter(
 
 @torch.no_grad()
 def load_adapter(model: Any, folder: str | Path) -> None:
-    """Into the adapter that the model has, or else as the adapter that the folder describes."""
+    """Loads the folder into the model's adapter. A model that has none gets the folder's kind."""
     settings = adapter_settings(folder)
     if not has_adapter(model):
         inject(model, _plain_lora(folder))

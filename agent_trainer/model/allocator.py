@@ -1,4 +1,4 @@
-"""glibc's heap. Keeping freed memory saves about a sixth of an update's time on the CPU."""
+"""Tunes glibc's heap. Keeping freed memory saves about a sixth of an update's time on the CPU."""
 
 import ctypes
 import platform
@@ -9,7 +9,10 @@ TRIM_THRESHOLD_BYTES = 2**30
 
 
 def reuse_freed_memory() -> None:
-    """By default a large tensor goes back to the kernel, and the next one is paged in anew."""
+    """Makes the heap keep freed memory for reuse.
+
+    By default a large tensor goes back to the kernel, and the next one is paged in anew.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES)
@@ -17,6 +20,9 @@ def reuse_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """Call before making buffers that are too large for the heap, and would come on top of it."""
+    """Returns the heap's free memory to the kernel.
+
+    Call it before making buffers that are too large for the heap, and would come on top of it.
+    """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -12,7 +12,7 @@ from agent_trainer.model.mixing import recurrent_layers
 
 
 def text_architecture(config: Any) -> Any:
-    """The config of the causal language model in a checkpoint, which may have towers beside it."""
+    """The config of a checkpoint's causal language model, without any vision or other tower."""
     text = config.get_text_config()
     if text is config:
         return config
@@ -25,9 +25,10 @@ def text_architecture(config: Any) -> Any:
 
 
 def _without_image_positions(text: Any) -> Any:
-    """A family's `_vl` text model is its plain one, with further position axes for images.
+    """The config of the plain text model that matches a family's `_vl` text model.
 
-    On text all the axes agree, which gives the plain rotary embedding.
+    They differ in the position axes for images. On text all the axes agree, which gives the plain
+    rotary embedding.
     """
     plain = text.model_type.partition("_vl")[0] + "_moe" * ("_moe" in text.model_type)
     if "_vl" not in text.model_type or plain not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
@@ -39,7 +40,7 @@ def _without_image_positions(text: Any) -> Any:
 
 
 def empty_model(architecture: Any) -> Any:
-    """Shapes with no storage."""
+    """The model on the meta device, so its weights have shapes but no storage."""
     with torch.device("meta"):
         return transformers.AutoModelForCausalLM.from_config(architecture)
 
@@ -65,7 +66,7 @@ def _kv_values(layer: Any) -> int:
 
 
 def recurrent_state_bytes(architecture: Any) -> int:
-    """What the recurrent layers remember of one sequence, in float32."""
+    """The bytes that the recurrent layers' state takes for one sequence, in float32."""
     mixers = (mixer for _, mixer in recurrent_layers(empty_model(architecture)))
     return 4 * sum(getattr(m, "value_dim", 0) * getattr(m, "head_k_dim", 0) for m in mixers)
 

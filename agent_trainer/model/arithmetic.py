@@ -40,7 +40,7 @@ class ActiveWeights:
         return cls(dense + chosen - late, late + model.get_output_embeddings().weight.numel())
 
     def forward_flops(self, tokens: int, predictions: int) -> float:
-        """Attention's own products are not counted."""
+        """The FLOPs of a forward pass, without attention's own products."""
         return 2 * (self.for_every_token * tokens + self.for_predictions * predictions)
 
 
@@ -52,7 +52,7 @@ def experts_per_token(architecture: Any) -> int:
 @cache
 @torch.no_grad()
 def peak_flops(device: torch.device, dtype: str) -> float:
-    """The best rate of a large matrix product here. A maker's figure is somewhat higher."""
+    """The measured rate of a large matrix product here. The maker's figure is somewhat higher."""
     best = 0.0
     for width in _WIDTHS:
         matrix = torch.linspace(-1, 1, width**2, device=device).view(width, width)

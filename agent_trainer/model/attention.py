@@ -17,10 +17,10 @@ from agent_trainer.model.recurrence import Step, TreeRecurrence
 from agent_trainer.model.scores import Scoring, attend_by_products
 from agent_trainer.model.tree import Ints, Tree
 
-PAIRS_PER_CALL = 2**22  # Of a query and a key. It bounds the masks and the scores of one call.
-_WIDE_TILES = 192  # Queries. From so many on, torch's CPU kernel works in larger, faster tiles.
-_LONG_BRANCH = 192  # Keys. Masking out so many for other queries costs more than a further call.
-_PAIRS_KEPT = 2**24  # A tree with more than this keeps neither masks nor gathered keys.
+PAIRS_PER_CALL = 2**22  # Query-key pairs. It bounds the masks and the scores of one call.
+_WIDE_TILES = 192  # From this many queries on, torch's CPU kernel uses larger, faster tiles.
+_LONG_BRANCH = 192  # Masking out this many keys for other queries costs more than another call.
+_PAIRS_KEPT = 2**24  # A tree with more query-key pairs keeps neither masks nor gathered keys.
 
 
 class TreeAttention:
@@ -94,7 +94,10 @@ def _in_turn(
     value: Tensor,
     keep: bool,
 ) -> Tensor:
-    """Each call takes its count of queries. Without `keep`, the backward pass makes it again."""
+    """Runs the calls in order, each on its own count of the queries.
+
+    Without `keep`, the backward pass recomputes each call instead of storing its activations.
+    """
     outputs = []
     for (_, call), query in zip(calls, query_NHD.split([n for n, _ in calls]), strict=True):
         if torch.is_grad_enabled() and not keep:
@@ -106,7 +109,7 @@ def _in_turn(
 def _at_once(
     stacks: list["_Stack"], query_NHD: Tensor, key: Tensor, value: Tensor, scoring: Scoring
 ) -> Tensor:
-    """One gather and one split for all stacks: a gather each would cost a full-size gradient."""
+    """Attends with one gather for all stacks, since each gather costs a full-size gradient."""
     slots, counts = torch.cat([s.slots for s in stacks]), [len(s.slots) for s in stacks]
     parts = zip(
         stacks,
@@ -119,7 +122,10 @@ def _at_once(
 
 
 def _is_fused(query: Tensor, scoring: Scoring) -> bool:
-    """CUDA's masked kernels either repeat the keys of grouped heads, or plan each shape anew."""
+    """Whether to use torch's fused kernel with a mask, which is done only on a CPU.
+
+    CUDA's masked kernels either repeat the keys of grouped heads, or plan each shape anew.
+    """
     return scoring.is_plain and query.is_cpu
 
 
@@ -154,7 +160,7 @@ class _Stack:
 
     @cached_property
     def kept_mask_S1QK(self) -> Tensor:
-        """Additive, since the kernel would convert any other kind again in every layer."""
+        """The cached mask. It is additive, as the kernel would convert others in every layer."""
         return torch.where(self._visible_S1QK(), 0.0, -torch.inf)
 
     def gather_and_attend(
@@ -197,7 +203,7 @@ def _stacks(
 
 
 def _ends_of_long_branches(tree: Tree, queries: Ints) -> Ints:
-    """The queries that see far fewer of the keys than the one before. They start a segment."""
+    """The indices of the queries that see far fewer keys than the one before, to start segments."""
     forks = np.minimum.reduceat(tree.positions[: queries[-1] + 1], queries[:-1] + 1)
     return np.flatnonzero(tree.positions[queries[:-1]] - forks >= _LONG_BRANCH) + 1
 
@@ -211,7 +217,7 @@ def _seen_by(tree: Tree, queries: Ints, window: int | None) -> Ints:
 
 
 def _similar_runs(segments: list[_Segment]) -> list[list[_Segment]]:
-    """Neighbours go in one kernel call while padding their keys wastes little."""
+    """Groups neighbouring segments into kernel calls, while padding their keys wastes little."""
     runs: list[list[_Segment]] = []
     widest = total = 0
     for queries, keys in segments:

@@ -25,7 +25,7 @@ def matrix_names(experts: Any) -> tuple[str, str]:
 
 
 def follow_autocast(model: nn.Module) -> None:
-    """transformers multiplies by the experts in their own dtype, whatever autocast says."""
+    """Makes the experts follow autocast. transformers multiplies in the experts' own dtype."""
     for experts in experts_of(model).values():
         experts.forward = partial(run_experts, experts, {})
 
@@ -37,10 +37,11 @@ def run_experts(
     chosen_NK: Tensor,
     shares_NK: Tensor,
 ) -> Tensor:
-    """As transformers' own pass. `adapters` are peft's layers, by the matrix that each adapts.
+    """transformers' forward pass of the experts, with adapters.
 
-    peft would add an adapter to the weights before the product, which bfloat16 rounds away, and
-    which copies all the experts. Here it takes two thin products of its own.
+    `adapters` are peft's layers, by the matrix that each adapts. peft would add an adapter to the
+    weights before the product, which bfloat16 rounds away, and which copies all the experts. Here
+    an adapter takes two thin products of its own.
     """
     device = hidden_ND.device.type
     autocast = torch.is_autocast_enabled(device)
@@ -83,7 +84,7 @@ def adapter_factors(
 
 @contextmanager
 def counting_routes(model: nn.Module, loads: dict[str, Tensor]) -> Iterator[None]:
-    """Meanwhile, adds the number of tokens that each expert gets to `loads`, by layer."""
+    """Within the block, adds the number of tokens that each expert gets to `loads`, by layer."""
 
     def count(name: str, experts: int, _: nn.Module, arguments: tuple[Tensor, ...]) -> None:
         loads[name] = loads.get(name, 0) + arguments[1].flatten().bincount(minlength=experts)

@@ -21,7 +21,7 @@ _KNOWN_LAYERS = {"LlamaDecoderLayer", "Qwen2DecoderLayer", "Qwen3DecoderLayer"}
 
 
 def use_lean_layers(model: Any) -> None:
-    """They serve only the passes that `hidden_states` makes."""
+    """Swaps in the lean layers. They serve only the passes that `hidden_states` makes."""
     if model.device.type == "cpu" and model.dtype == torch.float32:
         for layer in model.modules():
             if type(layer).__name__ in _KNOWN_LAYERS:
@@ -64,7 +64,7 @@ def _split(projected_BND: Tensor, width: int) -> Tensor:
 
 
 def _angles(cos_BND: Tensor, sin_BND: Tensor) -> list[Tensor]:
-    """The sines carry the sign that the stock code puts on half of each head."""
+    """The rotary cosines and sines. The sines carry stock code's sign on half of each head."""
     signed_BND = sin_BND.clone()
     signed_BND[..., : sin_BND.shape[-1] // 2].neg_()
     return [cos_BND[:, :, None], signed_BND[:, :, None]]

@@ -46,13 +46,13 @@ def _from_pretrained(auto_class: Any, path: str | Path, **options: Any) -> Any:
 
 
 def load_tokenizer(path: str | Path) -> Tokenizer:
-    """An adapter's folder may have a tokenizer of its own."""
+    """Loads the tokenizer. An adapter's folder that has none uses that of its base."""
     own = Path(path, "tokenizer_config.json").exists()
     return _from_pretrained(transformers.AutoTokenizer, path if own else base_of(path))
 
 
 def check_same_tokens(path: str, policy: str | Path) -> None:
-    """Another model can score the policy's token ids only if they mean the same to it."""
+    """Raises `UserError` unless the policy's token ids mean the same to the model at `path`."""
     theirs, ours = (load_tokenizer(one).get_vocab() for one in (path, policy))
     if any(theirs.get(token) != index for token, index in ours.items()):
         raise UserError(
@@ -84,7 +84,7 @@ def _published_config(path: str | Path) -> Any:
 
 
 def fetch_weights(name: str) -> str:
-    """Into the hub's cache, with all that loading needs. Returns the folder."""
+    """Downloads all that loading needs into the hub's cache, and returns the folder."""
     wanted = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
     try:
         folder = snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*")
@@ -129,10 +129,10 @@ def load_end_ids(path: str | Path) -> list[int]:
 def load_model(
     path: str | Path, device: torch.device, dtype: str = "float32", ranks: Ranks = ALONE
 ) -> CausalLM:
-    """The text model, in evaluation mode for good: dropout would part learner from sampler.
+    """Loads the text model, in evaluation mode: dropout would make learner and sampler differ.
 
-    Of an adapter's folder this loads the base. Each of several learners reads only its own share
-    of every weight, and `Ranks.shard` then makes the model usable.
+    Given an adapter's folder, this loads the base. Each of several learners reads only its own
+    share of every weight, and `Ranks.shard` then makes the model usable.
     """
     path, config = base_of(path), load_model_config(path)
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
@@ -148,7 +148,7 @@ def load_model(
     if quantised := is_quantised(path):
         config.quantization_config = _dequantising(path)
     verbosity = transformers.logging.get_verbosity()
-    if towers:  # transformers would list every weight of theirs as unexpected.
+    if towers:  # transformers would list each of the towers' weights as unexpected.
         transformers.logging.set_verbosity_error()
     try:
         model, report = _from_pretrained(
@@ -170,7 +170,7 @@ def load_model(
 
 
 def _dequantising(path: str) -> dict[str, Any]:
-    """Training needs plain weights, so a quantised checkpoint is expanded while it loads."""
+    """The quantisation settings that expand a checkpoint as it loads, since training needs that."""
     settings = _published_config(path).quantization_config
     kind = AUTO_QUANTIZATION_CONFIG_MAPPING.get(settings.get("quant_method"), object)
     if "dequantize" not in inspect.signature(kind).parameters:
@@ -182,7 +182,7 @@ def _dequantising(path: str) -> dict[str, Any]:
 
 
 def _forget_the_source(model: CausalLM, was_quantised: bool) -> None:
-    """From here on it is a plain text model, and is saved under such a model's names."""
+    """Drops what the model remembers of its checkpoint, so that it saves as a plain text model."""
     if hasattr(model.config, "quantization_config"):
         del model.config.quantization_config
     if was_quantised or any(

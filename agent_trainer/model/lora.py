@@ -21,7 +21,7 @@ _NAME = "default"
 
 
 def add_adapter(model: Any, config: LoraConfig, seed: int) -> None:
-    """On every expert, and on every linear layer but the head. All other weights are frozen."""
+    """Adds LoRA to every expert and every linear layer but the head, and freezes all else."""
     import peft
 
     head = model.get_output_embeddings()
@@ -45,7 +45,7 @@ def inject(model: Any, settings: Any, seed: int = 0) -> None:
     """Adds the float32 adapter that a `peft.LoraConfig` describes."""
     import peft
 
-    model.adapter_settings = settings.to_dict()  # As they are now, since peft rewrites them.
+    model.adapter_settings = settings.to_dict()  # Copied first, since peft rewrites them.
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects that by itself.
         torch.default_generator.manual_seed(seed)
@@ -68,7 +68,7 @@ def has_adapter(model: nn.Module) -> bool:
 
 
 def adapter_weights(model: nn.Module) -> dict[str, nn.Parameter]:
-    """By the names that they have in peft's files."""
+    """The adapter's parameters, by the names that they have in peft's files."""
     return {
         "base_model.model." + name.replace(f".{_NAME}.", "."): parameter
         for name, parameter in model.named_parameters()
@@ -77,7 +77,7 @@ def adapter_weights(model: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def frozen_copy(model: nn.Module) -> Callable[[], Any]:
-    """Returns a context manager, within which the adapter is again what it is now."""
+    """Copies the adapter. Returns a function whose context manager swaps that copy back in."""
     return partial(_swapped, model, [tensor.clone() for tensor in _own_shares(model)])
 
 
@@ -97,7 +97,10 @@ def _own_shares(model: nn.Module) -> list[Tensor]:
 
 
 def base_weights(model: nn.Module) -> Iterator[tuple[str, Tensor, Callable[[], Tensor] | None]]:
-    """A stock model's state, each with a function for what the adapter adds to it, if it does."""
+    """Yields each base weight's stock name, its tensor, and a function for the adapter's delta.
+
+    The function is None for a weight that the adapter does not change.
+    """
     deltas = {}
     for name, layer in _layers(model).items():
         own = getattr(layer, "parameter_name", "weight")

@@ -1,4 +1,4 @@
-"""A grammar's masks as tensors. Shapes: M masks, B bytes of one, W tokens."""
+"""A grammar's masks as tensors. Shapes: M masks, B bytes in a mask, W tokens."""
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ def as_tensor(masks: list[bytes], device: torch.device) -> Tensor:
 
 
 def allowed(masks_MB: Tensor, tokens: slice) -> Tensor:
-    """Whether each mask allows each of these tokens, the first of which is a multiple of 8.
+    """Whether each mask allows each token of the slice, which must start at a multiple of 8.
 
     A model's head may have more rows than its tokenizer has tokens. Those are never allowed.
     """

@@ -40,7 +40,10 @@ class Mixing(Protocol):
 def hidden_states(
     backbone: nn.Module, ids_BN: Tensor, positions_BN: Tensor, mixing: Mixing
 ) -> Tensor:
-    """At every token, or at only the `outputs` of a tree that names them, if the model can."""
+    """Runs the backbone with `mixing`, and returns the last hidden state of every token.
+
+    If a tree names its `outputs`, a model with lean layers returns those tokens' states only.
+    """
     unused_mask = torch.empty(0, 0, 0, 0)  # Given four dimensions, transformers builds no mask.
     output = backbone(
         input_ids=ids_BN,
@@ -53,7 +56,7 @@ def hidden_states(
 
 
 def take_over_mixing(model: Any) -> None:
-    """After this, `hidden_states` works on the model. Its ordinary calls give what they gave."""
+    """Patches the model so that `hidden_states` works on it. Ordinary calls keep their results."""
     model.set_attn_implementation(IMPLEMENTATION)
     use_lean_layers(model)
     for layer, mixer in recurrent_layers(model):
@@ -62,7 +65,7 @@ def take_over_mixing(model: Any) -> None:
 
 
 def recurrent_layers(model: nn.Module) -> list[tuple[nn.Module, Any]]:
-    """Each layer that carries a state, with its part that does so. All of these convolve."""
+    """Each layer that carries a state, with the part that does. Such a part has a convolution."""
     return [
         (layer, part)
         for layer in model.modules()
@@ -73,7 +76,7 @@ def recurrent_layers(model: nn.Module) -> list[tuple[nn.Module, Any]]:
 
 
 def _hand_down(mixer: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Not every layer passes its keyword arguments on to its parts."""
+    """Runs a layer with `mixing` set on its mixer, as not every layer passes its keywords on."""
     mixer.mixing = kwargs.get("mixing")
     try:
         return forward(*args, **kwargs)

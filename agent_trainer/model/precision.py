@@ -1,4 +1,4 @@
-"""Trained weights are float32. `model.dtype` is that of products, and of frozen weights."""
+"""Mixed precision. Trained weights are float32; products and frozen weights use `model.dtype`."""
 
 import numpy as np
 import torch
@@ -19,17 +19,20 @@ def logprob_gap(differences: ArrayLike, temperature: float) -> float:
 
 
 def computing_in(dtype: str, device: torch.device) -> torch.autocast:
-    """For forward passes only. If they have gradients, it keeps rounded copies of the weights."""
+    """The autocast context for a forward pass. Keep the backward pass outside it.
+
+    With gradients enabled, it caches rounded copies of the weights.
+    """
     return torch.autocast(
         device.type, torch.bfloat16, dtype == "bfloat16", cache_enabled=torch.is_grad_enabled()
     )
 
 
 def round_without_bias(weight: torch.Tensor, dtype: str) -> torch.Tensor:
-    """Up or down at random, by how near each is, but the same way every time.
+    """Rounds to `dtype` stochastically, with a fixed seed so that the result repeats.
 
     Published weights are exact in bfloat16, and an adapter moves most by less than half a step.
-    Rounding to the nearest would undo that, and the sampler would play the untrained model.
+    Rounding to the nearest would undo that, and the sampler would run the untrained model.
     """
     if dtype == "float32":
         return weight

@@ -15,7 +15,7 @@ from torch.nn import functional
 _MIN_WIDTH = 128  # Below this, the call costs more than it saves.
 _FEW_ROWS = 64
 _LARGE_WEIGHT = 2**19
-_ROWS_TO_TURN = range(10, 57)  # On Intel's processors.
+_ROWS_TO_TURN = range(10, 57)  # Row counts for which Intel's processors swap the factors.
 _AVAILABLE = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 # The GPU check also runs under a torch that is too old to say.
 _PROCESSOR = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
@@ -31,7 +31,7 @@ def use_fastest_products(model: nn.Module) -> None:
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """As torch's own, which serves wherever nothing is faster."""
+    """`functional.linear` by the fastest kernel, which is torch's own where nothing beats it."""
     plain = _suits(weight) and input.ndim > 1 and input.numel() > 0  # An expert may get no token.
     plain = plain and input.dtype == weight.dtype == torch.float32
     if _IS_INTEL:

@@ -15,11 +15,11 @@ from torch.nn import functional
 
 from agent_trainer.model.tree import Ints, Tree
 
-# What one layer remembers, with rows on the first axis. It is empty before the first token.
+# One layer's recurrent state, with rows on the first axis. It is empty before the first token.
 State = dict[str, Tensor]
 Step = Callable[[Tensor, State], tuple[Tensor, State]]  # Inputs and state to outputs and state.
 
-# transformers gives a lone token to this package's decoding kernel, which has no backward pass.
+# With `fla` installed, a lone token goes to its decoding kernel, which has no backward pass.
 _LONE_TOKENS_HAVE_NO_GRADIENT = importlib.util.find_spec("fla") is not None
 
 
@@ -38,7 +38,7 @@ class CarriedState:
     def update_conv_state(
         self, inputs_BDN: Tensor, *_: Any, conv_kernel_size: int, **__: Any
     ) -> Tensor:
-        """Returns the inputs after those that the convolution still reaches."""
+        """Returns the inputs, preceded by the earlier ones that the convolution still reaches."""
         if "conv" in self.state:
             inputs_BDN = torch.cat([self.state["conv"].to(inputs_BDN.dtype), inputs_BDN], -1)
         else:
@@ -52,7 +52,7 @@ class CarriedState:
 
 
 class TreeRecurrence:
-    """The runs among `queries`. A run also ends at each of the nodes in `stops`."""
+    """Splits `queries` into unbranched runs. A run also ends at each of the nodes in `stops`."""
 
     def __init__(self, tree: Tree, queries: Ints, stops: Collection[int] = ()) -> None:
         parents = tree.parents()[queries]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Scoring:
-    """One attention layer's rule."""
+    """How one attention layer turns its scores into weights."""
 
     scale: float
     window: int | None = None  # A query sees this many positions, its own included.
@@ -20,7 +20,7 @@ class Scoring:
 
     @property
     def is_plain(self) -> bool:
-        """Whether torch's fused kernels can follow it. They know neither caps nor sinks."""
+        """Whether torch's fused kernels can compute it. They support neither caps nor sinks."""
         return self.cap is None and self.sinks_H is None
 
     def capped(self, scores: Tensor) -> Tensor:
@@ -36,7 +36,10 @@ class Scoring:
 def attend_by_products(
     query_BHQD: Tensor, key: Tensor, value: Tensor, visible_B1QK: Tensor, scoring: Scoring
 ) -> Tensor:
-    """Returns (B, H, Q, D). The heads of a group share one product, so no key is repeated."""
+    """Attention by plain matrix products, as (B, H, Q, D).
+
+    The heads of a group share one product, so no key is repeated.
+    """
     rows, heads, queries, _ = query_BHQD.shape
 
     def grouped(tensor: Tensor) -> Tensor:

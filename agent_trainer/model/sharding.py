@@ -62,7 +62,10 @@ class Ranks:
         return {key: value for other in self.gather(part) for key, value in other.items()}
 
     def shard(self, network: M, dtype: str) -> M:
-        """In place, a layer at a time. Gradients are summed, since loss weights are global."""
+        """Shards the network in place, a layer at a time.
+
+        Gradients are summed over the learners and not averaged, since loss weights are global.
+        """
         if not self.mesh:
             return network
         # FSDP2 wants whole parameters, so those that were loaded as shares stand aside meanwhile.
@@ -112,7 +115,7 @@ def _empty_like(parameter: nn.Parameter) -> nn.Parameter:
 
 
 def _replace_parameters(network: nn.Module, by_old: dict[nn.Parameter, nn.Parameter]) -> None:
-    """A parameter that two modules share stays shared."""
+    """Swaps each old parameter for its new one. A parameter that two modules share stays shared."""
     for module in network.modules():
         for name, old in list(module.named_parameters(recurse=False)):
             setattr(module, name, by_old.get(old, old))

@@ -18,7 +18,7 @@ _CHAT_TEMPLATE = (
 )
 _MAX_VOCABULARY = 2048
 _EMBEDDING_STD, _HEAD_STD = 0.3, 0.1  # Large, so that the spelling outlasts the first updates.
-_CENTRING = 0.8  # How much is taken out of what all tokens of a length have in common.
+_CENTRING = 0.8  # The share taken out of the mean vector of the tokens of one length.
 
 # No token crosses these pieces: an answer, a line, or a |-separated field of a line. So a phrase
 # or a row of a grid that the task repeats becomes one token, and a Sokoban reply takes nine.
@@ -33,7 +33,10 @@ def build_tiny(
     seed: int,
     tokenizer: Any = None,
 ) -> None:
-    """Unless one is given, the tokenizer is byte-level BPE fitted to `texts`, which encodes any."""
+    """Builds a tiny model with random weights, and saves it in `folder`.
+
+    Unless a tokenizer is given, a byte-level BPE is fitted to `texts`. It can encode any text.
+    """
     tokenizer = tokenizer or _train_tokenizer(texts)
     architecture = LlamaConfig(
         vocab_size=len(tokenizer),

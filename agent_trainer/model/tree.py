@@ -14,7 +14,7 @@ Ints = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Tree:
-    """One node a token, in depth-first order.
+    """A prefix tree with a node for each token, in depth-first order.
 
     In that order a node's descendants follow it without a gap, so node `q` attends to node `k`
     exactly when `k <= q < ends[k]`.
@@ -75,7 +75,10 @@ def _fill(order: list[tuple[int, int, int]], budget: int) -> list[list[int]]:
 
 
 def _in_order(sequences: Sequence[Ids]) -> Iterator[tuple[int, Ints, int]]:
-    """(index, tokens, length shared with the one before). Sorting makes that the longest share."""
+    """Yields (index, tokens, length of the prefix shared with the one before), in sorted order.
+
+    Sorting makes that the longest prefix shared with any earlier sequence.
+    """
     previous = np.empty(0, np.int64)
     for index in sorted(range(len(sequences)), key=sequences.__getitem__):
         tokens = np.array(sequences[index], np.int64)

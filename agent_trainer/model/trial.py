@@ -19,7 +19,7 @@ from agent_trainer.model.mixing import hidden_states, recurrent_layers, take_ove
 from agent_trainer.model.sharding import whole
 from agent_trainer.model.tree import build_tree
 
-# They part at several depths, and leave runs of one token and of several.
+# These fork at several depths, and leave runs of one token and of several.
 _SEQUENCES = [(3, 1, 4, 1, 5, 9, 2), (3, 1, 2, 7, 6, 8, 5), (3, 1, 2, 6, 5, 3, 5)]
 _TRIAL_WINDOW = 3
 _ATTENTION_TYPES = {"full_attention", "sliding_attention"}
@@ -62,7 +62,10 @@ def _try_tree(model: CausalLM, expected: Tensor) -> str | None:
 
 
 def _unknown_layers(model: CausalLM) -> str | None:
-    """Attention in chunks, or to selected keys, would look like full attention in a short trial."""
+    """Why the model's types of layer rule out trees, or None.
+
+    Attention in chunks, or to selected keys, would look like full attention in a short trial.
+    """
     recurrent = {getattr(mixer, "layer_idx", None) for _, mixer in recurrent_layers(model)}
     types = enumerate(getattr(model.config, "layer_types", None) or ())
     unknown = {kind for index, kind in types if index not in recurrent} - _ATTENTION_TYPES
@@ -71,7 +74,7 @@ def _unknown_layers(model: CausalLM) -> str | None:
 
 @contextmanager
 def _short_window(model: CausalLM, max_tokens: int) -> Iterator[None]:
-    """Any window that a real context would reach becomes one that the trial reaches."""
+    """Within the block, shrinks each sliding window under `max_tokens` so the trial reaches it."""
     windows = [
         (owner, window)
         for owner in (model.config, *model.modules())

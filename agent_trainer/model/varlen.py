@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 # and the two greatest lengths. Then come `scale` and `window_size`, by name.
 Kernel = Callable[..., Tensor]
 
-KEYS_PER_CALL = 2**18  # Gathered ones, which in a tree of short branches far outnumber the tokens.
+KEYS_PER_CALL = 2**18  # Gathered keys, which in a tree of short branches far outnumber tokens.
 _MAX_HEAD_WIDTH = 256
 
 
@@ -50,7 +50,7 @@ class Runs:
     def attend(
         self, kernel: Kernel, scale: float, query: Tensor, key: Tensor, value: Tensor
     ) -> Tensor:
-        """All three are (token, head, width)."""
+        """Attends within these runs. Query, key and value are all (token, head, width)."""
         key, value = key.index_select(0, self._slots), value.index_select(0, self._slots)
         return kernel(
             query.contiguous(),
@@ -82,7 +82,7 @@ def runs_by_call(
 
 
 def kernel_for(query: Tensor, value: Tensor) -> Kernel | None:
-    """None where neither kernel applies: both want bfloat16, on Ampere or newer."""
+    """The variable-length kernel, or None if none fits. Both need bfloat16, on Ampere or newer."""
     width = query.shape[-1]
     fits = width == value.shape[-1] and width <= _MAX_HEAD_WIDTH and width % 8 == 0
     if not (fits and query.is_cuda and query.dtype == torch.bfloat16):

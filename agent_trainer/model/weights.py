@@ -42,18 +42,21 @@ def plain_weights(model: nn.Module, dtype: str = "float32") -> Weights:
 
 
 def frozen_weights(model: nn.Module) -> Weights:
-    """The weights beneath the adapter, as they are held."""
+    """The weights beneath the adapter, in the dtype that they are held in."""
     return ((name, whole(tensor)) for name, tensor, _ in base_weights(model))
 
 
 def as_published(model: Any, weights: Weights) -> Weights:
-    """Under the names and in the layout of a checkpoint, which transformers changes on loading."""
+    """Gives weights a checkpoint's names and layout, which transformers changes on loading."""
     for _, layer in itertools.groupby(weights, lambda item: re.findall(r"\.\d+\.", item[0])[:1]):
         yield from revert_weight_conversion(model, dict(layer)).items()
 
 
 def chunks(weights: Weights, max_bytes: int) -> Iterator[dict[str, Tensor]]:
-    """Contiguous tensors that share no memory. One that is larger than `max_bytes` goes alone."""
+    """Groups the weights into chunks of at most `max_bytes`. A larger tensor goes alone.
+
+    The tensors are contiguous copies that share no memory.
+    """
     chunk: dict[str, Tensor] = {}
     size = 0
     for name, tensor in weights:
@@ -67,7 +70,7 @@ def chunks(weights: Weights, max_bytes: int) -> Iterator[dict[str, Tensor]]:
 
 
 def checksum(tensor: Tensor) -> int:
-    """The sum of a tensor's bits, read as integers that wrap around. It stays on its device."""
+    """The sum of a tensor's bits, read as integers that wrap around. It runs on the device."""
     flat = tensor.detach().flatten().view(torch.uint8)
     aligned = len(flat) % 4 == 0 and flat.storage_offset() % 4 == 0
     if not aligned:
@@ -76,14 +79,17 @@ def checksum(tensor: Tensor) -> int:
 
 
 def summed(weights: Iterable[tuple[str, Tensor]], sums: Checksums) -> Weights:
-    """The same weights. Each one's checksum goes into `sums` as it passes."""
+    """Yields the same weights, and puts each one's checksum into `sums` as it passes."""
     for name, tensor in weights:
         sums[name] = checksum(tensor)
         yield name, tensor
 
 
 def save_model(model: Any, weights: Weights, folder: Path, writes: bool) -> None:
-    """As a stock model's folder, in files of about 2 GB. Only the learner that `writes` does."""
+    """Saves a stock model's folder, in files of about 2 GB.
+
+    Every learner goes through the weights, but only the one with `writes` saves them.
+    """
     tied = model.all_tied_weights_keys
     weights = ((name, tensor) for name, tensor in weights if name not in tied)
     if not writes:

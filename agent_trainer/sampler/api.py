@@ -20,8 +20,9 @@ from agent_trainer.trajectory import FinishReason
 KEY_VARIABLE = "OPENAI_API_KEY"
 
 _ANSWER_SECONDS, _CONNECT_SECONDS = 600.0, 20.0
-_LONGEST_ASKED_PAUSE_SECONDS = 900.0  # A server that asks for more is not asked again.
+_LONGEST_ASKED_PAUSE_SECONDS = 900.0  # A server that asks for a longer pause is not retried.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
+# The statuses below 500 that mean a transient error.
 _PASSING = (408, 409, 429)
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|maximum model length|prompt is too long", re.I
@@ -40,10 +41,13 @@ class PromptTooLongError(Exception):
 
 
 class ApiSampler:
-    """A request that fails for good stops the evaluation. It never counts as a lost episode."""
+    """Samples from the endpoint, and retries after transient errors.
+
+    A request that fails for good stops the evaluation. It never counts as a lost episode.
+    """
 
     def __init__(self, config: SamplerConfig, model: str, seconds: float | None = None) -> None:
-        """A request goes again if it has no whole answer after `seconds`."""
+        """A request is sent again if it has no complete answer after `seconds`."""
         self._seconds = seconds or _ANSWER_SECONDS
         self._url = f"{str(config.base_url).rstrip('/')}/chat/completions"
         self._model, self._retries = model, config.retries
@@ -138,12 +142,15 @@ class ApiSampler:
         return f"{response.status_code} {' '.join(self._redacted(response.text).split())[:300]}"
 
     def _redacted(self, text: str) -> str:
-        """Local servers take keys such as `x`, which are no secret and occur in any text."""
+        """Hides the API key in the text, unless the key is short.
+
+        Local servers take keys such as `x`, which are no secret and occur in any text.
+        """
         return text.replace(self._key, "[key]") if len(self._key) >= 12 else text
 
 
 def _asked_pause(response: httpx.Response) -> float | None:
-    """The seconds of its Retry-After, which may be a number or a date."""
+    """The seconds that the Retry-After header asks for. It may hold a number or a date."""
     asked = response.headers.get("Retry-After", "")
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
         return float(asked)

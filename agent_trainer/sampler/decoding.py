@@ -24,9 +24,10 @@ _LEAST_SHARED = 32  # A shorter prefix is not worth products of its own.
 class Seats:
     """A working copy of the rows' keys and values, so that a pass reads each row in one piece.
 
-    The prefix that all rows share is held once. Seat n has the rest of row n. A seat keeps what it
-    has when its reply ends, so the episode's next turn copies only its new tokens from the cache.
-    It is always float32, because attention scores are too large to survive bfloat16.
+    The prefix that all rows share is held once. Seat n is the buffer for the rest of row n. A seat
+    keeps what it has when its reply ends, so the episode's next turn copies only its new tokens
+    from the cache. The copy is always float32, because attention scores are too large to survive
+    bfloat16.
     """
 
     def __init__(self, cache: KVCache, paths: list[list[int]], count: int, width: int) -> None:
@@ -45,13 +46,16 @@ class Seats:
         return len(paths) <= len(self._held) and longest + self._width <= self.columns
 
     def suits(self, paths: list[list[int]]) -> bool:
-        """Whether the rows all have its prefix, and not much more in common."""
+        """Whether the rows all start with the shared prefix, and have not much more in common."""
         shared = _shared_length(paths)
         has_prefix = _common_length(self.prefix, paths[0]) == len(self.prefix) <= shared
         return has_prefix and shared <= len(self.prefix) + _SPARE_COLUMNS
 
     def order(self, paths: list[list[int]], first: int) -> list[int]:
-        """In which order new rows take the seats from `first` on, so that most find their past."""
+        """The order in which new rows should take the seats from `first` on.
+
+        It gives as many as it can a seat that already holds their earlier tokens.
+        """
         vacant = range(first, min(first + len(paths), len(self._held)))
         by_end = {
             held[-1]: seat for seat in vacant if (held := self._held[seat]) is not self.prefix
@@ -67,7 +71,7 @@ class Seats:
     def take(self, paths: list[list[int]]) -> list[int]:
         """Gives seat n to `paths[n]`. Returns how many of its tokens each seat already has.
 
-        The list itself is held, so a seat has the tokens that a pass adds to it.
+        A seat holds the path's list itself, not a copy, so it sees the tokens that a pass adds.
         """
         lengths = []
         for seat, path in enumerate(paths):
@@ -79,14 +83,17 @@ class Seats:
         return lengths
 
     def buffers(self, layer: int) -> list[tuple[Tensor, Tensor]]:
-        """For the keys and then the values: the prefix's as (H, L, D), and the seats'."""
+        """One layer's buffers: a pair for the keys, and a pair for the values.
+
+        Each pair has the shared prefix's as (H, L, D), and the seats' as (B, H, L, D).
+        """
         if layer not in self._buffers:
             self._buffers[layer] = []
             for pool, are_keys in zip(self._cache.layers[layer], (True, False), strict=True):
                 shared_HLD = pool[self.prefix].transpose(0, 1).contiguous().float()
                 heads, _, width = shared_HLD.shape
                 own_BHLD = shared_HLD.new_zeros(len(self._held), heads, self.columns, width)
-                if are_keys:  # They are stored transposed, as their product reads them fastest so.
+                if are_keys:  # Keys are stored transposed, which their product reads fastest.
                     own_BHLD = own_BHLD.view(-1, heads, width, self.columns).mT
                 self._buffers[layer].append((shared_HLD, own_BHLD))
         return self._buffers[layer]
@@ -133,7 +140,7 @@ class DecodingPass:
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring
     ) -> Tensor:
-        """Each token comes as a sequence of its own: (N, heads, 1, D)."""
+        """Attention for the new tokens. Each comes as a sequence of its own: (N, heads, 1, D)."""
         self._cache.write(layer, self._slots_N, key[:, :, 0], value[:, :, 0])
         (shared_keys_HLD, keys_BHLD), (shared_values_HLD, values_BHLD) = self._filled(layer)
         (rows, most), heads, shared = self._shape, key.shape[1], len(self._seats.prefix)
@@ -163,7 +170,7 @@ class DecodingPass:
         return self._states.advance(layer, step, hidden_BND)
 
     def _filled(self, layer: int) -> list[tuple[Tensor, Tensor]]:
-        """As `Seats.buffers`, with all that this pass sees, and cut to that."""
+        """`Seats.buffers`, filled with the tokens that they lack, and cut to this pass's size."""
         seats, columns, slots = self._lacking
         pools, shared_length, filled = self._cache.layers[layer], len(self._seats.prefix), []
         for pool, (shared, own) in zip(pools, self._seats.buffers(layer), strict=True):
@@ -185,7 +192,7 @@ class DecodingPass:
 
 
 def _common_length(one: list[int], other: list[int]) -> int:
-    """Paths through a tree never meet again."""
+    """The length of two paths' common prefix. Paths that fork never meet, so it can bisect."""
     return bisect_left(range(min(len(one), len(other))), True, key=lambda n: one[n] != other[n])
 
 
@@ -194,7 +201,10 @@ def _shared_length(paths: list[list[int]]) -> int:
 
 
 def _times_shared(rows_BHQX: Tensor, shared_HXY: Tensor) -> Tensor:
-    """One product a head for all rows; broadcasting would copy the shared matrix for each."""
+    """Multiplies all rows by a shared matrix, in one product for each head.
+
+    Broadcasting would copy the shared matrix for each row.
+    """
     rows, _, queries, _ = rows_BHQX.shape
     product = rows_BHQX.transpose(0, 1).flatten(1, 2) @ shared_HXY
     return product.unflatten(1, (rows, queries)).transpose(0, 1)

@@ -13,17 +13,17 @@ from typing import Any, NamedTuple
 from agent_trainer.model.architecture import kv_values_per_token
 
 MAX_PASS_TOKENS = 512  # Drafts fill a pass no further, since each token has a row of logits.
-_OWN_TOKENS = 4096  # Of a prompt, that are searched.
-_MEMORY_TOKENS = 8192  # Of the replies that have ended.
+_OWN_TOKENS = 4096  # The number of a prompt's last tokens that are searched.
+_MEMORY_TOKENS = 8192  # The number of tokens kept from replies that have ended.
 _LONGEST_MATCH = 64
 _SURE_MATCH = 8  # Longer matches are no likelier to go on.
 _LEAST_CHANCE = 0.2  # Below this, even a token that is nearly free is not worth its bookkeeping.
-_PATIENCE = 4  # After this many passes without a draft, it looks only once in as many.
+_PATIENCE = 4  # After this many passes without a draft, only one pass in this many looks for one.
 
 
 class Guess(NamedTuple):
     text: str  # What may come next.
-    matched: int  # How many tokens before it agree with its source.
+    matched: int  # The length of the earlier match that the guess continues.
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class PassCost:
 
     fixed: float  # Reading the weights, and the host's work.
     per_key: float  # Reading one earlier token's keys and values, for one row.
-    guess: float = 0.0  # Finding one row's draft, which counts beside a tiny model.
+    guess: float = 0.0  # Finding one row's draft, which matters with a tiny model.
 
     @classmethod
     def of(cls, model: Any) -> "PassCost":
-        # In multiplications by a weight. The processor's are measured, and the GPU's estimated.
+        # In multiplications by a weight. The CPU's figures are measured, and the GPU's estimated.
         reading, layer_overhead, token_overhead, value_reading, guessing = (
             (20, 2e7, 1e5, 25, 1e6) if model.device.type == "cpu" else (150, 2e11, 1e5, 270, 5e9)
         )
@@ -54,22 +54,25 @@ def as_text(ids: Sequence[int]) -> str:
 
 
 class Drafter:
-    """It learns how often its guesses hold, whether or not they were worth a place in the pass."""
+    """Proposes drafts. It learns how often guesses hold, even from those that no pass checked."""
 
     def __init__(self, max_tokens: int, cost: PassCost) -> None:
         self._max_tokens, self._cost = max_tokens, cost
         self._memory = ""
         self._idle_passes = 0
-        # Hits and tries. Those by the length of the match start from a guess of their own.
+        # Hits and tries, by match length and by token. Those by length start from a prior.
         self._by_length = [[2 * n / (n + 3), 2.0] for n in range(_SURE_MATCH + 1)]
         self._by_token = defaultdict[tuple[str, bool], list[float]](lambda: [0, 0])
 
     def wake(self) -> None:
-        """New prompts have come, which may have more to copy."""
+        """Resumes looking for drafts, because new prompts may have more to copy."""
         self._idle_passes = 0
 
     def guesses(self, texts: Sequence[str], keys: int) -> list[Guess] | None:
-        """One for each row, or None while drafts do not pay. `keys` is the longest row's length."""
+        """A guess for each row, or None while drafts do not pay.
+
+        `keys` is the longest row's length.
+        """
         rows, cost = len(texts), self._cost
         usual_saving = (cost.fixed + rows * keys * cost.per_key) / 3
         is_resting = self._idle_passes > _PATIENCE and self._idle_passes % _PATIENCE
@@ -80,7 +83,7 @@ class Drafter:
         return [self._guess(text) for text in texts]
 
     def lengths(self, guesses: Sequence[Guess], room: Sequence[int], keys: int) -> list[int]:
-        """How much of each guess to check, for the most tokens that a pass keeps for its cost.
+        """How many tokens of each guess to check, so that the pass keeps the most for its cost.
 
         `room` is the most that each row can use.
         """
@@ -114,7 +117,7 @@ class Drafter:
                 tally[1] += 1
 
     def remember(self, text: str, reply_tokens: int) -> None:
-        """A reply has ended. The end of its prompt is kept too, to find it by."""
+        """Keeps an ended reply as a source of guesses, with the end of its prompt to match on."""
         if self._max_tokens:
             self._memory = (self._memory + text[-reply_tokens - _LONGEST_MATCH :])[-_MEMORY_TOKENS:]
 
@@ -125,7 +128,7 @@ class Drafter:
         return Guess(source[place : place + self._max_tokens] if matched else "", matched)
 
     def _chance(self, token: str, matched: int) -> float:
-        """A token that is seldom guessed is judged by the length of the match alone."""
+        """The chance that a guessed token is right. A rare one is judged by match length alone."""
         (hits, tries), (own_hits, own_tries) = self._tallies(token, matched)
         return (own_hits + 2 * hits / tries) / (own_tries + 2)
 
@@ -135,7 +138,10 @@ class Drafter:
 
 
 def _longest_match(text: str, source: str, least: int) -> tuple[int, int]:
-    """The length of the longest end of `text` that `source` has, and the last place after it."""
+    """Finds the longest suffix of `text` that occurs in `source`, of at least `least` tokens.
+
+    Returns its length, or 0 if there is none, and the index just after its last occurrence.
+    """
     matched, place, most = 0, len(source), min(_LONGEST_MATCH, len(text))
     while least <= most and (start := source.rfind(text[-least:], 0, place - 1)) >= 0:
         matched, place = least, start + least

@@ -35,7 +35,7 @@ class OpenReply:
 
     @property
     def transforms(self) -> object:
-        """Replies with one context have one distribution if this is equal too."""
+        """A key for what changes the distribution. Replies with equal context and key share one."""
         request = self.request
         into_grammar = len(request.written) + len(self.ids) if request.grammar else 0
         return request.temperature, request.grammar, into_grammar
@@ -61,10 +61,10 @@ class OpenReply:
     def follow(
         self, draft: Sequence[int], tokens: Sequence[int], logprobs: Sequence[float], version: int
     ) -> int:
-        """Takes the drawn tokens up to the first that is not the draft's. Returns their count.
+        """Appends the drawn tokens up to the first that differs from the draft. Returns how many.
 
-        That one is kept too: drawing it again would favour the draft. The later ones were drawn
-        after a token that the reply does not have.
+        The differing token is kept too, since drawing it again would favour the draft. The later
+        ones are dropped, since they were drawn after a token that the reply does not have.
         """
         for place, token in enumerate(tokens):
             self.append(token, logprobs[place], version)
@@ -98,10 +98,10 @@ def constrain(logits_NV: Tensor, matchers: Mapping[int, Matcher]) -> Tensor:
 def draw(
     logits_NV: Tensor, temperatures: Sequence[float], sources: Sequence[int], points: list[float]
 ) -> tuple[list[int], list[float]]:
-    """For each point, a token of its source's distribution, and that token's log-prob.
+    """Draws a token for each random number in `points`. Returns the tokens and their log-probs.
 
-    It inverts the cumulative distribution, first over blocks and then within one, because a
-    running sum over a whole vocabulary is slow.
+    `sources` has the row of logits that each is drawn from. It inverts the cumulative distribution,
+    first over blocks and then within one, because a running sum over a whole vocabulary is slow.
     """
     logits_NV = logits_NV.float()
     scaled_NV = logits_NV / logits_NV.new_tensor([t or 1.0 for t in temperatures])[:, None]

@@ -17,7 +17,7 @@ class Request:
     seed: int
     stop_ids: Ids
     grammar: Grammar | None = field(default=None, compare=False)  # It limits what can be drawn.
-    written: Ids = ()  # The prompt's last ids, if the grammar has already been through them.
+    written: Ids = ()  # The prompt's last ids, if they begin the reply and count in the grammar.
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Completion:
 class Work:
     """Sums over some replies, for the metrics."""
 
-    seconds: float = 0.0  # That their engine was at work.
+    seconds: float = 0.0  # The time for which their engine was at work.
     tokens: int = 0
     preemptions: int = 0
     drafted: int = 0
@@ -59,7 +59,7 @@ class Engine(Protocol):
         """Take new requests by ticket, work for a short while, and return what finished."""
 
     def cancel(self, tickets: Collection[int]) -> None:
-        """Nobody waits for these any more. What `advance` still returns for them is ignored."""
+        """Gives up on these requests. What `advance` still returns for them is ignored."""
 
     def sleep(self) -> None:
         """Leave the device's memory to the learner until the next `publish`."""

@@ -10,7 +10,7 @@ _ROOT = 0
 
 
 class KVCache:
-    """A token's slot is found from its parent's slot and its id."""
+    """The cached keys and values. A token's slot is found from its parent's slot and its id."""
 
     def __init__(self, max_bytes: float) -> None:
         self._max_bytes = max_bytes
@@ -26,7 +26,7 @@ class KVCache:
         return len(self._slots)
 
     def claim(self, path: list[int], tokens: Sequence[int]) -> int:
-        """Extend `path` by the tokens' slots. Returns how many, at its end, are still to write."""
+        """Extend `path` by the tokens' slots. Returns how many, at its end, are newly claimed."""
         slots, slot, fresh = self._slots, path[-1] if path else _ROOT, 0
         for token in tokens:
             key = (slot, token)
@@ -58,7 +58,7 @@ class KVCache:
         values.index_copy_(0, slots, value_NHD)
 
     def touch(self, path: Sequence[int]) -> None:
-        """A parent is touched with its child, so eviction never takes a parent first."""
+        """Marks a whole path as just used, so eviction never takes a parent before its child."""
         self._clock += 1
         self._last_used.update(dict.fromkeys(path, self._clock))
 

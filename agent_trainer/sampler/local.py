@@ -41,4 +41,4 @@ class LocalEngine:
         return {name: checksum(tensor) for name, tensor in state.items()}
 
     def close(self) -> None:
-        """It holds nothing but memory."""
+        """Does nothing, since this engine holds only memory."""

@@ -24,7 +24,7 @@ _PASSES_PER_CALL = 16  # The longest that a new request waits for a place in the
 
 @dataclass(slots=True)
 class _Row:
-    """Replies that are the same so far. They share one row of the batch until they part."""
+    """Replies that are the same so far. They share one row of the batch until they diverge."""
 
     path: list[int]  # Cache slots of all tokens but the last.
     text: str  # Its tokens, as the drafter takes them.
@@ -38,7 +38,10 @@ class _Row:
 
     @property
     def room_for_a_draft(self) -> int:
-        """A grammar's mask is known for the next token only, so such a row gets no draft."""
+        """The longest draft that the row can use.
+
+        It is 0 under a grammar, whose mask is known for the next token only.
+        """
         if self.replies[0].matcher:
             return 0
         return max(reply.request.max_tokens - len(reply.ids) for reply in self.replies) - 1
@@ -62,7 +65,7 @@ class NativeEngine:
         self._cache = KVCache(self._config.cache_mb * 2**20)
         self._seats: Seats | None = None
         self._states = RowStates([])
-        self._drafter = Drafter(self._draft_tokens, self._cost)  # As new as in a resumed run.
+        self._drafter = Drafter(self._draft_tokens, self._cost)  # A resumed run has a new one too.
         self._passes_since_admission = 0
 
     def cancel(self, tickets: Collection[int]) -> None:
@@ -94,7 +97,7 @@ class NativeEngine:
             return
         running = len(self._running())
         count = min(len(self._waiting), self._config.max_batch_replies - running)
-        # Admission takes a pass of its own, so a few latecomers wait a little for company.
+        # Admission takes a pass of its own, so a few late requests wait a little for more.
         if not count or (4 * count < running and self._passes_since_admission < _PASSES_PER_CALL):
             return
         alike: dict[tuple[Ids, object], list[OpenReply]] = defaultdict(list)
@@ -169,7 +172,7 @@ class NativeEngine:
         return branches
 
     def _regroup(self, branches: list[dict[str, list[OpenReply]]], slots: list[int]) -> None:
-        """Split rows whose replies parted and drop those that ended, moving as few as possible."""
+        """Split rows whose replies diverged and drop ended ones, moving as few as possible."""
         heirs: list[tuple[int, _Row]] = []
         start = 0
         for index, (row, by_tokens) in enumerate(zip(self._rows, branches, strict=True)):
@@ -197,7 +200,7 @@ class NativeEngine:
         self._rows = [placed[index][1] for index in range(len(heirs))]
 
     def _release_ended(self, row: _Row, index: int) -> None:
-        """What an ended reply leaves is kept, since the episode's next prompt may go on from it."""
+        """Takes ended replies out of a row. Their cache stays, for the episode's next prompt."""
         if ended := [reply for reply in row.replies if reply.done]:
             row.replies = [reply for reply in row.replies if not reply.done]
             self._states.save(index, self._cache.states, row.path[-1])

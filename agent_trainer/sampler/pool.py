@@ -12,13 +12,13 @@ from agent_trainer.sampler.queue import QueuedSampler
 
 class SamplerPool:
     def __init__(self, engines: Sequence[QueuedSampler], replies_each: int, by_seed: bool) -> None:
-        """`by_seed` is for runs that must repeat: the load on an engine depends on timing."""
+        """With `by_seed`, seed and not load picks an engine, so that the run repeats exactly."""
         self.engines, self.version = engines, -1
         self._capacity, self._by_seed = len(engines) * replies_each, by_seed
         self._training, self._evaluation = _Lane(), _Lane()
 
     def route(self, seed: int, evaluation: bool = False) -> Sampler:
-        """For one episode."""
+        """A sampler for one episode to use in all its turns."""
         return _Route(self, self._evaluation if evaluation else self._training, seed)
 
     def close(self) -> None:
@@ -26,7 +26,7 @@ class SamplerPool:
             engine.close()
 
     def take_training_work(self) -> Work:
-        """Of the training replies that have ended since the last call."""
+        """The sums over the training replies that have ended since the last call."""
         work, self._training.work = self._training.work, Work()
         return work
 
@@ -37,7 +37,7 @@ class SamplerPool:
 
     @contextmanager
     def evaluating(self, share: float | None) -> Iterator[None]:
-        """Meanwhile evaluation has a share of the replies in progress, and training the rest."""
+        """Within the block, evaluation gets `share` of the batch places, and training the rest."""
         if share is not None:
             places = math.ceil(share * self._capacity)
             self._evaluation.set_limit(places)
@@ -50,7 +50,10 @@ class SamplerPool:
 
 
 class _Route:
-    """It stays with the engine that has its keys and values, until new weights empty the caches."""
+    """One episode's sampler. It stays with the engine that has the episode's keys and values.
+
+    It chooses again when new weights empty the caches.
+    """
 
     def __init__(self, pool: SamplerPool, lane: "_Lane", seed: int) -> None:
         self._pool, self._lane, self._seed = pool, lane, seed

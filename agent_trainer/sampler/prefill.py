@@ -23,7 +23,7 @@ PREFILL_TOKENS = 2048
 def prefill(
     model: CausalLM, cache: KVCache, sequences: list[Ids], is_recurrent: bool
 ) -> list[list[int]]:
-    """Returns each sequence's slots in the cache."""
+    """Computes what the cache lacks of the sequences, and returns each one's slots in it."""
     tree = build_tree(sequences)
     slots, fresh = np.empty(len(tree.ids), np.int64), np.zeros(len(tree.ids), bool)
     paths: list[list[int]] = [[] for _ in sequences]
@@ -66,7 +66,7 @@ class _Prefill:
         stops: Collection[int],
         device: torch.device,
     ) -> None:
-        # It is known once a whole pass has been made. In a recurrent model, states may follow it.
+        # The last layer is known after one whole pass. A recurrent model may have states after it.
         self._last_layer = None if stops else next(reversed(cache.layers), None)
         self._cache, self._tree, self._queries = cache, tree, queries
         self._slots, self._stops = slots, stops

@@ -13,7 +13,7 @@ Advance = Callable[[dict[int, Request], list[int]], Awaitable[dict[int, Completi
 
 
 class QueuedSampler:
-    """Feeds an engine, wherever it runs, with all requests that are waiting in one call."""
+    """Feeds one engine, wherever it runs. Each call takes all the requests that are waiting."""
 
     def __init__(self, advance: Advance) -> None:
         self._advance = advance
@@ -23,7 +23,7 @@ class QueuedSampler:
         self._cancelled: list[int] = []
         self._pump: asyncio.Task[None] | None = None
         self._paused = self._draining = False
-        self.work = Work()  # Its reader replaces it.
+        self.work = Work()  # Whoever reads these sums resets them.
 
     @property
     def load(self) -> int:
@@ -54,7 +54,7 @@ class QueuedSampler:
         self._start()
 
     def close(self) -> None:
-        """Before the engine goes, so that no call is made after it."""
+        """Stops calling the engine. Do this before the engine is closed."""
         if self._pump:
             self._pump.cancel()
 

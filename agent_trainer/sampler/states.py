@@ -34,7 +34,7 @@ class StateCache:
         self._snapshots.move_to_end(slot)
 
     def covered(self, path: Sequence[int]) -> int:
-        """How many of a path's tokens the last snapshot on it stands for."""
+        """The number of a path's tokens up to its last snapshot, which need no recomputing."""
         return next((n for n in range(len(path), 0, -1) if path[n - 1] in self._snapshots), 0)
 
     def forget(self, slots: Iterable[int]) -> None:
@@ -52,7 +52,7 @@ class RowStates:
     """The present states of a batch's rows. For a model with no recurrent layer it is empty."""
 
     def __init__(self, snapshots: list[Snapshot]) -> None:
-        """An empty snapshot stands before the first token, where all is zero."""
+        """Takes a snapshot for each row. An empty one is the zero state before the first token."""
         self._layers = {
             layer: {
                 kind: torch.cat(

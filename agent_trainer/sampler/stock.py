@@ -17,7 +17,7 @@ _PREFILL_TOKENS = 2**14
 
 
 class StockEngine:
-    """Batched, but it reuses no keys or values between requests."""
+    """Samples in batches, but reuses no keys or values between requests."""
 
     def __init__(self, model: CausalLM, config: SamplerConfig) -> None:
         self._model, self._batch_size, self._version = model, config.max_batch_replies, 0
@@ -28,7 +28,7 @@ class StockEngine:
         self._version = version
 
     def cancel(self, tickets: Collection[int]) -> None:
-        """No reply outlasts a call."""
+        """Does nothing, since every reply ends within the `advance` call that starts it."""
 
     @torch.inference_mode()
     def advance(self, requests: dict[int, Request]) -> dict[int, Completion]:

@@ -12,7 +12,7 @@ CHUNK_BYTES = 2**28  # Small enough to hold whole, beside everything else.
 
 
 def write_weights(weights: Weights, folder: Path) -> Iterator[Path]:
-    """Yields each file once it is written."""
+    """Writes the weights in chunks, and yields each file once it is written."""
     folder.mkdir(parents=True, exist_ok=True)
     on_host = ((name, tensor.cpu()) for name, tensor in weights)
     for index, chunk in enumerate(chunks(on_host, CHUNK_BYTES)):

@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 class Delivery:
-    """Each way of sending returns the checksums of what every worker received."""
+    """Sends weights to vLLM. Each `send_` method returns the checksums that every worker got."""
 
     def __init__(self, tell: Callable[..., list[Any]], shares_gpu_memory: bool) -> None:
         """`tell` calls a method of `vllm_worker.Extension` in every worker."""
@@ -45,7 +45,7 @@ class Delivery:
         return [sums for sums, _ in reports]
 
     def send_adapter(self, weights: Weights, settings: dict[str, Any]) -> list[Checksums]:
-        """Each one has a new number, since vLLM never reads a number's files a second time."""
+        """Sends an adapter under a new number, since vLLM reads each number's files only once."""
         previous, number = self.adapter, self.adapter[1] + 1 if self.adapter else 1
         folder = Path(self._folder.name, str(number))
         write_adapter(dict(weights), settings, folder, base="")

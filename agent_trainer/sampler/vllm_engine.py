@@ -25,7 +25,7 @@ from agent_trainer.sampler.vllm_settings import Launch, engine_arguments
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.02  # The longest that a new request waits to be handed over.
-_MOST_ALLOWED_IDS = 1024  # Of a request to vLLM's second model runner, which GPUs use.
+_MOST_ALLOWED_IDS = 1024  # The limit for one request in vLLM's V2 model runner, which GPUs use.
 
 
 # An engine never spans machines.
@@ -48,7 +48,7 @@ class VllmEngine:
         gpus: str | None,
         adapter_settings: dict[str, Any],
     ) -> None:
-        """`gpus` is its CUDA_VISIBLE_DEVICES, where that is not this process's."""
+        """`gpus` is the engine's CUDA_VISIBLE_DEVICES, or None to keep this process's."""
         self._launch, self._adapter_settings = launch, adapter_settings
         arguments = engine_arguments(config, launch, device)
         self._delivery = Delivery(self._tell, "weight_transfer_config" in arguments)
@@ -78,7 +78,10 @@ class VllmEngine:
             del self._running[future]
 
     def sleep(self) -> None:
-        """Weights that the next `publish` brings anew are dropped. Others wait in host memory."""
+        """Frees vLLM's device memory until the next `publish`.
+
+        Weights that `publish` will send again are dropped. Others wait in host memory.
+        """
         if self._can_sleep and not self._asleep:
             self._wait(self._interrupt())
             self._wait(self._llm.sleep(level=2 if self._launch.gets_weights else 1, mode="wait"))
@@ -86,14 +89,14 @@ class VllmEngine:
 
     def publish(self, version: int, weights: Weights | None) -> Checksums:
         if weights is not None and self._launch.gets_weights:
-            self.sleep()  # Which makes room for the weights that are on their way.
+            self.sleep()  # This makes room for the weights that are on their way.
         if self._asleep:
             self._wait(self._llm.wake_up(["weights"]))
         else:
             self._wait(self._interrupt())
             self._wait(self._llm.pause_generation(mode="wait", clear_cache=True))
         held = {} if weights is None else self._send(weights)
-        torch.cuda.empty_cache()  # The last chunk, before vLLM's cache wants that memory.
+        torch.cuda.empty_cache()  # Frees the last chunk, before vLLM's cache wants that memory.
         self._wait(
             self._llm.wake_up(["kv_cache"]) if self._asleep else self._llm.resume_generation()
         )
@@ -107,7 +110,7 @@ class VllmEngine:
         self._delivery.close()
 
     def _send(self, weights: Weights) -> Checksums:
-        """Returns the checksums on which all of vLLM's workers agree."""
+        """Sends the weights, and returns the checksums on which all of vLLM's workers agree."""
         if self._launch.adapter_rank:
             first, *others = self._delivery.send_adapter(weights, self._adapter_settings)
         else:
@@ -117,7 +120,7 @@ class VllmEngine:
     async def _interrupt(self) -> None:
         """Stop all replies where they are. They go on after the next `publish`."""
         self._open.clear()
-        while self._decoding:  # One that vLLM has yet to take misses the first abort.
+        while self._decoding:  # A request that vLLM has yet to take misses the first abort.
             await self._llm.abort(list(self._decoding))
             await asyncio.sleep(_POLL_SECONDS)
 
@@ -135,9 +138,10 @@ class VllmEngine:
         return reply.completion()
 
     async def _extend(self, name: str, reply: OpenReply) -> None:
-        """To its end, or until it is interrupted. Under a grammar, by one token.
+        """Samples the reply to its end, or until it is interrupted.
 
-        vLLM's own grammars cannot go on from part of a reply, and need not give our masks.
+        Under a grammar it samples only one token, because vLLM's own grammars cannot go on from
+        part of a reply, and need not give our masks.
         """
         from vllm import SamplingParams
         from vllm.inputs import tokens_input

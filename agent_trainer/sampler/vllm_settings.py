@@ -23,16 +23,16 @@ class Launch:
     """What an engine starts from."""
 
     path: str  # A whole model. Only its config is read if `gets_weights`.
-    gets_weights: bool  # Whether whole weights are sent to it.
-    adapter_rank: int = 0  # Of the adapters that are sent to it, if any are.
-    free_bytes: float | None = None  # What it may count on, on each of its GPUs.
+    gets_weights: bool  # Whether the engine is sent whole weights.
+    adapter_rank: int = 0  # The rank of the adapters that it is sent, or 0 for none.
+    free_bytes: float | None = None  # The memory that it may count on, on each of its GPUs.
 
 
 def takes_adapter(architecture: Any, rank: int) -> bool:
-    """Whether vLLM gets an adapter as it is. Otherwise it gets whole weights, with that merged in.
+    """Whether vLLM is sent the adapter alone, rather than whole weights with it merged in.
 
-    vLLM lays out the experts' adapters by architecture, and no check at start-up could confirm
-    that layout, since a new adapter is zero.
+    A model with experts gets whole weights. vLLM lays out the experts' adapters by architecture,
+    and no check at start-up could confirm that layout, since a new adapter is zero.
     """
     return 0 < rank <= _ADAPTER_RANKS[-1] and not experts_of(empty_model(architecture))
 
@@ -47,10 +47,10 @@ def engine_arguments(
         "dtype": config.model.dtype,
         "load_format": "dummy" if launch.gets_weights else "auto",
         "language_model_only": towers,
-        "skip_tokenizer_init": not towers,  # Their processor wants one, even if it is not used.
+        "skip_tokenizer_init": not towers,  # A tower's processor wants one, even if unused.
         "generation_config": "vllm",  # Not the model's own top-k, top-p and penalties.
         "logprobs_mode": "processed_logprobs",
-        # With recurrent layers, that needs the chunks.
+        # With recurrent layers, prefix caching needs chunked prefill.
         "enable_prefix_caching": on_gpu or not recurrent_layers(empty_model(architecture)),
         "enable_chunked_prefill": on_gpu,  # On a CPU it crashes on requests that have a seed.
         "tensor_parallel_size": sampler.tensor_parallel,
@@ -65,12 +65,12 @@ def engine_arguments(
         "enable_sleep_mode": config.trains and on_gpu,
         "enforce_eager": not on_gpu,
         "worker_extension_cls": "agent_trainer.sampler.vllm_worker.Extension",
-        "disable_log_stats": False,  # They count preemptions, and stay in this process.
+        "disable_log_stats": False,  # The stats count preemptions, and stay in this process.
     }
-    if not on_gpu:  # That kernel misreads queries that come split into heads, as LFM2's do.
+    if not on_gpu:  # The CPU's rotary kernel misreads queries split into heads, as LFM2's are.
         arguments["compilation_config"] = {"custom_ops": ["all", "-rotary_embedding"]}
     if sampler.longest_draft and not recurrent_layers(empty_model(architecture)):
-        if not on_gpu:  # Its kernel for that rounds the temperature to a whole number.
+        if not on_gpu:  # vLLM's CPU kernel for drafts rounds the temperature to a whole number.
             raise UserError(
                 "on a CPU, vLLM's drafts give wrong log-probs: leave out sampler.draft_tokens, or "
                 "use sampler=native"
@@ -87,13 +87,16 @@ def engine_arguments(
 
 
 def least_cache_bytes(architecture: Any, dtype: str, context: int, replies: int) -> int:
-    """One whole context, and a recurrent state for each reply in a batch, over all its GPUs."""
+    """The smallest cache that vLLM can run with, summed over its GPUs.
+
+    It holds one whole context, and a recurrent state for each reply in a batch.
+    """
     token = kv_values_per_token(architecture) * getattr(torch, dtype).itemsize
     return (context + _SPARE_KV_TOKENS) * token + replies * recurrent_state_bytes(architecture)
 
 
 def cache_bytes(config: WorkerSettings, launch: Launch) -> int:
-    """On a GPU it is a share of the memory that is left."""
+    """The size of vLLM's cache. On a GPU it is `sampler.cache_share` of the memory that is left."""
     sampler, architecture, dtype = (
         config.sampler,
         load_model_config(launch.path),

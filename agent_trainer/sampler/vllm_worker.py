@@ -23,14 +23,21 @@ from agent_trainer.model.weights import Checksums, Weights, checksum, summed
 
 
 class Extension:
-    """vLLM fuses and repacks what it loads, so checksums are taken as tensors enter its loader."""
+    """The methods through which a vLLM worker takes new weights.
+
+    vLLM fuses and repacks what it loads, so checksums are taken as tensors enter its loader.
+    """
 
     model_runner: Any
     vllm_config: Any
     weight_transfer_engine: Any
 
     def begin_weights(self) -> None:
-        """This and the next three are vLLM's `reload_weights`, which wants all in one call."""
+        """Starts a reload of the weights.
+
+        This method and the next three split up vLLM's `reload_weights`, which wants all the weights
+        in one call.
+        """
         model = self.model_runner.get_model()
         self._awaited = {name for name, _ in model.named_parameters()}
         self._sums: Checksums = {}
@@ -43,12 +50,12 @@ class Extension:
             model.load_weights(load_file(file).items())
 
     def take_shared_memory(self, update: str) -> None:
-        """`update` is for vLLM's IPC engine. The trainer that started us pickled it."""
+        """Loads weights through vLLM's IPC engine. The trainer that started us pickled `update`."""
         with self._loading():
             self.weight_transfer_engine.update_weights(pickle.loads(bytes.fromhex(update)))
 
     def end_weights(self) -> tuple[Checksums, list[str]]:
-        """Returns what came, and the names of the weights that never did."""
+        """Ends the reload. Returns the checksums that came, and the weights that never did."""
         model = self.model_runner.get_model()
         with set_current_vllm_config(self.vllm_config):
             reload.finalize_layerwise_reload(model, self.vllm_config.model_config)
@@ -57,7 +64,7 @@ class Extension:
         return self._sums, list(self._awaited)
 
     def take_adapter(self, number: int, folder: str) -> Checksums:
-        """Loads an adapter in the place of the one before. Returns what came."""
+        """Loads an adapter in place of the previous one. Returns its tensors' checksums."""
         sums: Checksums = {}
         build = LoRAModel.from_lora_tensors
 
@@ -70,7 +77,7 @@ class Extension:
         return sums
 
     def end_with(self, pid: str) -> None:
-        """Or this process would keep its GPU after the trainer was killed."""
+        """Exits when the process `pid` ends, so that a killed trainer leaves no GPU held."""
         owner = psutil.Process(int(pid))
 
         def watch() -> None:
@@ -90,7 +97,7 @@ class Extension:
         def summing(weights: Weights) -> None:
             weights = summed(weights, self._sums)
             if not any(name.endswith("lm_head") for name, _ in model.named_modules()):
-                # It multiplies by its embeddings, and would refuse a tied head.
+                # The model uses its embeddings as the head, and would refuse a tied one.
                 weights = (one for one in weights if one[0] != "lm_head.weight")
             with torch.no_grad():
                 loaded = load(weights)
@@ -105,12 +112,15 @@ class Extension:
 
 
 def _is_written_directly(layer: Any) -> bool:
-    """vLLM copies sinks and experts with biases past its loaders, so a reload would lose them."""
+    """Whether the layer has sinks, or experts with biases, which a staged reload would lose.
+
+    vLLM copies those in without going through its loaders.
+    """
     return any(name in ("sinks", "w13_bias") for name, _ in layer.named_parameters(recurse=False))
 
 
 def _pack_experts(model: Any) -> None:
-    """On a CPU, vLLM puts the experts into its kernel's layout only when they first load."""
+    """Puts the experts into the CPU kernel's layout, which vLLM does only at the first load."""
     for layer in model.modules():
         kernel = getattr(getattr(layer, "quant_method", None), "moe_kernel", None)
         if kernel is not None and hasattr(layer, "w13_weight"):

@@ -12,7 +12,7 @@ BASE_FOLDER = "base"
 
 
 def is_adapter(path: str | Path) -> bool:
-    """Beside a whole model, transformers' `config.json` decides what a folder is."""
+    """Whether the folder holds only an adapter. With a `config.json` too, it is a whole model."""
     return Path(path, SETTINGS_FILE).is_file() and not Path(path, "config.json").exists()
 
 
@@ -31,9 +31,9 @@ def adapter_settings(folder: str | Path) -> dict[str, Any]:
 
 
 def base_of(path: str | Path) -> str:
-    """The model that an adapter's folder declares. Any other model is its own base.
+    """The base model that an adapter's folder declares. Any other model is its own base.
 
-    A run's own copy is found in the checkpoint or the run folder, wherever those have moved.
+    A run's own copy of the base is found in the checkpoint or the run folder, even if they moved.
     """
     if not is_adapter(path):
         return str(path)

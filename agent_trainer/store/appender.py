@@ -1,6 +1,6 @@
-"""Files that only grow, a JSON object a line, and that are synced before anyone is told so.
+"""Append-only files of one JSON object a line. A record is synced before it is acknowledged.
 
-Each has one writer, and needs no lock and no rename. So they also work on NFS and Lustre.
+Each file has one writer, and needs no lock and no rename. So they also work on NFS and Lustre.
 """
 
 import asyncio
@@ -18,14 +18,14 @@ FORMAT_VERSION = 1
 
 
 class Appender:
-    """It writes on another thread. Records that come during one sync all share the next."""
+    """Appends records on another thread. Those that come during one sync all share the next."""
 
     def __init__(self) -> None:
         self._pending: list[tuple[Path, str]] = []
         self._next_write: asyncio.Event = asyncio.Event()
         self._last_needed: asyncio.Event | None = None
         self._writer: asyncio.Task[None] | None = None
-        self.fault: OSError | None = None  # After one, nothing more is written.
+        self.fault: OSError | None = None  # After an error, nothing more is written.
 
     def append(self, path: Path, record: dict[str, Any]) -> None:
         line = json.dumps(
@@ -68,7 +68,10 @@ def _write(lines: list[tuple[Path, str]]) -> None:
 
 
 def read_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each with its place. A last line with no end was never acknowledged, and is cut off."""
+    """Yields each record with its file and line number, for messages.
+
+    A last line with no newline was never acknowledged, and is cut off the file.
+    """
     with path.open("r+b") as file:
         whole = 0
         for number, line in enumerate(file, 1):

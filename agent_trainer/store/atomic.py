@@ -46,7 +46,7 @@ class Staging:
 
 
 def link_folder(source: Path, target: Path) -> None:
-    """A copy that takes no space where the file system has hard links."""
+    """Copies a folder. The copy takes no space where the file system has hard links."""
 
     def link(old: str, new: str) -> None:
         try:
@@ -59,7 +59,7 @@ def link_folder(source: Path, target: Path) -> None:
 
 @contextmanager
 def explaining(target: Path) -> Iterator[None]:
-    """Around a write, which a full disk may end."""
+    """Wraps a write, so that an OSError names the target and says what to do on a full disk."""
     try:
         with os_errors():
             yield

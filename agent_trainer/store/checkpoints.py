@@ -11,7 +11,7 @@ from agent_trainer.errors import UserError, one_line
 from agent_trainer.store.adapters import is_adapter
 from agent_trainer.store.checksums import check_checksums
 
-FORMAT_VERSION = 2  # In 1, `adapter` held shards that only we read, on the weights of `reference`.
+FORMAT_VERSION = 2  # In format 1, `adapter` held our own shards, on the weights of `reference`.
 _STATE = "state.json"
 
 _log = logging.getLogger(__name__)
@@ -23,10 +23,10 @@ class State:
 
     step: int  # RL steps done.
     warm_start_step: int | None  # Supervised steps done, if RL has not begun.
-    problems: dict[str, dict[str, int]]  # By task: which list of problems, and where it is cut.
+    problems: dict[str, dict[str, int]]  # By task: its list's digest and its held-out count.
     eval_success: float | None
-    settings: dict[str, Any]  # Those that affect training, by dotted key.
-    permanent: bool = False  # Settled when it is saved, so that a later command cannot drop it.
+    settings: dict[str, Any]  # The settings that affect training, by dotted key.
+    permanent: bool = False  # Never pruned. It is fixed on saving, so no later command drops it.
 
     @property
     def name(self) -> str:
@@ -59,7 +59,7 @@ class Checkpoint:
         return self.folder / "reference"
 
     def verify(self, within: str = "") -> None:
-        """The files whose names start with `within`."""
+        """Checks the files whose names start with `within` against their checksums."""
         try:
             check_checksums(self.folder, within)
         except (OSError, ValueError) as error:
@@ -96,7 +96,7 @@ def damaged(folder: Path, error: Exception) -> UserError:
 
 
 def list_checkpoints(run_folder: Path) -> list[Checkpoint]:
-    """Oldest first. A damaged one is an error only if it is the newest."""
+    """A run's checkpoints, oldest first. A damaged one is an error only if it is the newest."""
     found = {}
     for path in (run_folder / "checkpoints").glob("*"):
         if match := re.fullmatch(r"(warm|step)_(\d+)", path.name):
@@ -113,7 +113,10 @@ def list_checkpoints(run_folder: Path) -> list[Checkpoint]:
 
 
 def find_checkpoint(path: Path) -> Checkpoint | None:
-    """Given a checkpoint, its model or adapter, or a run folder (which means its newest)."""
+    """The checkpoint that a path means, or None.
+
+    The path may be a checkpoint, its model or adapter, or a run folder, which means its newest.
+    """
     for folder in (path, path.parent) if path.name in ("model", "adapter") else (path,):
         if (folder / _STATE).exists():
             return Checkpoint.read(folder)
@@ -121,13 +124,13 @@ def find_checkpoint(path: Path) -> Checkpoint | None:
 
 
 def best_checkpoint(checkpoints: list[Checkpoint]) -> Checkpoint | None:
-    """By evaluation success; the earliest of equals."""
+    """The checkpoint with the highest evaluation success. The earliest wins a tie."""
     scored = [c for c in checkpoints if c.state.eval_success is not None]
     return max(scored, key=lambda c: c.state.eval_success or 0, default=None)
 
 
 def surplus(checkpoints: list[Checkpoint], keep_last: int) -> list[Checkpoint]:
-    """All but the newest few, the best and the permanent ones."""
+    """The checkpoints to prune: all but the newest few, the best and the permanent ones."""
     recent = [c for c in checkpoints[-keep_last:] if c.state.warm_start_step is None]
     wanted = [best_checkpoint(checkpoints), *recent]
     return [c for c in checkpoints[:-1] if not c.state.permanent and c not in wanted]

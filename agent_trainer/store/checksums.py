@@ -1,4 +1,4 @@
-"""A checkpoint's files by size and CRC-32. safetensors alone would load changed bytes."""
+"""The size and CRC-32 of a checkpoint's files. safetensors alone would load corrupted bytes."""
 
 import io
 import json
@@ -32,7 +32,7 @@ class _SummingFile(io.BufferedWriter):
 
 
 def write_checksums(folder: Path) -> None:
-    """Of the files that it holds now."""
+    """Writes `checksums.json` for the files that the folder holds now."""
     noted = {}
     for note in list(folder.rglob(f"*{_NOTE}")):
         noted[note.with_suffix("").relative_to(folder).as_posix()] = json.loads(note.read_text())
@@ -47,7 +47,10 @@ def has_checksums(folder: str | Path) -> bool:
 
 
 def check_checksums(folder: Path, within: str = "") -> None:
-    """Raises OSError or ValueError. Whoever edits a checkpoint on purpose removes the list."""
+    """Raises OSError or ValueError if a file is missing, or differs from `checksums.json`.
+
+    A folder without that list passes, so whoever edits a checkpoint on purpose removes it.
+    """
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is missing")
     if not (folder / _FILE).exists():

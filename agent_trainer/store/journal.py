@@ -14,7 +14,7 @@ _EPISODE = TypeAdapter(Episode)
 
 
 class Journal:
-    """One episode a line. The run folder's `config.yaml` gives the format's version."""
+    """A file of one episode a line. The run folder's `config.yaml` gives the format's version."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -23,7 +23,7 @@ class Journal:
             file.seek(0)
             whole = 0
             for number, line in enumerate(file, 1):
-                if not line.endswith(b"\n"):  # Cut short by a kill. It is played again.
+                if not line.endswith(b"\n"):  # Cut short by a kill, so the episode runs again.
                     break
                 whole += len(line)
                 if line.strip():

@@ -17,7 +17,7 @@ _FILE = "origin.json"
 class Origin:
     commands: list[dict[str, Any]] = field(default_factory=list)
     inputs: dict[str, str] = field(default_factory=dict)  # A digest for each file's path.
-    first_release: bool = False  # Whether that release, which wrote no such file, began the run.
+    first_release: bool = False  # Whether the first release, which had no such file, began the run.
 
     @classmethod
     def read(cls, folder: RunFolder) -> "Origin":

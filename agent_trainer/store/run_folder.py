@@ -59,7 +59,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The kernel holds the lock, so it ends with the process, however that ends."""
+        """Locks the folder within the block. The kernel frees the lock however the process ends."""
         self.path.mkdir(parents=True, exist_ok=True)
         with self._claimed_in_this_process(), (self.path / ".lock").open("a") as lock:
             try:
@@ -78,7 +78,7 @@ class RunFolder:
                 self.staging.clear()
 
     def read_config(self) -> dict[str, Any] | None:
-        """None if this is not the folder of a run."""
+        """The run's stored config, or None if this is not the folder of a run."""
         path = self.path / "config.yaml"
         try:
             stored = yaml.safe_load(path.read_bytes()) if path.is_file() else None
@@ -123,7 +123,7 @@ class RunFolder:
             os.fsync(file.fileno())
 
     def amend_metrics(self, metrics: Mapping[str, Any]) -> None:
-        """Add to the row of their step, for what is measured after that was written."""
+        """Adds metrics to their step's row, for what is measured after the row was written."""
         rows = {row["step"]: row for row in self.read_metrics()}
         rows[metrics["step"]] = {
             **rows.get(metrics["step"], {}),
@@ -133,7 +133,10 @@ class RunFolder:
         self.staging.write(self._metrics, (json.dumps(rows[step]) + "\n" for step in sorted(rows)))
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """A last line with no end was cut short by a kill. Its step has no checkpoint."""
+        """The rows of `metrics.jsonl`.
+
+        A last line with no newline is ignored: a kill cut it short, and its step has no checkpoint.
+        """
         lines = self._metrics.read_bytes().split(b"\n")[:-1] if self._metrics.exists() else []
         try:
             return [json.loads(line) for line in lines if line.strip()]
@@ -162,7 +165,7 @@ class RunFolder:
 
     @contextmanager
     def _claimed_in_this_process(self) -> Iterator[None]:
-        """The kernel's lock does not tell two threads apart."""
+        """Keeps other threads out of the folder, as the kernel's lock cannot tell them apart."""
         if _claims.setdefault(self.path, claim := object()) is not claim:
             raise self._in_use()
         try:

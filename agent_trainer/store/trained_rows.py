@@ -1,4 +1,4 @@
-"""`trained_rows.json`: a hash of each row that a run trains on, to warn if one is later a test."""
+"""`trained_rows.json`: a hash of each training row, to warn if one is later evaluated on."""
 
 import json
 from collections.abc import Set
@@ -12,7 +12,7 @@ _FILE = "trained_rows.json"
 
 
 def read_trained_rows(run_folder: Path) -> set[int]:
-    """Empty for a run that had no dataset."""
+    """The hashes of the rows that a run trained on. It is empty for a run with no dataset."""
     if not (path := run_folder / _FILE).exists():
         return set()
     try:

@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class TrainingNotes:
-    """What training made of the turns, by group id and by (episode id, turn)."""
+    """What training adds to the record: kept group ids, and each turn's advantage and KL."""
 
     kept: Collection[str] | None = None  # None for evaluation, which has no filter.
     advantages: Mapping[tuple[str, int], float] = field(default_factory=dict)
@@ -87,7 +87,10 @@ def _finite(value: float | None) -> float | None:
 
 
 def parent_of(turn: Turn, earlier: Sequence[Turn]) -> tuple[int | None, int, int]:
-    """The latest turn that this prompt only extends, and the characters and ids they share."""
+    """The latest earlier turn that this prompt extends: its index, characters and token count.
+
+    The counts cover that turn's prompt and reply. With no such turn, the result is (None, 0, 0).
+    """
     for index in reversed(range(len(earlier))):
         other = earlier[index]
         if turn.prompt.startswith(other.prompt):

@@ -14,13 +14,13 @@ from agent_trainer.trajectory import Episode
 
 _SAMPLE_EPISODES = 4
 _COLUMNS = ["episode", "score", "success", "turn", "prompt", "reply", "reward"]
-_PATIENCE_SECONDS = 60  # At the start and at the end. By itself, wandb would wait for ever.
+_PATIENCE_SECONDS = 60  # To start and to finish. By itself, wandb would wait for ever.
 
 _log = logging.getLogger(__name__)
 
 
 class WandbLog:
-    """A fault of wandb's is worth a warning, and never the run."""
+    """Logs to a wandb run. An error in wandb gives a warning, and never stops training."""
 
     def __init__(self, run: Any) -> None:
         self._run, self._broken = run, False
