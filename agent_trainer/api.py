@@ -46,7 +46,7 @@ class Arguments(TypedDict, total=False):
 
 
 def train(*overrides: str, **arguments: Unpack[Arguments]) -> Run:
-    """Trains a model, and returns the `Run`. The same call again goes on from its last checkpoint.
+    """Trains a model, and returns the `Run`. Repeating the call resumes from the last checkpoint.
 
         run = at.train("run.steps=20", dataset=rows, rewards=[exact], tools=[calculator])
 
@@ -66,22 +66,22 @@ def train(*overrides: str, **arguments: Unpack[Arguments]) -> Run:
         loss: A `Loss` function, or the name of a built-in one.
         model: A hub name, a model folder or a `Run`, as for `model.path`.
         config_dir: A folder of your own presets.
-        resume: Whether to go on with a stored run although the rows or the functions have
+        resume: Whether to resume a stored run although the rows or the functions have
             changed. Otherwise a change starts a new run.
 
-    Raises `UserError` for a mistake that the caller can mend. On SIGUSR1 it saves, requeues its
+    Raises `UserError` for a mistake that the caller can fix. On SIGUSR1 it saves, requeues its
     SLURM job if it is in one, and exits with status 75.
     """
     return Run(_call("train", overrides, arguments))
 
 
 def evaluate(*overrides: str, **arguments: Unpack[Arguments]) -> Run:
-    """Plays held-out problems with a model that does not learn, and returns the `Run`.
+    """Evaluates a model on held-out problems, without training it, and returns the `Run`.
 
         result = at.evaluate(model=run, eval_dataset=test_rows, rewards=[exact])
         print(result.metrics[0]["eval/success"])
 
-    It takes the arguments of `train`. Of a `dataset`, only the held-out rows are played.
+    It takes the arguments of `train`. Of a `dataset`, only the held-out rows are used.
     """
     return Run(_call("eval", overrides, arguments))
 
@@ -89,20 +89,20 @@ def evaluate(*overrides: str, **arguments: Unpack[Arguments]) -> Run:
 def replay(
     run: Run | Location, episode: str, *overrides: str, **arguments: Unpack[Arguments]
 ) -> Replay:
-    """Plays on from each turn of a recorded episode, and returns the chance of success at each.
+    """Samples continuations from each turn of a recorded episode, and returns their success rates.
 
         found = at.replay(run, "eval80-17", "replay.correct_map=true")
         print(found.lost_at, found.change.difference)
 
     `overrides` are the `replay` keys, and those that say where the model runs. All other settings
     are the run's own. Rows and functions that the run got from Python must be passed again.
-    `model` samples in place of the weights that played.
+    `model` replaces the weights that sampled the recorded episode.
     """
     return Replay._read(_call("replay", *_replaying(run, episode, overrides, arguments)))
 
 
 def open_run(path: Location) -> Run:
-    """The `Run` in a folder that any release wrote."""
+    """Opens a run folder, written by this release or an earlier one, and returns its `Run`."""
     folder = Path(path).expanduser().resolve()
     if RunFolder(folder).read_config() is None:
         raise UserError(f"{folder} is not a run folder: give one that holds a run's config.yaml")
@@ -112,8 +112,8 @@ def open_run(path: Location) -> Run:
 async def train_async(*overrides: str, **arguments: Unpack[Arguments]) -> Run:
     """`train` on the caller's event loop, where async hooks can share the caller's clients.
 
-    Cancelling it while it samples saves the finished steps. During an update, the last
-    checkpoint stays. It does not listen for signals.
+    If it is cancelled during sampling, it saves the finished steps. If it is cancelled during an
+    update, it saves nothing new. It does not listen for signals.
     """
     return Run(await _call_async("train", overrides, arguments))
 
@@ -182,7 +182,7 @@ def _prepared(
 
 
 def _requeue() -> None:
-    """`slurm/train.sbatch` requeues the job itself, once this process has ended."""
+    """Reports the pause and requeues any SLURM job, unless `slurm/train.sbatch` will do that."""
     job = os.environ.get("SLURM_JOB_ID")
     print("Saved and paused on SIGUSR1. The same call goes on.", file=sys.stderr, flush=True)
     if job and not os.environ.get("AGENT_TRAINER_JOB_REQUEUES"):

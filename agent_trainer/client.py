@@ -38,7 +38,7 @@ _log = logging.getLogger(__name__)
 
 
 class GatewayError(Exception):
-    """The gateway refused a request, with this `status`, or was out of reach, with None."""
+    """A request failed. `status` is the refusal's HTTP status, or None if no answer came."""
 
     def __init__(self, reason: str, status: int | None = None) -> None:
         super().__init__(reason)
@@ -72,7 +72,7 @@ class Episode:
     reward: float | None = None
     """The reward that it was ended with."""
     recorded: bool = False
-    """Whether the trainer kept it. It does not if the episode expired, or after a restart."""
+    """Whether the trainer kept the episode. It keeps none that expired or spanned a restart."""
     reason: str = ""
     """Why the trainer did not keep it."""
     _open: bool = True
@@ -119,7 +119,8 @@ class Episode:
         try:
             answer = self._post(route, episode_uuid=self.id, **body)
         except GatewayError as error:
-            self._open = error.status is not None  # An abort must not wait for it all over again.
+            # If the gateway is unreachable, close the episode, so that `abort` does not retry too.
+            self._open = error.status is not None
             if "no such episode" not in str(error):
                 raise
             answer = {"recorded": False, "reason": str(error)}
@@ -129,9 +130,9 @@ class Episode:
 class Swarm:
     """One client of one task. Threads may share it.
 
-    `task` is needed where the run has several swarm tasks. A request that meets no server is sent
-    again `retries` times, at most 5 s apart, which lets the trainer restart. A client that is not
-    `active` is never waited for to agree.
+    `task` is needed where the run has several swarm tasks. A request that gets no answer is sent
+    again `retries` times, at most 5 s apart, which lets the trainer restart. With `active=False`,
+    the trainer never waits for this client to agree to a weight update.
     """
 
     def __init__(
@@ -153,7 +154,7 @@ class Swarm:
         self._retries, self._timeout = retries, episode_timeout_seconds
         self._identity = {"client_uuid": uuid.uuid4().hex, "declare_client_active": active}
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        self.step: int | None = None  # As last heard.
+        self.step: int | None = None  # The trainer's step, as it last reported it.
         self.finished = False
         self._claimed: dict[str, Any] = {}  # The answer to the last granted training claim.
 
@@ -162,7 +163,7 @@ class Swarm:
         return self._request("get_engine_status")
 
     def episode(self, problem_id: str, evaluation: bool = False) -> Episode:
-        """Claims an episode once the trainer has room. Those of one `problem_id` form a group."""
+        """Waits for room, and claims an episode. Episodes with one `problem_id` form a group."""
         while (episode := self._claim(problem_id, evaluation)) is None:
             if self.finished and not evaluation:
                 raise RunFinished
@@ -170,7 +171,7 @@ class Swarm:
         return episode
 
     def agree(self) -> None:
-        """Agree to update the weights, and wait until the batch is taken."""
+        """Agrees to a weight update, and waits until the trainer has taken the batch."""
         answer = self._post("agree_sync_weight", for_step=self._claimed.get("for_step"))
         while answer["pending"] and not self.finished:
             time.sleep(_POLL_SECONDS)
@@ -189,8 +190,9 @@ class Swarm:
         """Plays each problem `repeats` times, by default as often as a group needs.
 
         `play` runs in one of `workers` threads and calls `episode.end`. If it raises, the episode
-        is aborted and played again, and the error of the last of its `attempts` is raised here.
-        It returns early when the run finishes. A problem's id is its `id`, or else its digest.
+        is aborted and tried again, and the error of the last of its `attempts` is raised here.
+        This method returns early when the run finishes. A problem is identified by its `id`, or
+        else by its text, which is hashed if it is long.
         """
         repeats = repeats or (1 if evaluation else self._repeats())
         return list(_Pool(self, play, workers, attempts).played(problems, repeats, evaluation))
@@ -277,7 +279,7 @@ class Swarm:
                     raise GatewayError(f"/{route} was refused: {fault}", error.code) from None
             except (OSError, HTTPException) as error:
                 fault = str(error)
-            if attempt >= self._retries or self.finished:  # Then it is gone for good.
+            if attempt >= self._retries or self.finished:  # A finished trainer will not return.
                 break
             if not attempt:
                 _log.warning("the gateway does not answer (%s): waiting for it", fault)
@@ -297,7 +299,7 @@ class _Job:
 
 @dataclass(frozen=True)
 class _Pool:
-    """One thread claims, in order, so that groups fill one after another. The others play."""
+    """Runs episodes in threads. One thread claims them in order, so groups fill one by one."""
 
     swarm: Swarm
     play: Callable[[Any, Episode], None]
@@ -311,9 +313,13 @@ class _Pool:
         evaluation: bool,
         interrupts: Callable[[Episode | None], bool] = lambda claimed: False,
     ) -> Iterator[Episode]:
-        """`interrupts` follows each claim. It returns True if it has aborted that episode."""
+        """Plays each problem `repeats` times, and yields the episodes as they end.
+
+        `interrupts` is called after each try at a claim, and returns True if it has interrupted the
+        work, after aborting any claimed episode.
+        """
         swarm, fresh = self.swarm, (_Job(problem, repeats) for problem in problems)
-        step = None  # That an evaluation starts at, and is recorded under.
+        step = None  # The step at which an evaluation starts, and under which it is recorded.
         waiting: deque[_Job] = deque()
         running: dict[Future[Episode], _Job] = {}
         with ThreadPoolExecutor(self.workers) as threads:
@@ -345,7 +351,7 @@ class _Pool:
                         waiting.appendleft(self._again(job, future))
 
     def _count(self, waiting: deque[_Job], repeats: int, evaluation: bool) -> _Job:
-        """Notes a claim for the first job. A group that has lost its start begins anew."""
+        """Counts a claim for the first job. A group whose start the trainer dropped begins anew."""
         job, claimed = waiting[0], self.swarm._claimed
         if not evaluation and claimed["drops_parts"]:
             job.left = job.left if job.for_step in (None, claimed["for_step"]) else repeats

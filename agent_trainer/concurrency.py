@@ -1,4 +1,4 @@
-"""Coroutines side by side. The first error ends the others, and is raised as itself."""
+"""Runs coroutines concurrently. The first error cancels the others, and is raised unwrapped."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Iterable
@@ -18,7 +18,7 @@ async def supervised() -> AsyncIterator[asyncio.TaskGroup]:
 
 
 async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Awaits coroutines side by side and lists their results. An error cancels the others."""
+    """Awaits coroutines concurrently and lists their results. An error cancels the others."""
     async with supervised() as group:
         tasks = [group.create_task(coroutine) for coroutine in coroutines]
     return [task.result() for task in tasks]

@@ -1,4 +1,4 @@
-"""Ray, torch and vLLM take some of their settings only from the environment."""
+"""Environment variables, which are the only way to give Ray, torch and vLLM some settings."""
 
 import os
 import sys
@@ -13,12 +13,12 @@ LIBRARY_DEFAULTS = {
     "TOKENIZERS_PARALLELISM": "false",
     "THP_MEM_ALLOC_ENABLE": "1",  # Huge pages for tensors: far fewer page faults.
 }
-# They say how long an idle OpenMP thread spins before it sleeps.
+# These variables set how long an idle OpenMP thread spins before it sleeps.
 WAITING_VARIABLES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 
 
 def set_library_defaults() -> None:
-    """Call before a run imports these libraries, which is when they read them."""
+    """Gives unset variables our defaults. Call it before importing the libraries that read them."""
     for name, value in LIBRARY_DEFAULTS.items():
         os.environ.setdefault(name, value)
     if not any(name in os.environ for name in WAITING_VARIABLES):
@@ -27,7 +27,7 @@ def set_library_defaults() -> None:
 
 @contextmanager
 def variables(values: Mapping[str, str]) -> Iterator[None]:
-    """Set them for the processes that start meanwhile."""
+    """Sets environment variables within the block, for the processes that start there."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. Its message names the cause and the fix."""
+    """A mistake that the user can fix. Its message names the cause and the fix."""
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
@@ -21,7 +21,7 @@ def one_line(error: BaseException) -> str:
 
 @contextmanager
 def os_errors() -> Iterator[None]:
-    """safetensors and tokenizers report a full disk in Rust's words, and not as an OSError."""
+    """Turns Rust I/O errors from safetensors and tokenizers, such as a full disk, into OSError."""
     try:
         yield
     except Exception as error:

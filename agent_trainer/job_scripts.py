@@ -13,7 +13,7 @@ from agent_trainer.errors import UserError
 _PACKAGED = Path(__file__).parent / "_slurm"
 _CHECKOUT = Path(__file__).parents[1]
 
-# The lines with which a script says where things are. In the checkout, they are relative to it.
+# The script lines that set paths. In the checkout, those paths are relative to it.
 _LOCATION = re.compile(r"^(python|program|scripts)=.*$", re.M)
 
 
@@ -48,7 +48,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _scripts(folder: Path) -> dict[str, bytes]:
-    """By their names. SLURM runs a copy of a script, which cannot find the others by itself."""
+    """The job scripts by file name, with this installation's paths filled in.
+
+    SLURM runs a copy of a script, which cannot find the other scripts by itself.
+    """
     if _PACKAGED.is_dir():  # -P keeps a project's own `envs` and `analysis` off the import path.
         source, program = _PACKAGED, ["-P", "-m", "agent_trainer"]
     else:

@@ -8,14 +8,14 @@ from pathlib import Path
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """Those of its affinity mask, or fewer if a container's or a job's quota allows fewer."""
+    """The number of cores in this process's affinity mask, or its CPU quota if that is lower."""
     has_mask = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_mask else os.cpu_count() or 1
     return max(1, math.floor(min([cores, *_quotas(root)])))
 
 
 def memory_left(root: Path = Path("/")) -> float:
-    """Bytes, under the tightest limit. Cached files do not count, since the kernel drops them."""
+    """The bytes left under the tightest memory limit. Cached files count as free memory."""
     left = math.inf
     for folder in _groups(root):
         limit = (_text(folder / "memory.max") + _text(folder / "memory.limit_in_bytes")).strip()
@@ -26,7 +26,7 @@ def memory_left(root: Path = Path("/")) -> float:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    """In cores."""
+    """The CPU quota, in cores, of each control group that sets one."""
     for folder in _groups(root):
         names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
         numbers = " ".join(_text(folder / name) for name in names).split()
@@ -35,7 +35,7 @@ def _quotas(root: Path) -> Iterator[float]:
 
 
 def _groups(root: Path) -> Iterator[Path]:
-    """The folders of this process's control groups and of those above them, in both versions."""
+    """The folders of this process's control groups and their ancestors, for cgroup v1 and v2."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         for part in (Path(group), *Path(group).parents):

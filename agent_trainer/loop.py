@@ -79,7 +79,7 @@ class Trainer:
         return metrics
 
     def _has_no_signal(self, kept: list[Group], samples: list[Sample]) -> bool:
-        """Whether this step learns from differences within groups, and there are none."""
+        """Whether to skip the policy update, for lack of samples, reward variance or advantages."""
         algo = self.config.algo
         if not self.algorithm.loss_needs.skips_zero_advantages:
             return not samples
@@ -93,7 +93,7 @@ class Trainer:
 
 
 def _is_due(step: int, every: int) -> bool:
-    """From the first step on, which shows the weights that RL started from."""
+    """Whether a diagnostic is due. Step 1 counts, to show the weights that RL started from."""
     return every > 0 and (step - 1) % every == 0
 
 
@@ -107,7 +107,7 @@ class Training:
     saver: Saver
 
     async def begin(self, step: int, buffer: BufferState, worth_saving: bool) -> None:
-        """The step before the first update: 0, or the step that a fork starts from."""
+        """Evaluates, records and saves the starting point: step 0, or the step of a fork."""
         evaluation = await self._evaluate(step) if self.trainer.config.eval_every else None
         self.logbook.record_start(step, evaluation)
         await self.saver.after_start(step, buffer, evaluation, worth_saving)

@@ -27,11 +27,11 @@ requested = threading.Event()
 
 
 class Paused(Exception):  # Not an error.
-    """Leaves the run once the checkpoint is safe."""
+    """Ends the run after a pause was requested and its state was saved."""
 
 
 class Terminated(KeyboardInterrupt):
-    """So that no environment's `except` can take it for a fault of its own."""
+    """Raised on SIGTERM. As a KeyboardInterrupt, it escapes an environment's `except Exception`."""
 
 
 @dataclass
@@ -49,7 +49,10 @@ _cancelled_by_caller: ContextVar[asyncio.Event | None] = ContextVar("cancelled",
 
 
 def run_until_stopped(main: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    """A signal cancels it. An exception raised in whichever task runs would skip the clean-up."""
+    """Runs `main` on a new event loop, and cancels it on Ctrl-C or SIGTERM.
+
+    Raising from the signal handler would hit whichever task is running, and skip the clean-up.
+    """
     global _current
     if not on_main_thread():
         return Driver().run(main())
@@ -75,7 +78,7 @@ def run_until_stopped(main: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
 
 async def run_until_cancelled(main: Coroutine[Any, Any, T]) -> T:
-    """On the caller's loop. The run takes the caller's cancellation as it would Ctrl-C."""
+    """Runs `main` on the caller's event loop. The run treats a cancellation as it does Ctrl-C."""
     context, cancelled = copy_context(), asyncio.Event()
     context.run(_cancelled_by_caller.set, cancelled)
     task = asyncio.create_task(main, context=context)
@@ -90,7 +93,7 @@ async def run_until_cancelled(main: Coroutine[Any, Any, T]) -> T:
 
 @contextmanager
 def finishing_a_step() -> Iterator[None]:
-    """Within it, a first Ctrl-C only asks for a pause, so that the step's work is kept."""
+    """Marks a block in which a first Ctrl-C only asks for a pause, so the step's work is kept."""
     run = _current if _is_this_run(_current) else None
     if run:
         run.is_finishing_a_step = True
@@ -102,14 +105,14 @@ def finishing_a_step() -> Iterator[None]:
 
 
 def was_interrupted() -> bool:
-    """Whether Ctrl-C or its caller is what cancelled this run."""
+    """Whether this run was cancelled by Ctrl-C or by the caller of an async API function."""
     if cancelled := _cancelled_by_caller.get():
         return cancelled.is_set()
     return _current is not None and _is_this_run(_current) and _current.stop is KeyboardInterrupt
 
 
 def listen() -> None:
-    """For the command, which keeps these handlers until its process ends."""
+    """Handles SIGUSR1 and SIGTERM until the process ends. The command line uses this."""
     requested.clear()
     for number, handler in _SCHEDULER_HANDLERS.items():
         signal.signal(number, handler)
@@ -117,7 +120,7 @@ def listen() -> None:
 
 @contextmanager
 def listening() -> Iterator[None]:
-    """For a call from Python, which leaves the program's handlers as it found them."""
+    """Handles SIGUSR1 and SIGTERM during a call from Python, then restores the old handlers."""
     with _handling(_SCHEDULER_HANDLERS if on_main_thread() else {}):
         try:
             yield
@@ -150,7 +153,7 @@ def _interrupt(*_: object) -> None:
 
 
 def _cancel(stop: type[KeyboardInterrupt]) -> None:
-    """A second signal does not wait for the run to reach an `await`."""
+    """Cancels the run. A second signal raises at once, without waiting for an `await`."""
     run = _current
     if run is None or run.task is None or run.stop:
         raise stop

@@ -1,4 +1,4 @@
-"""Values from the user's code as data that a run can store."""
+"""Converts values from the user's code to plain data that a run can store."""
 
 import math
 from collections.abc import Callable, Mapping

@@ -17,7 +17,7 @@ class Run:
         pandas.DataFrame(run.metrics).plot(x="step", y="train/score")
         model = AutoModelForCausalLM.from_pretrained(run.model_path)
 
-    It reads the folder each time that it is asked, so it also follows a run that is under way.
+    Each access reads the folder again, so a `Run` also follows a run that is under way.
     """
 
     path: Path
@@ -35,13 +35,13 @@ class Run:
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
-        """One dict for each step, with `step` and each metric by name. None is not measured."""
+        """One dict for each step, with `step` and each metric. None means it was not measured."""
         rows = RunFolder(self.path).read_metrics()
         return [{name: row[name] for name in row if name != "format_version"} for row in rows]
 
     @property
     def config(self) -> dict[str, Any]:
-        """The settings that it last ran under, as nested dicts."""
+        """The settings that the run last used, as nested dicts."""
         return RunFolder(self.path).read_config() or {}
 
     def turns(self, step: int | None = None, *, evaluation: bool = False) -> list[dict[str, Any]]:

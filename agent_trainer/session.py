@@ -39,15 +39,15 @@ from agent_trainer.training.scoring import Algorithm
 from agent_trainer.training.start import initial_model, named_model, open_chat
 from agent_trainer.user_code.files import file_digests
 
-_PROBE_TOKENS = 16  # The least that some services take.
+_PROBE_TOKENS = 16  # Some APIs refuse a lower token limit.
 
 _log = logging.getLogger(__name__)
 
 
 class Session:
-    """The tasks with their sources and hooks. All is loaded and checked, except for weights."""
+    """A run's tasks, sources and hooks. Everything but the weights is loaded and checked."""
 
-    algorithm: Algorithm  # Only if the run trains.
+    algorithm: Algorithm  # Set only if the run trains.
 
     def __init__(self, stage: Stage, sources: list[Source]) -> None:
         self._stage, self.config, self.model = stage, stage.config, stage.model
@@ -62,14 +62,16 @@ class Session:
         settings = (identity.training_settings if config.trains else identity.evaluation_settings)(
             config
         )
-        settings.pop("collect.skip_ids", None)  # It may be a file that another shard adds to.
-        self.inputs = file_digests(settings.values())  # Of the user's code, prompts and data.
+        settings.pop("collect.skip_ids", None)  # Another shard may be adding to that file.
+        # Digests of the user's code, prompts and data.
+        self.inputs = file_digests(settings.values())
         for task in self.tasks:
             self.inputs |= task._input_digests()
         frozen = [settings.path for settings, _ in stage.frozen_models.values()]
         frozen += [config.algo.teacher.path] if config.algo.teacher else []
         for path in filter(None, frozen):
-            if checkpoint := find_checkpoint(Path(path).expanduser()):  # A run may train on.
+            # That run may still be training, so note which checkpoint is used.
+            if checkpoint := find_checkpoint(Path(path).expanduser()):
                 self.inputs[f"the model {path}"] = checkpoint.folder.name
 
     @classmethod
@@ -85,7 +87,7 @@ class Session:
 
     @property
     def frozen_configs(self) -> dict[str, Config]:
-        """The settings under which each frozen model plays, by the key that names it."""
+        """The config that each frozen model samples under, by the key that names the model."""
         models = self._stage.frozen_models.items()
         return {
             key: as_frozen(self.config, settings, model.template_args)
@@ -116,7 +118,7 @@ class Session:
     async def playing(
         self, staging: Staging, gateway: Gateway | None = None
     ) -> AsyncIterator[None]:
-        """Loads every model of a mode that trains nothing."""
+        """Loads all the models for a mode that trains nothing: evaluation or collection."""
         config = self.config
         async with AsyncExitStack() as stack:
             if config.eval.agent == "model":
@@ -137,7 +139,7 @@ class Session:
 
     @asynccontextmanager
     async def frozen_models(self, staging: Staging) -> AsyncIterator[None]:
-        """Loads those that the sources have asked for."""
+        """Loads the frozen models that were asked for through `Task.add_frozen_model`."""
         async with AsyncExitStack() as stack:
             for key, config in self.frozen_configs.items():
                 model, path = self._stage.frozen_models[key][1], str(config.model.path)
@@ -159,7 +161,7 @@ class Session:
         )
 
     async def _preflight(self) -> None:
-        """What would otherwise fail only after the weights have loaded, or after the warm start."""
+        """Checks what would otherwise fail only after weights load, or after the warm start."""
         read_ids(self.config.collect.skip_ids)
         if self.config.trains and self.config.warm_start.data:
             read_conversations(self.config.warm_start.data)
@@ -173,7 +175,7 @@ class Session:
 def as_frozen(
     config: Config, model: FrozenModelSettings, template_args: Mapping[str, Any]
 ) -> Config:
-    """The settings under which another model plays in this process, beside the run's own."""
+    """The config for a frozen model, which samples in this process beside the run's own model."""
     lora = config.model.lora.model_copy(update={"rank": 0})
     return in_this_process(
         config,
@@ -194,7 +196,7 @@ def as_frozen(
 
 
 def in_this_process(config: Config, **changes: dict[str, object]) -> Config:
-    """For a model that only samples, with no Ray. `changes` are further keys, by section."""
+    """The config for a model that only samples, without Ray. `changes` are more keys by section."""
     changes["cluster"] = {"backend": "inline", "learners": 1, "samplers": 0, "address": None}
     sections = {
         name: getattr(config, name).model_copy(update=keys) for name, keys in changes.items()
@@ -206,7 +208,7 @@ def in_this_process(config: Config, **changes: dict[str, object]) -> Config:
 async def sampling(
     config: Config, model: Model, path: str, staging: Staging, label: str = "Model"
 ) -> AsyncIterator[None]:
-    """Within it, `model` replies with weights that do not change."""
+    """Connects `model` to fixed weights, or to an API, for the length of the block."""
     if config.sampler.backend == "api":
         async with aclosing(ApiSampler(config.sampler, path, model.timeout_seconds)) as model.api:
             yield

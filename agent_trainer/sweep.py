@@ -18,7 +18,7 @@ from agent_trainer.store.run_folder import RunFolder
 
 
 def load_sweep(arguments: Sequence[str], config_dir: str | None = None) -> list[Command]:
-    """All are validated here, so that a mistake in the last does not wait for the first to run."""
+    """Expands a sweep into commands, and validates them all before the first one runs."""
     choices = [_choices(argument) for argument in arguments]
     commands = [Command(combination, config_dir) for combination in itertools.product(*choices)]
     configs = [command.config() for command in commands]
@@ -38,8 +38,11 @@ def load_sweep(arguments: Sequence[str], config_dir: str | None = None) -> list[
 
 
 def _labelled(command: Command, folder: Path, label: str) -> Path:
-    """The first release named the folder after its own presets."""
-    with suppress(UserError):  # It would have refused this command.
+    """The folder with the sweep's label added, or the one that the first release made, if any.
+
+    That release had other presets, so its folder has another hash.
+    """
+    with suppress(UserError):  # That release would have refused this command.
         if (earlier := Path(f"{new_folder(command.first_release_config())}-{label}")).is_dir():
             return earlier
     return Path(f"{folder}-{label}")

@@ -1,4 +1,4 @@
-"""The record of what happened. Tokens are the truth; the text is for people to read."""
+"""Turns, episodes and groups. Training uses their token ids; the text is for people to read."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,10 +15,10 @@ EndReason = Literal[
     "truncated",  # The environment's own limit.
     "max_turns",
     "gave_up",  # A baseline agent had no move.
-    "context_full",  # A prompt did not fit. The only cut from outside the task.
+    "context_full",  # A prompt did not fit. This is the only cut from outside the task.
     "env_error",  # An environment, a reward, a tool or a rollout failed.
     "env_timeout",
-    "did_not_repeat",  # A branch met another prompt than its parent had.
+    "did_not_repeat",  # A branch got a different prompt from its parent's.
 ]
 
 
@@ -37,7 +37,7 @@ class Turn:
     prompt_ids: Ids = ()
     """The token ids that the sampler was given."""
     reply_ids: Ids = ()
-    """The token ids that it produced, with the stop token if one was sampled."""
+    """The token ids that the sampler produced, with the stop token if one was sampled."""
     logprobs: tuple[float, ...] | None = None
     """The sampler's log-probability of each reply token."""
     versions: tuple[int, ...] | None = None
@@ -55,15 +55,15 @@ class Turn:
     reference_logprobs: tuple[float, ...] | None = None
     """Log-probabilities that replace those of the KL reference."""
     privileged_ids: Ids = ()
-    """The ids of another prompt that tells the model more, for self-distillation."""
+    """The token ids of a second prompt with extra information, for self-distillation."""
     sent_action: str | None = None
     """What the environment's `step` was called with, valid or not."""
     role: str | None = None
     """Who spoke, in a rollout with several roles."""
     rewound_to: int | None = None
-    """The step that the run went back to after this turn was sampled, if it did.
+    """The checkpoint's step, if the run was restarted from one after this turn was sampled.
 
-    Higher `versions` name weights that were lost then, and not those with the same numbers now.
+    Any `versions` above it name weights that the restart lost, not the new ones with those numbers.
     """
     grammar: str | None = None
     """The grammar that the reply was sampled under, in llguidance's Lark syntax."""
@@ -76,9 +76,9 @@ class Turn:
         return math.fsum(self.reward_breakdown.values())
 
     def staleness(self, version: int) -> int | None:
-        """The updates that lie between its oldest token's weights and those of this version.
+        """The number of updates from the weights that sampled its oldest token to `version`.
 
-        From weights that were lost, they are counted back to the checkpoint and forward again.
+        If a restart lost those weights, the count goes back to the checkpoint and forward again.
         """
         if not self.versions:
             return None
@@ -97,7 +97,7 @@ class Episode:
     id: str
     """Its id, which is unique in the run."""
     problem_id: str
-    """The id of its problem. Intervals are computed over these."""
+    """The id of its problem. Confidence intervals are computed over problems."""
     turns: tuple[Turn, ...]
     """Its turns, in order."""
     end_reason: EndReason
@@ -140,11 +140,11 @@ class Episode:
 
     @property
     def failed(self) -> bool:
-        """A failed episode is recorded and counted, but neither scored nor trained on."""
+        """Whether it has an `error`. A failed episode is recorded, but not scored or trained on."""
         return self.error is not None
 
     def as_role(self, role: str) -> "Episode":
-        """The episode as one role had it: only that role's turns, with that role's return."""
+        """The episode seen by one role: only that role's turns, with that role's return."""
         *turns, last = (turn for turn in self.turns if turn.role == role)
         shared = self.role_returns[role] - math.fsum(turn.reward for turn in (*turns, last))
         last = replace(last, reward_breakdown={"own": last.reward, "shared": shared})
@@ -183,7 +183,7 @@ class Group:
         return min((min(turn.versions) for turn in turns if turn.versions), default=None)
 
     def roots(self) -> dict[str, str]:
-        """By an episode's id, the id of the one that its tree of branches began with."""
+        """Maps each episode's id to the id of the root of its tree of branches."""
         parents = {episode.id: episode.parent_id for episode in self.episodes}
 
         def root(episode: str) -> str:
@@ -194,7 +194,7 @@ class Group:
         return {episode: root(episode) for episode in parents}
 
     def turn_owners(self) -> dict[str, list[str]]:
-        """By an episode's id, the id of the episode that sampled each of its turns.
+        """Maps each episode's id to the ids of the episodes that sampled each of its turns.
 
         That is the episode's own id, except for the turns that a branch shares with its parent.
         """
@@ -212,7 +212,7 @@ class Group:
     def by_role(self) -> dict[str | None, "Group"]:
         """The completed episodes that are compared with each other, as a group for each role.
 
-        Episodes whose roles share one return stand whole under None.
+        Episodes with no per-role returns are not split, and are listed under None.
         """
         episodes: dict[str | None, list[Episode]] = {}
         for episode in self.completed:
@@ -234,7 +234,7 @@ def episodes_of(groups: Iterable[Group]) -> list[Episode]:
 
 
 def without_branches(group: Group) -> Group:
-    """Only episodes that were played from the start are a fair sample of the policy."""
+    """The group without branches, since only episodes played from the start are a fair sample."""
     return replace(group, episodes=tuple(e for e in group.episodes if e.parent_id is None))
 
 
@@ -258,15 +258,17 @@ class Sample:
     sampler_logprobs: tuple[float, ...] | None = None
     advantages: tuple[float, ...] = ()
     value_targets: tuple[float, ...] = ()
-    stale_tokens: int = 0  # The reply's first so many may be from older weights than the learner's.
+    # How many leading reply tokens may come from older weights than the learner's.
+    stale_tokens: int = 0
     reference_logprobs: tuple[float, ...] | None = None
-    privileged_logprobs: tuple[float, ...] = ()  # The policy's, after the privileged prompt.
+    # The policy's log-probs of the reply after the privileged prompt.
+    privileged_logprobs: tuple[float, ...] = ()
     grammar: Grammar | None = None
     root_id: str | None = None  # For a branch, the episode that its tree began with.
 
     @property
     def tree(self) -> str:
-        """An episode and all its branches count as one, in mini-batches and in denominators."""
+        """The id of its root episode. Mini-batches and denominators count a whole tree as one."""
         return self.root_id or self.episode_id
 
     @property

@@ -22,7 +22,7 @@ def run(config: Config, command: Command | None = None) -> Path:
 
 
 async def run_async(config: Config, command: Command | None = None) -> Path:
-    """Without the `command` that gave the config, a stored run is found by its settings alone."""
+    """`run` on the current event loop. With no `command`, a run is found by its settings alone."""
     with console.showing_warnings():
         if config.mode == "replay":
             return await replay.run(config, command.overrides if command else ())

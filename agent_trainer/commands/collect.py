@@ -39,11 +39,16 @@ _FILE = "collection.json"
 
 @dataclass(frozen=True)
 class Progress:
-    """A step counts once this is stored. Its files then follow, so none is ever written twice."""
+    """A collection's saved state, in `collection.json`.
+
+    A step counts once this is stored. The step's other files are written from it afterwards, so a
+    restart writes nothing twice.
+    """
 
     problems: dict[str, dict[str, int]]  # By task: which list of problems, and where it is cut.
     step: int = 0
-    additions: dict[str, tuple[int, str]] = field(default_factory=dict)  # By file: where, and what.
+    # By file name: the offset to write at, and the text that this step adds.
+    additions: dict[str, tuple[int, str]] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
     buffer: BufferState = field(default_factory=BufferState)
 
@@ -100,7 +105,7 @@ async def run(session: Session, found: Found) -> None:
 
 
 def _for_one_pass(session: Session) -> Config:
-    """A list of problems is gone through once, however high `run.steps` is."""
+    """The config with `run.steps` capped, so that a list of problems is sampled only once."""
     config = session.config
     if config.tasks or config.outside or any(r.makes_problems for r in config.recipes.values()):
         return config
@@ -162,7 +167,10 @@ async def _collect(
 
 
 def _records(run: str, step: int, groups: list[Group]) -> dict[str, str]:
-    """By file, what each local problem adds. One with a failed episode is not finished."""
+    """The text that a step's local problems add to each file, by file name.
+
+    A problem with a failed episode does not count as finished, unless it has a winner.
+    """
     texts: dict[str, str] = defaultdict(str)
     for group in (group for group in groups if group.notes):
         notes = dict(group.notes)

@@ -37,14 +37,17 @@ async def run(session: Session, found: Found) -> None:
 
 
 def _claim(session: Session, found: Found) -> bool:
-    """Whether there are episodes left to play."""
+    """Whether episodes are left to sample. If so, it records this evaluation's inputs.
+
+    A finished or partial evaluation starts again if its inputs have changed.
+    """
     config, folder = session.config, found.folder
     refuse_other_results(config, folder)
     digest, note = _weights_and_problems(session), folder.path / ".inputs"
     inputs, origin = evaluation_inputs(session), Origin.read(folder)
     changed = origin.changed_inputs(inputs)
     is_finished = bool(folder.read_metrics()) and not folder.progress.exists()
-    if is_finished and OUR_CODE not in origin.inputs:  # An earlier release played it.
+    if is_finished and OUR_CODE not in origin.inputs:  # An earlier release ran it.
         changed = changed or [OUR_CODE]
     if note.exists() and note.read_text() != digest:
         changed = changed or ["the model's files or the problems"]
@@ -63,7 +66,7 @@ def _claim(session: Session, found: Found) -> bool:
 
 
 def _weights_and_problems(session: Session) -> str:
-    """The one digest that an evaluation has if the first release began it."""
+    """A digest of the weight files and the problems, the only one that the first release stored."""
     path = session.config.model.path
     weights = Path(path).glob("*.safetensors") if path else ()
     return identity.digest(
@@ -85,6 +88,7 @@ async def _play(session: Session, folder: RunFolder) -> None:
         folder.write_turns("eval", 0, lines)
         folder.append_metrics(metrics)
         Cautions().give(metrics)
-        if not metrics["eval/failed_episodes"]:  # Or else the same command tries those again.
+        # With failures the journal stays, so that the same command retries them.
+        if not metrics["eval/failed_episodes"]:
             folder.progress.unlink()
         dashboards.log(metrics, episodes_of(evaluation.groups))

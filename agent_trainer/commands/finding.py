@@ -24,7 +24,7 @@ class Found:
 
     config: Config
     folder: RunFolder
-    signature: dict[str, Any] | None = None  # Of the command, for the run to store.
+    signature: dict[str, Any] | None = None  # The command's signature, for the run to store.
     note: str | None = None  # Why the config or the folder is not the one that was asked for.
 
     def announce(self) -> None:
@@ -57,7 +57,7 @@ class _Stored:
 
 
 def find_training(config: Config, command: Command | None) -> Found:
-    """The training run of these settings, whatever `config.mode` is."""
+    """Finds the training run that has these settings, or names a new folder, in any mode."""
     named = identity.new_folder(config)
     others = [] if config.run.dir else named.parent.glob("*")
     search = Search(config, command, "train")
@@ -70,7 +70,7 @@ def find_training(config: Config, command: Command | None) -> Found:
         return Found(config, RunFolder(named), signature)
     old, new = identity.training_settings(stored), identity.training_settings(config)
     if identity.other_differences(old, new):
-        return Found(config, RunFolder(named), signature)  # Training there says what differs.
+        return Found(config, RunFolder(named), signature)  # `find_start` reports what differs.
     beside = named.with_name(f"{named.name}-{identity.digest(new)}")
     note = (
         f"{console.shown(named)} was trained with other rows or functions, so this run has the "
@@ -89,14 +89,18 @@ class Search:
 
     @property
     def signature(self) -> dict[str, Any] | None:
-        """An evaluation has none, so that it is played again when a preset has changed."""
+        """The command's signature. An evaluation has none, so a changed preset runs it again."""
         if self.command is None or self.mode == "eval":
             return None
         model = {} if self.mode == "train" else {"model": self.config.model.path}
         return self.command.signature(self.mode) | model
 
     def among(self, named: Path, others: Iterable[Path]) -> Found | None:
-        """By the command, then by what it meant in the first release, then by the settings."""
+        """Finds the stored run among these folders, or returns None.
+
+        It matches by the command, then by what the command meant in the first release, then by the
+        settings. Under `resume`, it lastly ignores changes in the objects passed from Python.
+        """
         runs = list(self._read(named, others))
         wanted, signature = self._settings(self.config), self.signature
         for run in runs:
@@ -116,7 +120,7 @@ class Search:
         return None
 
     def _read(self, named: Path, others: Iterable[Path]) -> Iterator[_Stored]:
-        """The named folder first, and then the most recently used."""
+        """Yields the stored runs of this mode: the named folder, then the most recently used."""
         for path in dict.fromkeys([named, *sorted(others, key=_last_used, reverse=True)]):
             folder = RunFolder(path)
             try:
@@ -127,12 +131,12 @@ class Search:
                     and (path == named or self._is_kin(stored))
                 ):
                     yield _Stored(folder, stored, Origin.read(folder))
-            except (UserError, OSError):  # Another run's fault must not stop this one.
+            except (UserError, OSError):  # Damage to another run must not stop this one.
                 if path == named:
                     raise
 
     def _is_kin(self, stored: Mapping[str, Any]) -> bool:
-        """A run that was given another name or its own folder is a separate one."""
+        """Whether a stored run has the same `run.name`, and agrees on whether `run.dir` is set."""
         run = stored.get("run") or {}
         return run.get("name") == self.config.run.name and bool(run.get("dir")) == bool(
             self.config.run.dir

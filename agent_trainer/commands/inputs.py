@@ -22,12 +22,12 @@ from agent_trainer.user_code.given import Given
 OUR_CODE = "the code of agent-trainer or of its libraries"
 
 _DECIDING_LIBRARIES = ("transformers", "math-verify", "reasoning-gym")
-_MAX_READ_BYTES = 2**26  # A larger file of a model or a folder is known by its size and its time.
+_MAX_READ_BYTES = 2**26  # A larger file is identified by its size and modification time.
 _MAX_FOLDER_FILES = 20_000
 
 
 def evaluation_inputs(session: Session) -> dict[str, str]:
-    """By a name for messages. They include the files that the settings name."""
+    """The digests of an evaluation's inputs, named files included, by a name for messages."""
     config, inputs = session.config, dict(session.inputs)
     settings = identity.evaluation_settings(config)
     named = [*settings.values(), *_from_python(config)]
@@ -47,7 +47,7 @@ def evaluation_inputs(session: Session) -> dict[str, str]:
 
 
 def _from_python(value: object) -> Iterator[Given]:
-    """Flattened settings have only the names of these objects."""
+    """Yields the objects passed from Python, of which flattened settings keep only the names."""
     if isinstance(value, Given):
         yield value
     elif isinstance(value, BaseModel | dict):
@@ -58,7 +58,7 @@ def _from_python(value: object) -> Iterator[Given]:
 
 
 def _of_model(path: str) -> str:
-    """A model from the hub is known by its revision, which names its folder in the cache."""
+    """A digest of a model and its base: a folder's files, or the revision of a hub model."""
     digests = []
     for name in dict.fromkeys([path, base_of(path)]):
         if Path(name).is_dir():
@@ -88,7 +88,7 @@ def _of_files(files: Iterable[Path]) -> str:
 
 
 def _is_data_folder(value: object, config: Config) -> bool:
-    """One that holds the runs would change with every evaluation."""
+    """Whether a setting names a folder of data. One that holds the runs would always change."""
     # Unlike pathlib's, these take any text, such as a prompt that is too long for a file name.
     if not isinstance(value, str) or not os.path.isdir(os.path.expanduser(value)):  # noqa: PTH111, PTH112
         return False

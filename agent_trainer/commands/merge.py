@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def merge(source: Path, target: Path, dtype: str) -> None:
-    """`source` is a run folder for its newest checkpoint, a checkpoint, or an adapter's folder."""
+    """Writes a merged model. `source` is an adapter, a checkpoint, or a run for its newest one."""
     source, target = source.expanduser().resolve(), target.expanduser().resolve()
     checkpoint = find_checkpoint(source)
     adapter = checkpoint.adapter if checkpoint else source

@@ -1,4 +1,4 @@
-"""Which model plays in `mode=eval` and `mode=collect`, and where they write."""
+"""Which model `mode=eval` and `mode=collect` use, and which folder they write to."""
 
 import glob
 import logging
@@ -23,11 +23,12 @@ _PROMPT_KEYS = (
     "model.template_args",
     "model.chat_template",
 )
-_TASK_PROMPT_KEYS = (".id", ".prompt", ".rollout.history_turns")  # Where both have the task.
+# Compared only for tasks that are in both configs.
+_TASK_PROMPT_KEYS = (".id", ".prompt", ".rollout.history_turns")
 
 
 def find_results(config: Config, command: Command | None) -> Found:
-    """The config with its model settled, and a folder that is never that of a training run."""
+    """Chooses the model and the output folder, which is never that of a training run."""
     training = find_training(config, command)
     trained, is_run = training.folder, training.folder.holds_training()
     config = training.config
@@ -79,7 +80,11 @@ def _has_other_objects(stored: dict[str, object], config: Config) -> bool:
 
 
 def _model_path(config: Config, trained: RunFolder) -> str | None:
-    """`model.path` if there is one, or else the newest checkpoint of these settings' run."""
+    """The model to use: `model.path`, or the newest checkpoint of the run with these settings.
+
+    If there are both, the checkpoint wins only where `run.dir` names a run that started from
+    `model.path`.
+    """
     path = start.named_model(config.model.path) if config.model.path else None
     latest = find_checkpoint(trained.path)
     names_checkpoint = path is not None and find_checkpoint(Path(path)) is not None
@@ -115,5 +120,5 @@ def warn_about_model(config: Config, tasks: list[Task]) -> None:
         own = (key for key in now.keys() & state.settings if key.endswith(_TASK_PROMPT_KEYS))
         if changes := identity.differences(state.settings, now, (*_PROMPT_KEYS, *own)):
             _log.warning("this model was trained on other prompts or another task: %s", changes)
-        if config.mode != "collect":  # Which plays training problems by design.
+        if config.mode != "collect":  # A collection uses training problems by design.
             start.warn_if_not_held_out(config, tasks, checkpoint)

@@ -1,4 +1,4 @@
-"""`mode=replay`: plays on from each turn of a recorded episode."""
+"""`mode=replay`: samples continuations from each turn of a recorded episode."""
 
 import logging
 import tempfile
@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 
 async def run(asked: Config, overrides: Sequence[str]) -> Path:
-    """Returns the file that holds the result."""
+    """Replays the episode that the config names, and returns the file that holds the result."""
     settings = asked.replay
     folder = RunFolder(Path(str(settings.run)).expanduser().resolve())
     if (stored := folder.read_config()) is None:
@@ -111,7 +111,7 @@ class _Continuations:
 
 
 def _source_of(session: Session, record: Record) -> Source:
-    """A source may name parts of its task, but in a mix those start with the task's name."""
+    """The source of the recorded episode. In a mix, its task label starts with the task's name."""
     name = record.rows[0]["task"]
     for source in session.sources:
         if f"{name}/".startswith(source.task.prefix):
@@ -140,7 +140,7 @@ def _differences(session: Session, folder: RunFolder, record: Record, has_trial:
 
 @asynccontextmanager
 async def _sampling(session: Session, path: str | None) -> AsyncIterator[None]:
-    """Its scratch folder is outside the run's, which may still be training."""
+    """Loads the models. The scratch folder is outside the run's, as that may still be training."""
     model = session.config.model.model_copy(update={"path": path})
     config = session.config.model_copy(update={"mode": "eval", "model": model})
     with tempfile.TemporaryDirectory() as scratch:

@@ -156,7 +156,7 @@ def _batch_sizes(config: Config) -> None:
 
 
 def _map_table(turns: Path) -> None:
-    """Only for tasks in which the agent wrote maps."""
+    """Prints the table of map quality, if the agent wrote any maps."""
     files = list(step_files(turns).items()) if any(turns.glob("*.jsonl")) else []
     stride = math.ceil(len(files) / _MAX_TABLE_ROWS) or 1
     summaries = [summarise(step, path) for step, path in dict(files[::stride] + files[-1:]).items()]

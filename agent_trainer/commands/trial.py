@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 async def try_tasks(session: Session, start: Start, path: str, staging: Staging) -> None:
-    """`path` holds the weights that RL would start or go on from."""
+    """Samples, prints and checks a few episodes of each task. `path` holds the initial weights."""
     sampler = {"backend": "native", "tensor_parallel": 1}
     device = session.config.model.device.replace("cuda", "auto")  # A login node may have no GPU.
     config = in_this_process(session.config, sampler=sampler, model={"device": device})

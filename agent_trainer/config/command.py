@@ -12,15 +12,16 @@ from agent_trainer.config.schema import Config
 from agent_trainer.seeds import derive_seed
 from agent_trainer.user_code.given import Given
 
-_CHOICES_OF_PLACE = ("cluster", "sampler")  # Groups whose presets change no result.
+_CHOICES_OF_PLACE = ("cluster", "sampler")  # Config groups whose presets change no result.
 
 
 @dataclass(frozen=True)
 class Command:
     overrides: tuple[str, ...]
     config_dir: str | None = None
-    objects: Mapping[str, Any] = field(default_factory=dict)  # From Python, by config key.
-    resume: bool = False  # Whether to go on with a run although those objects have changed.
+    # Values passed from Python, by config key.
+    objects: Mapping[str, Any] = field(default_factory=dict)
+    resume: bool = False  # Whether to resume a run although those objects have changed.
 
     @property
     def hooks(self) -> list[Given]:
@@ -52,7 +53,10 @@ class Command:
         }
 
     def _variables_digest(self) -> int:
-        """The jobs of an array may differ only in a variable that a preset reads by `oc.env`."""
+        """A digest of the environment variables that overrides or presets read by `oc.env`.
+
+        The jobs of a SLURM array may differ only in such a variable.
+        """
         files = Path(self.config_dir).expanduser().rglob("*.y*ml") if self.config_dir else ()
         texts = [*self.overrides, *(f.read_text(errors="ignore").replace("\0", "") for f in files)]
         names = {name for text in texts for name in re.findall(r"oc\.env:\s*['\"]?(\w+)", text)}

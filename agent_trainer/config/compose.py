@@ -72,7 +72,7 @@ def preset_values(*choices: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class _Presets:
-    folder: Path  # Ours, and clean copies of the user's.
+    folder: Path  # The built-in presets, and clean copies of the user's.
     users: Path | None  # The folder of `--config-dir`, for other files that its presets include.
     first_release: bool
 
@@ -115,14 +115,14 @@ def _validating(section: tuple[str, ...] = ()) -> Iterator[None]:
     try:
         yield
     except pydantic.ValidationError as error:
-        # Tasks inherit from `rollout`, so a fault there shows in them too.
+        # Tasks inherit from `rollout` and repeat its errors, so prefer an error outside `tasks`.
         first = min(error.errors(), key=lambda problem: problem["loc"][:1] == ("tasks",))
         raise UserError(explain({**first, "loc": (*section, *first["loc"])})) from error
 
 
 @contextmanager
 def _hydra_in(folder: Path) -> Iterator[None]:
-    """Hydra has one global instance, which another thread or the caller's program may use."""
+    """Points Hydra's global instance at `folder`, under a lock, and then restores the caller's."""
     with _HYDRA_LOCK:
         callers = GlobalHydra.instance().hydra
         GlobalHydra.instance().clear()
@@ -134,7 +134,7 @@ def _hydra_in(folder: Path) -> Iterator[None]:
 
 
 def _compose(overrides: list[str], files: _Presets, envs: list[str]) -> dict[str, Any]:
-    # An algo that the command names goes in as overrides, or the experiment would undo it.
+    # An `algo=` preset becomes single overrides, or else the experiment would undo it.
     named = [files.alone(override) for override in overrides if override.startswith("algo=")][-1:]
     algo = [override for preset in named for override in _as_overrides(preset)]
     composed = files.compose("config", [*algo, *overrides])
@@ -185,7 +185,7 @@ def _as_overrides(preset: Mapping[str, Any]) -> list[str]:
 
 
 def _check_removals(overrides: list[str], files: _Presets) -> None:
-    """`tasks.<name>=null` takes a task out, so there must be one of that name."""
+    """Checks that each `tasks.<name>=null`, which removes a task, names an existing one."""
     removals = [one for one in overrides if re.fullmatch(r"\+\+tasks\.[^.=]+=null", one)]
     if removals:
         others = [override for override in overrides if override not in removals]
@@ -198,7 +198,7 @@ def _check_removals(overrides: list[str], files: _Presets) -> None:
 def _task(
     name: Any, given: Any, rollout: Mapping[str, Any], envs: list[str], files: _Presets
 ) -> dict[str, Any]:
-    """A task with every key filled in. Its keys win over its preset's, and those over the run's."""
+    """A task with every key filled in: its own values first, then its preset's, then the run's."""
     if not re.fullmatch(r"[\w-]+", str(name)):
         raise UserError(f"a task's name takes letters, digits, _ and -: rename {name!r}")
     if not isinstance(given, dict) or given.get("env") not in envs:
@@ -215,9 +215,10 @@ def _task(
 
 
 def _place(tree: dict[str, Any], key: str, value: Any, rows: Any) -> None:
-    """In a mix, an `env.*` object goes to each task that has that key and leaves it empty.
+    """Puts a value that was passed from Python into the config tree.
 
-    A test set goes only with the `rows` that were passed beside it.
+    In a mix, an `env.*` value goes to each task that has that key and leaves it empty. A test set
+    goes only to the tasks that got the training `rows` of the same call.
     """
     section, name = key.split(".")
     if section != "env" or tree["env"] is not None:

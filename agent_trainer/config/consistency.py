@@ -19,15 +19,16 @@ def check_consistency(config: Config) -> None:
         _collection,
         *([_learning] if config.trains else []),
     ]
-    rules = [_replay] if config.mode == "replay" else [*rules, _replay]  # It has a run's settings.
+    # A replay takes its other settings from the stored run, so only its own keys are checked.
+    rules = [_replay] if config.mode == "replay" else [*rules, _replay]
     if fault := next((fault for rule in rules for fault in rule(config)), None):
         raise UserError(fault)
 
 
 def warn_of_idle_overrides(config: Config, overrides: Sequence[str]) -> None:
-    """Only a warning, since a sweep may give a key to runs that have no use for it."""
+    """Warns of overrides that have no effect. They are no error, since a sweep may set them."""
     algo, optim, filtering = config.algo, config.optim, config.filter.strategy != "none"
-    users = algo.surrogate not in LOSSES  # It may read any of the algo's keys.
+    users = algo.surrogate not in LOSSES  # The user's own loss may read any `algo` key.
     gym = [task for task in config.mix.values() if task.env_args.id != "dataset"]
     tagged = any(task.rollout.reply_format == "answer" for task in gym)
     needs = {

@@ -1,4 +1,4 @@
-"""Which settings make a run the run that it is. Each key declares its part in the schema."""
+"""Which settings identify a run. Each key declares in the schema which results it affects."""
 
 import typing
 from collections.abc import Mapping
@@ -57,7 +57,7 @@ def evaluation_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def new_folder(config: Config) -> Path:
-    """Where a training run with these settings goes, unless a stored run has them already."""
+    """The folder for a new training run with these settings."""
     if config.run.dir:
         return Path(config.run.dir).expanduser().resolve()
     return Path("runs", f"{config.run.name}-{digest(training_settings(config))}").resolve()
@@ -84,7 +84,7 @@ def other_differences(old: Settings, new: Settings) -> str:
 
 
 def apart_from_objects(settings: Settings) -> dict[str, Any]:
-    """The settings with no regard to the contents of what was passed from Python."""
+    """The settings with each object passed from Python replaced by one fixed placeholder."""
     return {key: without_digests(value) for key, value in settings.items()}
 
 
@@ -115,16 +115,17 @@ def with_stored_settings(config: Config, stored: Mapping[str, Any], mode: str) -
 
 
 def _as_tree(value: Any) -> Any:
-    """Unlike `model_dump`, this keeps the objects behind values that were passed from Python."""
+    """A config as nested dicts. Unlike `model_dump`, it keeps the objects passed from Python."""
     if isinstance(value, Section | dict):
         return {name: _as_tree(item) for name, item in dict(value).items()}
     return value
 
 
 def _departures(settings: Settings) -> dict[str, Any]:
-    """Without the keys that have the value that runs had before those keys existed.
+    """The settings without the keys that are at their `before` value, as `Affects` defines it.
 
-    A null stays where the user's own code or template takes it, and may have another default.
+    An argument of the user's environment or of a chat template is kept even if it is null, since
+    its default may be something else.
     """
     ids = {
         key.removesuffix("id"): str(value)

@@ -13,7 +13,7 @@ def _keeping_objects(value: Any, validate: Callable[[Any], str]) -> str:
 
 
 def _from_text(value: Any) -> Any:
-    """One name needs no brackets, and Hydra leaves a list as text if it is not all ASCII."""
+    """Splits text into a list. A single name comes as text, and so does a list with non-ASCII."""
     if isinstance(value, str):
         return [part.strip() for part in value.removeprefix("[").removesuffix("]").split(",")]
     return value

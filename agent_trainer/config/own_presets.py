@@ -1,4 +1,4 @@
-"""The presets of `--config-dir`, as clean copies: Hydra misses a header after a BOM or `---`."""
+"""The presets of `--config-dir`. We copy them, as Hydra misses a header after a BOM or `---`."""
 
 import re
 import shutil
@@ -15,8 +15,8 @@ from envs.files import MAX_SETTINGS_MIB, read_text
 def add_presets(source: Path, groups: Iterable[str], target: Path, reserved: Path) -> None:
     """Copies the user's presets into `target`, which holds a copy of the built-in ones.
 
-    The names of the presets in `reserved` are refused. The user may have taken any other name
-    before a built-in preset did, so there the user's file wins.
+    A preset with the name of one in `reserved` is refused, unless it has the same contents. For
+    any other name the user's file wins, since it may be older than the built-in preset.
     """
     if not source.is_dir():
         raise UserError(f"--config-dir {source} is not a folder")
@@ -35,7 +35,7 @@ def add_presets(source: Path, groups: Iterable[str], target: Path, reserved: Pat
 
 
 def limits_set_by(experiment: str, source: Path) -> set[str]:
-    """The `rollout` keys that one of the user's experiments sets, or one that it builds on."""
+    """The `rollout` keys set by one of the user's experiments, or by those that it builds on."""
     file = next((source / "experiment").glob(f"{experiment}.y*ml"), None)
     preset = (_parsed(file) if file else None) or {}
     parents = (entry for entry in preset.get("defaults") or () if isinstance(entry, str))
@@ -44,7 +44,7 @@ def limits_set_by(experiment: str, source: Path) -> set[str]:
 
 
 def _keep_base_for_the_demos(folder: Path) -> None:
-    """The demos build on our `base`, even where the user has an experiment of that name."""
+    """Keeps the demos on our `base` experiment, even if the user has one of that name."""
     if (demo := folder / "demo.yaml").exists():
         shutil.copyfile(folder / "experiment" / "base.yaml", folder / "built_in_base.yaml")
         demo.write_text(demo.read_text().replace("/experiment/base", "/built_in_base"))

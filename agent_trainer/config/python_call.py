@@ -1,4 +1,4 @@
-"""The arguments of a call from Python, as a command."""
+"""Turns the arguments of a call from Python into a `Command`."""
 
 import os
 import sys
@@ -80,7 +80,7 @@ def _value(name: str, value: Any) -> Any:
 
 
 def as_rows(table: Any) -> Any:
-    """The rows themselves, so that the digest is of what is trained on. The reader checks them."""
+    """A table as a list of rows, so that its digest covers the data. `read_dataset` checks it."""
     if hasattr(table, "iloc"):  # A pandas.DataFrame.
         return table.astype(object).where(table.notna(), None).to_dict("records")
     return list(table) if isinstance(table, Iterable) and not isinstance(table, Mapping) else table

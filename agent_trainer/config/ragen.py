@@ -1,4 +1,4 @@
-"""RAGEN's overrides as ours. No other module knows their names."""
+"""Translates RAGEN's overrides into ours. No other module knows RAGEN's key names."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,7 @@ _ESTIMATOR = "algorithm.adv_estimator"
 
 @dataclass(frozen=True)
 class _Given:
-    """One override, among the others of its command."""
+    """One RAGEN override, with access to the others in the same command."""
 
     key: str
     all: Mapping[str, str]
@@ -43,7 +43,7 @@ class _Given:
         return _Given(key, self.all).value() if key in self.all else default
 
 
-# Gives our overrides, separated by newlines, and a remark. No overrides means no effect.
+# A rule returns our overrides, one a line, and a remark. With none, the key has no effect.
 _Rule = Callable[[_Given], tuple[str, str]]
 
 
@@ -72,7 +72,7 @@ def _number(key: str, convert: Callable[[Any], Any]) -> _Rule:
 
 
 def _needing(key: str, wanted: Any, default: Any, rule: _Rule) -> _Rule:
-    """For a key that counts only when another has a certain value."""
+    """A rule that applies only while the RAGEN key `key` has the value `wanted`."""
     off = _nothing(f"it counts only with {key}={wanted}")
     return lambda given: (rule if given.other(key, default) == wanted else off)(given)
 
@@ -231,7 +231,10 @@ _SECTIONS = tuple({key.partition(".")[0] + "." for key in _TABLE if "." in key})
 
 
 def translate(arguments: Sequence[str], config_name: str | None) -> tuple[list[str], list[str]]:
-    """Our overrides, in which ours win over RAGEN's, and a line about each of RAGEN's."""
+    """Returns the arguments with RAGEN's keys translated, and a note on each translation.
+
+    Arguments that were already ours come last, so they win.
+    """
     if config_name and config_name.removesuffix(".yaml") not in (_CONFIG_NAME, "config"):
         raise UserError(
             f"of RAGEN's configs, only {_CONFIG_NAME} has a counterpart: "

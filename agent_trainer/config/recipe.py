@@ -22,7 +22,8 @@ class RecipeSettings(Section):
     """
 
     source: ClassVar[str]  # The recipe's Source, as `module:name`.
-    preset: ClassVar[str | None] = None  # That fills the section, if not `experiment=<name>`.
+    # The preset that fills the section, if not `experiment=<name>`.
+    preset: ClassVar[str | None] = None
     repeatable: ClassVar[bool] = True  # Whether `run.deterministic` can make it repeat exactly.
     makes_problems: ClassVar[bool] = False  # Whether it plays problems that no task lists.
 
@@ -36,7 +37,7 @@ class RecipeSettings(Section):
 
 
 class FrozenModelSettings(Section):
-    """A model that plays beside the trained one and never learns. See `Task.add_frozen_model`.
+    """Settings of a model that samples but is never trained. See `Task.add_frozen_model`.
 
     `path` is a hub name, a folder, or an API's name for its model. `backend` is `native`, `vllm`
     or `api`, and the last needs a `base_url`.
@@ -50,7 +51,7 @@ class FrozenModelSettings(Section):
 
     @classmethod
     def named(cls, name: str, **settings: Any) -> Self:
-        """From a hub name or a folder, or from `MODEL@URL` for a model behind an API."""
+        """Settings from a hub name, a folder, or `MODEL@URL` for a model behind an API."""
         if behind_api := re.fullmatch(r"(.+?)@(https?://.*)", name):
             settings |= {"backend": "api", "base_url": behind_api[2]}
         try:

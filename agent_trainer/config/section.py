@@ -33,24 +33,24 @@ TRAINING = Affects(train=True)
 BATCHES = Affects(train=True, collect=True)
 EVALUATION = Affects(eval=True)
 COLLECTION = Affects(collect=True)
-NO_RESULT = Affects()  # It may change between two starts of a run, and alters rounding at most.
+NO_RESULT = Affects()  # Such a key may change when a run resumes, and alters rounding at most.
 
 
 class Section(BaseModel):
-    """Keys that belong together. Its values never change, and an unknown key is an error."""
+    """A group of config keys. Its values are immutable, and an unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @classmethod
     def declared(cls, name: str) -> Affects | None:
-        """What one of its keys declares. A key that holds a section declares nothing."""
+        """The `Affects` annotation of a key. A key that holds a section has none."""
         notes = cls.model_fields[name].metadata if name in cls.model_fields else ()
         return next((note for note in notes if isinstance(note, Affects)), None)
 
     @model_validator(mode="before")
     @classmethod
     def _fill_in_added_keys(cls, values: Any) -> Any:
-        """Settings from an earlier release lack the keys that came later."""
+        """Gives each missing key that was added later its `before` value, so old settings load."""
         if not isinstance(values, dict):
             return values
         notes = {name: cls.declared(name) for name in cls.model_fields if name not in values}

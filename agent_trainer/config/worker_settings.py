@@ -1,4 +1,4 @@
-"""What a device's worker is told. It may be on another machine, so it gets no task and no data."""
+"""The settings sent to a worker. It may be on another machine, so they hold no task or data."""
 
 from dataclasses import dataclass
 

@@ -1,7 +1,7 @@
-"""The journal of an outside task: all that it acknowledged, in the order of arrival.
+"""The journal of an outside task: the episodes that the gateway acknowledged, in order.
 
-A checkpoint holds the buffer and the number of arrivals that it had seen. What came later is read
-from here, whether or not it had been trained by weights that were then lost.
+A checkpoint holds the buffer and the number of arrivals that it had seen. After a restart, later
+arrivals are read from here, including any that had trained weights which the restart lost.
 """
 
 import itertools
@@ -29,14 +29,14 @@ _log = logging.getLogger(__name__)
 class Arrival:
     number: int  # From 1.
     job: Job  # Its group has only the episodes that came this time.
-    receipts: dict[str, Any]  # By which the same request is known if it comes again.
+    receipts: dict[str, Any]  # They identify a request that is sent a second time.
 
 
 _ARRIVAL = TypeAdapter(Arrival)
 
 
 class Arrivals:
-    """Each file is named after the number of its first arrival."""
+    """Reads and appends to one task's journal. Each file is named after its first arrival."""
 
     def __init__(self, run: Path, task: str, appender: Appender) -> None:
         self._folder, self._appender = _folder(run, task), appender
@@ -44,7 +44,7 @@ class Arrivals:
         self.count = 0
 
     def after(self, seen: int) -> Iterator[Arrival]:
-        """Those that a checkpoint has not seen. Read them all before adding any."""
+        """Yields the arrivals after the first `seen`. Read them all before adding any."""
         self.count = seen
         for place, record in (one for file in _files(self._folder) for one in read_records(file)):
             try:
@@ -61,7 +61,7 @@ class Arrivals:
             yield arrival
 
     def add(self, job: Job, receipts: dict[str, Any]) -> None:
-        """It is on the disk once the appender has `synced`."""
+        """Appends an arrival. It is on the disk once the appender has `synced`."""
         assert job.group is not None
         self.count += 1
         self._file = self._file or self._folder / f"{self.count}.jsonl"
@@ -74,7 +74,7 @@ class Arrivals:
 
 
 def forget_arrivals(run: Path, state: BufferState) -> None:
-    """Removes the files of which this stored state has seen all. A task's newest one stays."""
+    """Removes the journal files that a saved `state` fully covers, except each task's newest."""
     for task, supply in state.supplies.items():
         for file, following in itertools.pairwise(_files(_folder(run, task))):
             if int(following.stem) <= supply.arrivals + 1:
@@ -82,7 +82,7 @@ def forget_arrivals(run: Path, state: BufferState) -> None:
 
 
 def compacted(episode: Episode) -> dict[str, Any]:
-    """For JSON. A turn that extends an earlier one keeps only what it adds to it."""
+    """An episode as JSON data. A turn that extends an earlier one stores only what it adds."""
     turns = []
     for index, turn in enumerate(episode.turns):
         parent, characters, ids = parent_of(turn, episode.turns[:index])

@@ -31,7 +31,7 @@ class Feed:
 
 @dataclass(frozen=True)
 class Batch:
-    groups: list[Group]  # With those that were replaced, for the filter to drop.
+    groups: list[Group]  # Includes those that dynamic sampling replaced, for the filter to drop.
     counts: dict[str, Counter[str]]  # By task: groups aborted, expired, dropped and still held.
 
 
@@ -39,7 +39,7 @@ class Batch:
 async def open_buffer(
     feeds: Mapping[str, Feed], rules: Rules, state: BufferState, done: int
 ) -> AsyncIterator["Buffer"]:
-    """For the steps after `done`. A source's error ends the block at once, whatever it awaits."""
+    """Opens a buffer for the steps after `done`. An error in a source ends the block at once."""
     async with supervised() as producers:
         buffer = Buffer(feeds, rules, state, done, producers)
         try:
@@ -49,9 +49,10 @@ async def open_buffer(
 
 
 class Buffer:
-    """Work starts only if the weights that sample it are new enough for a step that has room.
+    """Starts rollouts, holds the finished groups, and serves one batch for each step.
 
-    With no staleness allowed, that is the next step alone, and training is synchronous.
+    A group starts only if some step has room for it within `max_staleness` of the current weights.
+    At staleness 0 that is the next step alone, so training is synchronous.
     """
 
     def __init__(
@@ -86,7 +87,7 @@ class Buffer:
         return BufferState(supplies, dict(self._quotas.credit))
 
     async def take(self) -> Batch:
-        """The next step's batch. With outside tasks, a pause ends the wait for it."""
+        """Waits for the next step's batch. With outside tasks, a pause request raises `Paused`."""
         plan = self._plan()
         self._admit(plan)
         await self._wait(plan)
@@ -100,22 +101,22 @@ class Buffer:
 
     @contextmanager
     def changing_weights(self, version: int) -> Iterator[None]:
-        """Around the publication of new weights."""
+        """Wraps the publication of new weights: interrupts running groups, then starts more."""
         for supply in self._supplies.values():
             supply.interrupt()
         yield
         self.go_on(version)
 
     def go_on(self, version: int) -> None:
-        """That step is done, so later ones may be worked on."""
+        """Notes that step `version` is done, so that work for later steps may start."""
         self._version = version
-        if self._rules.max_staleness:  # Or else work waits until this step is on record.
+        if self._rules.max_staleness:  # At staleness 0, new work waits until this step is recorded.
             self._admit(self._plan())
         else:
             self._fill()
 
     def snapshot(self, final: bool) -> BufferState:
-        """After a `final` one, nothing is accepted from outside, since it could not be saved."""
+        """The state to save. If `final`, later outside data is refused, as it would be lost."""
         for supply in self._supplies.values():
             if final and isinstance(supply, Inbox):
                 supply.stop()
@@ -145,11 +146,11 @@ class Buffer:
 
     def _ended(self) -> None:
         if not (self._lockstep and any(supply.running for supply in self._supplies.values())):
-            self._fill()  # In place of groups with no spread.
+            self._fill()  # Replaces groups that had no reward variance.
         self._changed.set()
 
     async def _wait(self, plan: list[dict[str, int]]) -> None:
-        """Until every task can serve its quota. It moves those of late tasks to the others."""
+        """Waits until every task can serve its quota, moving late tasks' quotas to the others."""
         step, late, fair = self._step, set[str](), [dict(plan[0]), *plan[1:]]
 
         def behind(quotas: list[dict[str, int]]) -> set[str]:
@@ -181,7 +182,7 @@ class Buffer:
             late |= short
             self._stand_in(plan[0], short, helpers(short))
             self._admit(plan)
-        if not behind(fair):  # Also when late tasks came in before those that stood in for them.
+        if not behind(fair):  # Late tasks may have caught up before their stand-ins finished.
             plan[0] = fair[0]
 
     def _stand_in(self, quotas: dict[str, int], late: set[str], shares: dict[str, float]) -> None:
@@ -209,7 +210,11 @@ class Buffer:
             await self._changed.wait()
 
     def _watch_failures(self, served: Mapping[str, list[Group]]) -> None:
-        """A shard's batch may hold one problem alone, so it waits for a whole batch's worth."""
+        """Stops the run if a whole batch failed, or if a task keeps failing half its episodes.
+
+        In a collection it judges only a full batch's worth of groups, since a shard's batch may
+        hold a single problem.
+        """
         for task, groups in served.items():
             self._unwatched[task] += [group for group in groups if group.episodes or group.notes]
         groups = [group for own in self._unwatched.values() for group in own]

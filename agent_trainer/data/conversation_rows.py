@@ -28,7 +28,7 @@ _ROLES = {
 _OF_ANY_MESSAGE = ("role", "from", "content", "value")
 _OF_A_ROLE = {
     "assistant": ("tool_calls", "function_call", "weight", *REASONING_FIELDS),
-    "tool": ("tool_call_id", "name"),  # Its call has the name already.
+    "tool": ("tool_call_id", "name"),  # The matching call already has the tool's name.
 }
 
 
@@ -132,7 +132,7 @@ def _said(role: str, given: Any) -> list[Any]:
 
 
 def _standard(message: Json, findings: Findings) -> Json:
-    """In OpenAI's form. ShareGPT's `function_call` keeps that role for now."""
+    """Converts a message to OpenAI's form. `_with_calls_joined` deals with `function_call`."""
     message = {name.lower(): value for name, value in message.items() if value is not None}
     role = str(message.get("role", message.get("from"))).lower()
     role, content = _ROLES.get(role, role), message.get("content", message.get("value"))
@@ -155,7 +155,7 @@ def _standard(message: Json, findings: Findings) -> Json:
 
 
 def _with_calls_joined(messages: list[Json]) -> list[Json]:
-    """A `function_call` is a reply, or the end of the reply that stands before it."""
+    """Appends each ShareGPT `function_call` to the reply before it, or else makes it a reply."""
     joined: list[Json] = []
     for message in messages:
         if message["role"] != "function_call":
@@ -188,7 +188,7 @@ def _schemas(given: Any) -> list[Json]:
 
 
 def _objects(given: Any, what: str, example: str) -> list[Json]:
-    """One object or a list of them, any of which may be JSON text."""
+    """Reads one object or a list of them as a list of dicts. Any part may be JSON text."""
     value = _unwritten(given)
     objects = list(map(_unwritten, value)) if isinstance(value, list) else [value]
     if not all(isinstance(one, dict) for one in objects):

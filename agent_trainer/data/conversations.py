@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 def conversation_texts(data: str | None) -> list[str]:
-    """To fit a tokenizer to."""
+    """The text of the first conversations, to fit a tokenizer to."""
     conversations = read_conversations(data)[:_MAX_TOKENIZER_ROWS] if data else []
     texts = [text for one in conversations for _, text in one.messages]
     thoughts = (thought for one in conversations for thought in one.reasoning.values())
@@ -24,7 +24,7 @@ def conversation_texts(data: str | None) -> list[str]:
 
 
 class ConversationSource:
-    """Each reply of the assistant is a turn, after the prompt that it would have in RL."""
+    """Makes an episode of each conversation. Each reply gets the prompt it would have in RL."""
 
     def __init__(self, data: str, chat: Chat, max_tokens: int, seed: int) -> None:
         self._conversations = read_conversations(data)

@@ -153,7 +153,7 @@ class DatasetTask(Task):
 
     @property
     def _opens_alike(self) -> bool:
-        return not self._users_rollout  # Which is handed its problem, and may word it as it likes.
+        return not self._users_rollout  # A user's rollout may word each prompt as it likes.
 
     async def _texts(self) -> list[str]:
         texts = []
@@ -194,7 +194,7 @@ def _of_taskset(env: EnvConfig) -> DatasetConfig:
 
 
 def _load_hook(name: str, key: str, kind: type) -> Any:
-    """A function, or an object of the class that may stand in for one."""
+    """Loads a hook that is either a function or an instance of `kind`."""
     return hook if isinstance(hook := load(name, key), kind) else load_function(name, key)
 
 

@@ -69,14 +69,15 @@ class GymTask(Task):
             await self._stage.stack.enter_async_context(aclosing(host))
             script = script_of_function(host, limits, self.can("legal_actions"))
             return Opponent(name, lambda seed: Participant(Policy(limits, seed), script))
-        # It samples, since two greedy players would repeat one game.
+        # The opponent samples, since two greedy players would repeat one game.
         settings = FrozenModelSettings.named(
             name,
             temperature=self.config.rollout.temperature,
             max_reply_tokens=limits.max_reply_tokens,
         )
         model = self.add_frozen_model(f"{name}.opponent", settings)
-        model.template_args = self.config.model.template_args  # As it has the same token limit.
+        # It has the trained model's token limit, so it needs the same template arguments.
+        model.template_args = self.config.model.template_args
         return Opponent(name, lambda seed: Participant(self.policy(seed, model=model)))
 
     async def _open(self) -> None:
@@ -99,7 +100,7 @@ class GymTask(Task):
             uses_global_random=not is_ours,
         )
         self._host = await self._stage.stack.enter_async_context(aclosing(host))
-        # Loading data at the start is no sign that the environment's steps will wait.
+        # Start-up calls use the trial host, as slow loading does not mean that steps will block.
         trial = trial if placement == "auto" else host
         if self.can("preflight"):
             await _ask(trial, EnvAdapter.preflight, f"the preflight of {self.name} failed")
@@ -133,7 +134,7 @@ class GymTask(Task):
     async def _play_baseline(
         self, agent: str, problem: Problem, seats: list[Seat], runner: Runner
     ) -> list[Episode]:
-        """It needs no model, so each turn's prompt is only the observation."""
+        """Plays with a scripted agent. With no model, each prompt is only the observation."""
         return await together(
             self._play_one(problem, seat, runner, script_of(agent, self.limits, seat.seed))
             for seat in seats
@@ -149,7 +150,8 @@ class GymTask(Task):
     ) -> Episode:
         opponents = {name: one._join for name, one in seat.opponents.items()}
         rollout = GymRollout(self._host, self._abilities, self.limits, script, opponents, seat.seed)
-        async with self._instances:  # Outside the pacer, or lockstep would wait for those in line.
+        # Acquired outside the pacer, or lockstep would wait for episodes that are queued here.
+        async with self._instances:
             return await runner.play(seat.episode, rollout, problem, seat.policy, edit)
 
     def _check_opponents(self) -> None:
@@ -166,7 +168,11 @@ class GymTask(Task):
             )
 
     def _demonstrator(self, seed: int) -> Script | None:
-        """None leaves the replies to the policy, which gives fillers until the model is loaded."""
+        """The script for demonstrations: the teacher, or else random legal actions.
+
+        With neither it is None, and the policy replies, with placeholders until the model is
+        loaded.
+        """
         can_guess = self.can("legal_actions")
         if self.can("teacher"):
             share = self.config.warm_start.random_action_share if can_guess else 0.0
@@ -174,7 +180,7 @@ class GymTask(Task):
         return script_of("random", self.limits, seed) if can_guess else None
 
     async def _texts(self) -> list[str]:
-        warm = self.config.warm_start  # The longer it is, the more rare phrases it meets.
+        warm = self.config.warm_start  # A longer warm start meets more rare phrases.
         count = min(
             max(warm.steps * warm.episodes_per_step // 3, _MIN_TEXT_EPISODES), _MAX_TEXT_EPISODES
         )
@@ -193,7 +199,7 @@ class GymTask(Task):
         ]
 
     async def _first_system_prompt(self) -> str:
-        """Also proves that the environment resets. One bad problem is not fatal."""
+        """The system prompt of the first problem that resets. Raises if the first few all fail."""
         problems = (
             self.problems.evaluation if self.config.mode == "eval" else self.problems.training
         )

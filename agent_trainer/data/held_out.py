@@ -15,7 +15,7 @@ _HASHES = 2**63
 
 class RowProblems(Problems):
     def __init__(self, training: list[Row], held_out: list[Row], seed: int, binding: bool) -> None:
-        """If the rows are `binding`, a stored run refuses to go on once they have changed."""
+        """If `binding`, a stored run refuses to resume once the rows have changed."""
         super().__init__([], 0, seed)
         self._training, self._listed = training, held_out
         rows = [*training, *held_out]
@@ -42,14 +42,14 @@ class RowProblems(Problems):
 
 
 def row_hash(value: Any) -> int:
-    """The same whatever the order of the columns, and whether a gap is left out or null."""
+    """A hash that ignores the order of columns, and treats a null cell as a missing one."""
     if isinstance(value, dict):
         value = {name: cell for name, cell in value.items() if cell is not None}
     return derive_seed(json.dumps(plain(value, fingerprint), sort_keys=True))
 
 
 def problem_keys(rows: Sequence[Row]) -> list[int]:
-    """Rows with one prompt are one problem, unless that is the only prompt that there is."""
+    """A key for each row: the hash of its prompt, or of the whole row if all prompts are equal."""
     keys = [row_hash(row.get("prompt") or row) for row in rows]
     return keys if len(set(keys)) > 1 else list(map(row_hash, rows))
 
@@ -65,7 +65,8 @@ def count_among(rows: Sequence[Row], keys: Iterable[int]) -> int:
 def hold_out(rows: list[Row], share: float) -> tuple[list[Row], list[Row]]:
     """The training rows and the held-out ones. A share between 0 and 1 leaves neither empty.
 
-    Adding rows to a file moves none of the others, except to keep that promise in a tiny one.
+    Adding rows moves no other row across the split, except where that keeps a side from being
+    empty. If there is only one problem, both sides get it.
     """
     keys = problem_keys(rows)
     distinct, limit = sorted(set(keys)), int(share * _HASHES)
@@ -80,5 +81,5 @@ def hold_out(rows: list[Row], share: float) -> tuple[list[Row], list[Row]]:
 
 
 def in_hash_order(rows: list[Row]) -> list[Row]:
-    """So that the first `eval.episodes` of a sorted file are a fair sample of it."""
+    """Sorts rows by hash, so the first `eval.episodes` are a fair sample even of a sorted file."""
     return sorted(rows, key=row_hash)

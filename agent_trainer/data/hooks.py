@@ -1,4 +1,4 @@
-"""Two hooks of a dataset task that are objects: a reward that needs the run, and a whole task."""
+"""Dataset hooks that are objects: `RewardFactory` builds a reward, and `Taskset` a whole task."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ from agent_trainer.rollout.rewards import Reward
 
 
 class RewardFactory(ABC):
-    """A reward that needs the run, as a judge needs its model. List it among a task's rewards."""
+    """Builds a reward that needs part of the run, such as a judge's model. List it as a reward."""
 
     @abstractmethod
     def open(self, task: Task) -> Reward:

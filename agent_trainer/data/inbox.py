@@ -1,4 +1,4 @@
-"""The groups of a task that runs outside the trainer. None can be asked for again."""
+"""Holds the groups of a task that runs outside the trainer. They cannot be sampled again."""
 
 import logging
 from collections import Counter
@@ -18,13 +18,14 @@ _log = logging.getLogger(__name__)
 
 
 class Inbox:
-    """To the buffer, it is a `Supply`. A subclass says when a batch is ready, and what is in it."""
+    """An outside task's counterpart of `Supply`. A subclass decides when and what to serve."""
 
     running = 0
 
     def __init__(self, name: str, prefix: str, rules: Rules, arrivals: Arrivals) -> None:
         self.name, self.prefix, self._rules, self._arrivals = name, prefix, rules, arrivals
-        self.receipts: dict[str, Any] = {}  # What the latest requests were, should one come again.
+        # Records of the latest requests, to recognise one that is sent again.
+        self.receipts: dict[str, Any] = {}
         self.version = self.places = 0
         self.is_open = self.was_opened = False
         self._finished: list[Job] = []
@@ -52,7 +53,7 @@ class Inbox:
 
     @property
     def abandoned(self) -> bool:
-        """Whether it has had callers, and all have gone. Then a mix does not wait for it."""
+        """Whether the task had clients and all have gone. A mix then does not wait for it."""
         raise NotImplementedError
 
     @property
@@ -96,25 +97,25 @@ class Inbox:
         return [group for job in served for group in job.groups], counts
 
     def interrupt(self) -> None:
-        """What runs outside goes on under the new weights."""
+        """Does nothing, since outside episodes continue under the new weights."""
 
     def stop(self) -> None:
         self.is_open = False
 
     def too_old(self, version: int) -> bool:
-        """For the next batch."""
+        """Whether data sampled by this weight version is too stale for the next batch."""
         return self._rules.too_old(version, self.next_step)
 
     def _take(self, quota: int) -> list[Job]:
-        """Removes them from those that it holds."""
+        """Removes the jobs of the next batch from those that are held, and returns them."""
         raise NotImplementedError
 
     def _place(self, job: Job) -> None:
-        """Puts a group that has just come, or grown, among those that it holds."""
+        """Stores a group that has just arrived, or has gained episodes."""
         self._finished.append(job)
 
     def _acknowledge(self, job: Job, receipts: dict[str, Any]) -> None:
-        """`job` has the episodes that have just come."""
+        """Journals an arrival and keeps its receipts. `job` holds only the new episodes."""
         self._arrivals.add(job, receipts)
         self._remember(receipts)
 
@@ -126,7 +127,7 @@ class Inbox:
             del self.receipts[next(iter(self.receipts))]
 
     def _recover(self, seen: int, done: int) -> None:
-        """Takes back what was acknowledged after the checkpoint, in the groups that it formed."""
+        """Restores from the journal the episodes acknowledged after the checkpoint, as groups."""
         begun, jobs, count = {job.index: job for job in self._unfinished}, dict[int, Job](), 0
         for arrival in self._arrivals.after(seen):
             job, index = arrival.job, arrival.job.index

@@ -1,4 +1,4 @@
-"""Those who take a seat in a game, and never learn."""
+"""Fixed players of a game, which are never trained."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,4 +12,4 @@ class Opponent:
 
     name: str
     """What it was opened as: `random`, a function's reference, or a model's name."""
-    _join: Callable[[int], Participant]  # Takes the seed of one episode.
+    _join: Callable[[int], Participant]  # Makes the player for one episode, from a seed.

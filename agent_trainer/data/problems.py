@@ -1,4 +1,4 @@
-"""Which problem comes when. Training and evaluation never share one."""
+"""The order of a task's problems, and their split between training and evaluation."""
 
 import math
 import random
@@ -64,7 +64,10 @@ class Problems:
         return episodes
 
     def _lend_held_out(self) -> None:
-        """For a task that is never trained on its list, and only needs one for a trial."""
+        """Fills an empty training list with the held-out problems, for trial episodes.
+
+        Only for a task whose source makes its own problems, and so never trains on the list.
+        """
         self._training = self._training or list(self._listed or [])
 
     def _overlaps_training(self, episodes: int, digest: int, held_out: int) -> bool:
@@ -73,7 +76,7 @@ class Problems:
         return same_list and min(episodes, len(self._listed or [])) > held_out
 
     def _training_keys(self) -> Set[int]:
-        """What a run stores of its training problems. An environment's list needs none."""
+        """The keys of the training problems, for a run to store. Only datasets have any."""
         return set()
 
     def _evaluated_among(self, episodes: int, keys: Set[int]) -> int:

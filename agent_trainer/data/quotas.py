@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Quotas:
-    """Remainders carry over as credit, so that over time every task gets its exact share."""
+    """Splits each batch among the tasks. Remainders carry over, so shares are exact over time."""
 
     size: int
     weights: Mapping[str, Callable[[int], float]]  # By task, as functions of the step.
     credit: Mapping[str, float]  # Groups that each task is owed. They add up to 0.
 
     def plan(self, steps: range) -> list[dict[str, int]]:
-        """For the next steps, if all tasks deliver."""
+        """Each task's number of groups at each of `steps`, assuming that all tasks deliver."""
         quotas, plan = self, []
         for step in steps:
             due = quotas._due(step)
@@ -22,13 +22,13 @@ class Quotas:
         return [dict.fromkeys(self.weights, 0) | counts for counts in plan]
 
     def active(self, step: int) -> dict[str, float]:
-        """The shares of the tasks that have any."""
+        """Each task's share of the batch at this step, leaving out tasks with no weight."""
         weights = {task: weight(step) for task, weight in self.weights.items()}
         total = sum(weights.values())
         return {task: weight / total for task, weight in weights.items() if weight}
 
     def after(self, step: int, served: Mapping[str, int]) -> "Quotas":
-        """A task that fell short is owed the rest, up to one batch."""
+        """The quotas after a batch is served. A task is owed its shortfall, up to one batch."""
         credit = {task: due - served.get(task, 0) for task, due in self._due(step).items()}
         cap = max(self.size, len(credit))  # Rounding alone never comes to this much.
         scale = cap / max(cap, *credit.values())
@@ -42,7 +42,7 @@ class Quotas:
 def apportion(
     count: int, due: Mapping[str, float], most: Mapping[str, int] | None = None
 ) -> dict[str, int]:
-    """By largest remainder. Ties go to the first. A task in `most` gets no more than that."""
+    """Divides `count` among tasks by largest remainder. Ties go to the first; `most` caps tasks."""
     given = dict.fromkeys(due, 0)
     for _ in range(count):
         if able := [task for task in due if given[task] < (most or {}).get(task, count)]:

@@ -17,17 +17,24 @@ Row = dict[str, Any]
 def read_dataset(
     data: str, key: str, subset: str | None, split: str, needs_prompt: bool
 ) -> list[Row]:
-    """`key` names the setting, for messages. Every row gets every column, with None for a gap."""
+    """Reads and checks a dataset's rows. Every row gets every column, with None for a gap.
+
+    `key` names the setting, for messages.
+    """
 
     def is_header(names: Collection[str]) -> bool:
-        """With no column to go by, it is the first line, cut at the delimiter that it holds."""
+        """Whether a line is the header: it names `prompt`, or, if none is needed, is well split.
+
+        A single name that still holds a delimiter was split at the wrong one.
+        """
         is_cut = len(names) > 1 or not set("".join(names)) & set(";\t|")
         return "prompt" in names or (is_cut and not needs_prompt)
 
     try:
         if is_given(data):
             table = load(data, key)
-            placed, is_padded = _from_python(table), hasattr(table, "features")  # Of `datasets`.
+            # A `datasets.Dataset`.
+            placed, is_padded = _from_python(table), hasattr(table, "features")
         else:
             placed = read_rows_as_named(data, subset, split, is_header)
             is_padded = is_from_arrow(data)

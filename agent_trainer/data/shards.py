@@ -1,4 +1,4 @@
-"""Which problems one collection takes. A shard goes through all, and passes over the others'."""
+"""Which problems one shard of a collection samples, and which it skips."""
 
 import asyncio
 import math
@@ -35,7 +35,11 @@ def id_line(problem_id: str) -> str:
 
 
 class Shard(Source):
-    """So a problem has the same step, ids and seeds in whichever shard it falls."""
+    """Wraps a source for `mode=collect`, and gives an empty group for each problem that it skips.
+
+    Every shard goes through all indices, so a problem has the same step, ids and seeds in any
+    shard.
+    """
 
     def __init__(self, source: Source, config: CollectConfig) -> None:
         super().__init__(source.task)
@@ -74,7 +78,7 @@ class Shard(Source):
             return problem.id
 
     async def _name_in_order(self, index: int) -> str:
-        """From the first problem on, so that no timing or restart changes which is a repeat."""
+        """A problem's id. Ids are found in order, so no timing or restart changes which repeats."""
         async with self._lock:
             while (place := len(self._names)) <= index:
                 self._names.append(name := await self._name(place))

@@ -37,11 +37,11 @@ class Source:
     """
 
     step_line: ClassVar[Mapping[str, str]] = {}
-    """Rates to print at each step: the name of a metric for each label."""
+    """Rates to print at each step, as a map from the printed label to the metric's name."""
     baseline_labels: ClassVar[Mapping[str, str]] = {}
     """What to call each of `baselines` in print, such as `a placebo hint`."""
     skips_repeats: ClassVar[bool] = False
-    """Whether `mode=collect` passes over a problem that an environment generates a second time."""
+    """Whether `mode=collect` skips a problem that an environment generates a second time."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -51,10 +51,10 @@ class Source:
         """Runs once, before any weights load. It may add frozen models and open variants."""
 
     async def group(self, index: int) -> Group:
-        """The group of this number. Several are under way at once, and one may be asked for again.
+        """Makes group number `index`. Calls run concurrently, and an index may be asked for again.
 
         The ids of the group and of its episodes must be unique in the run. A group with no
-        episodes stands for a problem that was passed over.
+        episodes stands for a problem that was skipped.
         """
         task, name = self.task, f"{self.task.prefix}{index}"
         seeds = {
@@ -83,19 +83,19 @@ class Source:
         return await self.task.play(problem, seeds, branch=branch)
 
     def baselines(self) -> Mapping[str, Player]:
-        """Others who play the held-out problems once in a run, each called as `evaluate` is.
+        """Baseline players by name. Each is called like `evaluate`, in a run's first evaluation.
 
         Each gives the metrics `eval/<name>_success` and `eval/lift_over_<name>`.
         """
         return {}
 
     def metrics(self) -> Mapping[str, float | None]:
-        """Numbers for each step's row, where they stand as `source/<name>`."""
+        """Metrics to log at each step, as `source/<name>`."""
         return {}
 
     def state_dict(self) -> dict[str, Any]:
-        """What a checkpoint must hold for the source to go on. It must be fit for JSON."""
+        """The state that a checkpoint must hold for the source to resume, as JSON data."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Takes back what `state_dict` gave, when a run is resumed or forked."""
+        """Restores the state from `state_dict`, when a run is resumed or forked."""

@@ -19,14 +19,15 @@ class Job:
 
     index: int  # Its place in the task's stream of problems.
     regenerations: int = 0
-    replacements: int = 0  # Groups with no spread that came before it in its place.
-    version: int = 0  # Of the weights that it started under. None of its tokens is older.
+    # How many earlier groups in its slot were replaced for having no reward variance.
+    replacements: int = 0
+    version: int = 0  # The weight version that it started under. None of its tokens is older.
     group: Group | None = None
-    recovered: bool = False  # From the journal of an outside task, after a restart.
+    recovered: bool = False  # Whether it was restored from an outside task's journal.
 
     @property
     def priority(self) -> tuple[bool, int, int]:
-        """Groups are served in this order: those that were recovered, and then the stalest."""
+        """The sort key for serving: recovered groups first, and then the stalest."""
         return not self.recovered, self.version, self.index
 
     @property
@@ -47,12 +48,13 @@ class SupplyState:
     next_index: int = 0
     unfinished: tuple[Job, ...] = ()
     finished: tuple[Job, ...] = ()
-    replaced: tuple[Job, ...] = ()  # With no spread. The next batch records them.
+    replaced: tuple[Job, ...] = ()  # Groups with no reward variance. The next batch records them.
     counts: dict[str, int] = field(default_factory=dict)  # Since the last batch.
     bank: tuple[dict[str, Any], ...] = ()  # The problems that its source has made.
     source: dict[str, Any] = field(default_factory=dict)  # From the source's `state_dict`.
-    arrivals: int = 0  # How many records of an outside task's journal this takes account of.
-    receipts: dict[str, Any] = field(default_factory=dict)  # Of its latest requests, oldest first.
+    arrivals: int = 0  # How many records of an outside task's journal this state covers.
+    # Receipts of an outside task's latest requests, oldest first.
+    receipts: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class BufferState:
     credit: dict[str, float] = field(default_factory=dict)
 
     def for_fork(self, tasks: set[str]) -> "BufferState":
-        """The same problems, to be played again, since the settings may have changed."""
+        """The state for a forked run, which samples the held problems again with its settings."""
         supplies = {
             task: SupplyState(
                 own.next_index,

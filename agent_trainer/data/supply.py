@@ -14,7 +14,7 @@ from agent_trainer.trajectory import Group
 
 
 class GroupMaker(Protocol):
-    """The least of a `Source`. The warm start's data needs no more."""
+    """The one method of a `Source` that the buffer needs. The warm start's data has no other."""
 
     async def group(self, index: int) -> Group: ...
 
@@ -55,7 +55,7 @@ class Rules:
 
 
 class Supply:
-    abandoned = False  # As an `Inbox` can be.
+    abandoned = False  # Only an `Inbox` can lose its clients.
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Supply:
         self._source, self._rules = source, rules
         self._producers, self._on_finish = producers, on_finish
         self._next_index = state.next_index
-        # What made episodes fail may have been mended since the state was saved.
+        # What made episodes fail may have been fixed since the state was saved.
         self._queued = [
             *state.unfinished,
             *(replace(j, group=None) for j in state.finished if j.failed),
@@ -93,7 +93,7 @@ class Supply:
 
     @property
     def places(self) -> int:
-        """Groups that it may hold until the buffer next says how many."""
+        """How many groups it may hold until the buffer sets a new number."""
         return self.running + self.finished
 
     @property
@@ -109,7 +109,7 @@ class Supply:
         )
 
     def fill(self, count: int, version: int) -> None:
-        """Start groups until it holds `count`. Problems that are owed another go come first."""
+        """Starts groups until it holds `count`. Queued problems come before new ones."""
         self._queued.sort(key=lambda job: job.index)
         for _ in range(count - self.running - self.finished):
             job = self._queued.pop(0) if self._queued else self._new_job()
@@ -117,7 +117,7 @@ class Supply:
             self._running[task] = replace(job, version=version)
 
     def can_serve(self, step: int, quotas: Sequence[int]) -> bool:
-        """`quotas` are this step's and the next ones'.
+        """Whether this step's quota can be served now. `quotas` lists it, then the later ones.
 
         Serving only what ends first would let long episodes expire. So an older group that still
         runs is waited for, unless the later batches have room for it.
@@ -135,7 +135,7 @@ class Supply:
         )
 
     def serve(self, step: int, quota: int) -> tuple[list[Group], Counter[str]]:
-        """The stalest groups and those that were replaced, and what became of others meanwhile."""
+        """Serves the stalest groups and the replaced ones, with counts since the last batch."""
         self._finished.sort(key=lambda job: (job.version, job.index))
         served = sorted(self._finished[:quota] + self._replaced, key=lambda job: job.index)
         self._finished, self._replaced = self._finished[quota:], []
@@ -145,7 +145,7 @@ class Supply:
         return [group for job in served for group in job.groups], counts
 
     def interrupt(self) -> None:
-        """For new weights."""
+        """Counts running groups as aborted. They restart unless `carry_episodes` is set."""
         self._counts["aborted"] += self.running
         if not self._rules.carry_episodes:
             self._queued += self.stop()

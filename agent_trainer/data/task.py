@@ -33,13 +33,14 @@ class Stage:
 
     config: Config
     model: Model
-    stack: AsyncExitStack  # It closes what they open.
+    stack: AsyncExitStack  # Closes what the tasks open.
     open_task: Callable[["Stage", TaskConfig], Awaitable["Task"]]
     frozen_models: dict[str, tuple[FrozenModelSettings, Model]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         config, most = self.config, self.config.rollout.max_concurrent_episodes
-        if config.sampler.backend == "api":  # More would only be more work to lose at a stop.
+        # More episodes at once would only be more work to lose at a stop.
+        if config.sampler.backend == "api":
             most = min(most, config.sampler.max_batch_replies)
         self.training_pacer = Pacer(most, config.lockstep, config.task_timeout)
         # Paused training episodes must not keep an evaluation waiting.
@@ -65,7 +66,7 @@ class Task(ABC):
 
     It has these attributes:
 
-    - `name`, under which its metrics stand, and `prefix`, which starts the ids of its groups.
+    - `name`, which labels its metrics, and `prefix`, which starts the ids of its groups.
     - `problems`, which gives each training and held-out `Problem` by its number.
     - `seed`, which is the run's, or in a mix one derived from it for this task.
     - `players`, the names of the seats if it is a game of several players, and otherwise empty.
@@ -99,13 +100,15 @@ class Task(ABC):
     ) -> list[Episode]:
         """Plays one problem once for each entry of `seeds`, which maps an episode's id to its seed.
 
-        The episodes run side by side, and a dataset's rewards score them as one group. A fault of
-        the user's code is returned as a failed episode. `evaluation` samples at `eval.temperature`.
-        `model` is one from `add_frozen_model`, to play in place of the trained one. `edit` takes
-        the messages of each prompt, and returns those to use. In a game, `opponents` maps some of
-        `players` to results of `open_opponent`, and the model takes all other seats. `agent`
-        replaces `eval.agent`, as in `random` for a baseline. With a `branch`, each episode plays
-        on from a turn of an earlier one, whose `edit` and `opponents` it must be given too.
+        The episodes run concurrently, and a dataset's rewards score them as one group. An error in
+        the user's code is returned as a failed episode.
+
+        - `evaluation` samples at `eval.temperature`.
+        - `model`, from `add_frozen_model`, samples in place of the trained model.
+        - `edit` takes the messages of each prompt, and returns the messages to use.
+        - `opponents` maps some `players` to results of `open_opponent`. The model takes the rest.
+        - `agent` replaces `eval.agent`, as in `random` for a baseline.
+        - `branch` continues an earlier episode. Pass that episode's `edit` and `opponents` too.
         """
         opponents, agent = opponents or {}, agent or ("model" if model else self.config.eval.agent)
         if unknown := opponents.keys() - set(self.players):
@@ -131,7 +134,7 @@ class Task(ABC):
 
     @abstractmethod
     async def opening(self, problem: Problem) -> Opening:
-        """What the model is first shown of a problem. Raises `HookError` if that cannot be had."""
+        """What the model first sees of a problem. Raises `HookError` if it cannot start."""
 
     def can(self, method: str) -> bool:
         """Whether the environment has one of the optional methods, such as `teacher`."""
@@ -158,7 +161,7 @@ class Task(ABC):
         raise UserError(f"{self.name} is no game of several players, so it has no opponent")
 
     async def open_variant(self, name: str, env_id: str, **limits: Any) -> "Task":
-        """Another environment with this one's arguments, as the task `<this task>/<name>`.
+        """Opens another environment with this one's arguments, as the task `<this task>/<name>`.
 
         Call it in `Source.prepare`. `limits` replace `rollout` keys. The variant's teacher takes
         part in the warm start.
@@ -198,12 +201,12 @@ class Task(ABC):
         raise UserError(f"only a model can play {self.name}: set eval.agent=model")
 
     def _input_digests(self) -> dict[str, str]:
-        """Of what it read from elsewhere than a file, by a name for messages."""
+        """Digests of inputs that are not files, such as a hub dataset, by a name for messages."""
         return {}
 
     @property
     def _warms_up(self) -> bool:
-        """A task that never has weight is only evaluated, so nothing may be learnt from it."""
+        """Whether the warm start imitates its teacher. A task with no weight is only evaluated."""
         return self.can("teacher") and bool(self.settings.weight or self.settings.last_weight)
 
     @property
@@ -212,7 +215,7 @@ class Task(ABC):
         return True
 
     def _expect_one_problem(self, openings: Set[Hashable]) -> None:
-        """Takes the distinct ways in which one problem began, and warns once of several."""
+        """Warns, once, if the episodes of one problem had several different `openings`."""
         if len(openings) > 1 and self._opens_alike and not self._has_mixed_groups:
             self._has_mixed_groups = True
             _log.warning(
@@ -245,7 +248,7 @@ class Task(ABC):
         seats = []
         for name, seed in seeds.items():
             own = policy(seed)
-            if branch:  # It samples with its own seed, and meets its parent's luck.
+            if branch:  # It samples with its own seed, but the environment keeps the parent's.
                 own._past, seed = Past(branch, seed), branch.episode.random_seed or 0
             episode = Episode(name, problem.id, (), "terminated", random_seed=seed, **start)
             seats.append(Seat(episode, own, seed, opponents))

@@ -1,4 +1,4 @@
-"""A user's source, with checks on what it returns and its name on every fault."""
+"""Wraps a user's source, to check what it returns and to name it in every error."""
 
 import inspect
 import json

@@ -1,4 +1,4 @@
-"""What a reader of a run's figures must know. A run warns of each kind once."""
+"""Warnings that affect how a run's metrics should be read. Each kind is given once."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ class Cautions:
     _given: set[str] = field(default_factory=set)
 
     def give(self, metrics: Metrics) -> None:
-        """Takes a step's row of metrics."""
+        """Gives any new warning that a step's metrics call for."""
         for name, text in _CAUTIONS.items():
             for key in (f"train/{name}", f"eval/{name}"):
                 if (value := metrics.get(key)) and name not in self._given:

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 class AllFailedError(UserError):
-    """The fault is the environment's, so the weights are worth keeping."""
+    """Every episode of an evaluation failed. That is the task's error, so the weights are saved."""
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,14 @@ class Evaluation:
 
 
 class Evaluator:
-    """Every evaluation of a run plays the same problems with the same sampling seeds."""
+    """Evaluates a run. Each evaluation uses the same problems and the same sampling seeds."""
 
     def __init__(
         self, config: Config, sources: list[Source], journal: Journal | None = None
     ) -> None:
         self._config, self._sources, self._journal = config, sources, journal
-        self._compared: dict[str, list[Group]] | None = None  # They never change.
+        # The baselines' groups, which are sampled once.
+        self._compared: dict[str, list[Group]] | None = None
 
     async def run(self, step: int) -> Evaluation:
         config, repeats = self._config, self._config.eval.repeats
@@ -67,7 +68,8 @@ class Evaluator:
     async def _play(
         self, task: Task, player: Player, name: str, seed: int, repeats: int
     ) -> list[Group]:
-        journal = None if name == "random" else self._journal  # It costs nothing to play again.
+        # The random agent is cheap to run again, so it is not journalled.
+        journal = None if name == "random" else self._journal
         count, name = task.problems._evaluated(self._config.eval.episodes), task.prefix + name
 
         async def play(n: int) -> Episode:
@@ -121,7 +123,7 @@ def measure(
 
 
 def _lift(name: str, groups: Sequence[Group], baseline: Sequence[Group]) -> Metrics:
-    """Paired by problem, with a 95% interval."""
+    """The gain in success rate over a baseline, paired by problem, with a 95% interval."""
 
     def rates(played: Sequence[Group]) -> dict[tuple[str, str], float]:
         solved = defaultdict(list)
@@ -159,7 +161,7 @@ def _score_interval(groups: Sequence[Group]) -> Metrics:
 
 
 def _pass_rates(groups: Sequence[Group], repeats: int) -> Metrics:
-    """For powers of two, and for all the repeats."""
+    """pass@k for each power of two up to `repeats`, and for `repeats` itself."""
     counts = [(len(g.completed), sum(bool(e.success) for e in g.completed)) for g in groups]
     sizes = sorted({repeats, *(2**power for power in range(repeats.bit_length()))})
     return {

@@ -17,21 +17,25 @@ def mean(values: Iterable[float]) -> float | None:
 def by_task(
     section: str, mix: Iterable[str], measure: Callable[[Callable[[str], bool]], Metrics]
 ) -> Metrics:
-    """Over all tasks, then over each of a mix. `measure` gets a test of which tasks to cover."""
+    """Metrics over all tasks, then for each task of a mix.
+
+    `measure` is given a predicate that says which task names to cover.
+    """
     parts = {section: measure(lambda _: True)}
     parts |= {f"{section}/{task}": measure(partial(_within, task)) for task in mix}
     return {f"{part}/{name}": value for part, own in parts.items() for name, value in own.items()}
 
 
 def _within(task: str, name: str) -> bool:
-    """A source may name parts of its task, as in `outside/gsm8k_0`."""
+    """Whether `name` is the task or a part of it that a source named, as in `outside/gsm8k_0`."""
     return name == task or name.startswith(f"{task}/")
 
 
 def scored(groups: Sequence[Group]) -> list[Group]:
-    """Those of the tasks that report success, without the episodes that a reward passed over.
+    """The groups of the tasks that report success, without their unjudged episodes.
 
-    Some report it only at their end, so once any episode of a task does, silence is failure.
+    Some tasks report success only at their end. So once any episode of a task reports it, an
+    episode that does not counts as a failure.
     """
     tasks = {g.task for g in groups if any(e.success is not None for e in g.completed)}
     judged = (

@@ -1,1 +1,1 @@
-"""Playing on from each turn of a recorded episode, to see where it was lost."""
+"""Sampling continuations from each turn of a recorded episode, to see where it was lost."""

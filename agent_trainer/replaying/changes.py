@@ -22,7 +22,7 @@ class Trial:
 
 
 def trial_of(settings: ReplayConfig, task: Task, episode: Episode) -> Trial | None:
-    """None if no change is asked for, or if there is no wrong map to correct."""
+    """The change to try, or None if none is asked for or there is no wrong map to correct."""
     turn, count = settings.turn, len(episode.turns)
     if turn is not None and turn >= count:
         raise UserError(f"episode {episode.id} has the turns 0 to {count - 1}: lower replay.turn")
@@ -48,7 +48,10 @@ def _acting(task: Task, episode: Episode, turn: int, action: str) -> str:
 
 
 def _corrected_map(episode: Episode, turn: int | None) -> Trial | None:
-    """The model goes on from the end of that turn's map, so it chooses its plan and move anew."""
+    """A trial with the maps corrected up to `turn`, by default the first turn with a wrong one.
+
+    The model continues from the end of that turn's map, so it chooses its plan and move anew.
+    """
     turns = episode.turns
     if not all({"board", "seen"} <= one.info.keys() for one in turns):
         raise UserError(

@@ -12,7 +12,7 @@ from agent_trainer.trajectory import Episode
 
 
 def chance_of(continuations: Sequence[Episode], reports_success: bool) -> Chance:
-    """Where a task reports success at all, an episode that says nothing has lost."""
+    """The continuations' success rate and score. If `reports_success`, no report is a loss."""
     done = [episode for episode in continuations if not (episode.failed or episode.unjudged)]
     count, failed = len(continuations), len(continuations) - len(done)
     success = low = high = None
@@ -28,7 +28,7 @@ def chance_of(continuations: Sequence[Episode], reports_success: bool) -> Chance
 
 
 def outcome_of(episode: Episode, reports_success: bool) -> Chance:
-    """After the last turn, nothing is left to chance."""
+    """The episode's real result as a `Chance`, for the point after its last turn."""
     if episode.failed or episode.unjudged:
         return Chance(None, None, None, None, None, None, 0, 0)
     won, score = float(bool(episode.success)) if reports_success else None, episode.score
@@ -42,7 +42,10 @@ def lost_at(episode: Episode, before: Sequence[Chance]) -> int | None:
 
 
 def change_between(what: str, turn: int, changed: Chance, unchanged: Chance) -> Change:
-    """Newcombe's interval. It takes the two as independent, so shared seeds make it err wide."""
+    """The difference between two success rates, with Newcombe's interval.
+
+    That interval takes the two as independent, so their shared seeds make it err on the wide side.
+    """
     if not ((new := _margins(changed)) and (old := _margins(unchanged))):
         return Change(what, turn, changed, unchanged, None, None, None)
     gain = new[0] - old[0]

@@ -46,7 +46,7 @@ class Record:
 
     @property
     def versions(self) -> list[int]:
-        """Of the weights that wrote its replies, oldest first."""
+        """The weight versions that sampled its replies, oldest first."""
         return sorted({row["weight_version"] for row in self.rows} - {None})
 
     def start(self, task: Task) -> tuple[Problem, Episode]:
@@ -55,7 +55,7 @@ class Record:
         problem = derived
         if first.get("reset_seed") is not None:
             problem = Problem(str(first["problem_id"]), first["reset_seed"], first["reset_options"])
-            # Options that JSON cannot hold are whole only in the task's own list.
+            # Prefer the task's own problem, since the record lacks options that JSON cannot hold.
             if derived and (derived.seed, plain(derived.options)) == (
                 problem.seed,
                 problem.options,

@@ -65,7 +65,7 @@ class Replay:
     after: list[Chance]
     """For each turn, the chance once its recorded reply is made. The last is the real outcome."""
     lost_at: int | None
-    """The last turn before which a continuation still won. None if none won, or the episode did."""
+    """The last turn from which a continuation won. None if none did, or if the episode won."""
     change: Change | None
     """The effect of the change to the past, if one was made."""
     model: str

@@ -15,7 +15,7 @@ _log = logging.getLogger(__name__)
 
 
 def as_it_was_played(config: Config, stored: Mapping[str, Any], overrides: Sequence[str]) -> Config:
-    """The run's own settings. The command decides only where the model runs."""
+    """The config for a replay: the run's own. The command decides only where the model runs."""
     mode, evaluation = stored["mode"], EvalConfig.model_validate(stored["eval"])
     if evaluation.agent != "model":
         raise UserError(f"the {evaluation.agent} agent played this run: replay a model's episode")
@@ -32,7 +32,7 @@ def as_it_was_played(config: Config, stored: Mapping[str, Any], overrides: Seque
 
 
 def temperature_of(config: Config, record: Record) -> float:
-    """Never 0, since greedy continuations would all be the same."""
+    """The temperature of the continuations. It is never 0, as greedy ones would all be the same."""
     as_evaluated = config.eval.temperature if record.is_held_out else 0.0
     return config.replay.temperature or as_evaluated or config.rollout.temperature
 

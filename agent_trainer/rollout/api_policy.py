@@ -9,7 +9,7 @@ from agent_trainer.trajectory import UNPARSED, FinishReason, Turn
 
 
 class ApiPolicy(Policy):
-    """Tools are described in the prompt's text, as they are for a template that knows none."""
+    """Samples from an API. Tools are described in the prompt, as for a template without tools."""
 
     def __init__(
         self, limits: EpisodeConfig, seed: int, api: ApiSampler, temperature: float

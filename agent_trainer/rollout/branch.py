@@ -1,4 +1,4 @@
-"""Going back to a turn of an episode, to play on from there."""
+"""Branches: repeating an episode up to one of its turns, and sampling anew from there."""
 
 import itertools
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _SHOWN_CHARACTERS = 60
 
 @dataclass(frozen=True)
 class Branch:
-    """A point in a finished episode from which `Task.play` plays on.
+    """A point in a finished episode, from which `Task.play` samples new continuations.
 
         [first] = await task.play(problem, {"a": 1})
         others = await task.play(problem, {"b": 2, "c": 3}, branch=Branch(first, turn=4))
@@ -51,7 +51,7 @@ class Branch:
 
 
 class Past:
-    """A policy's way through the recorded turns of a branch."""
+    """Leads a policy through a branch's recorded turns, and checks that the prompts repeat."""
 
     def __init__(self, branch: Branch, seed: int) -> None:
         self._branch, self._seed, self._asked = branch, derive_seed(seed, "luck"), 0
@@ -88,7 +88,7 @@ class Past:
         return self._seed if self._branch.fresh_luck and self._has_just_branched else None
 
     def divergence(self, has_failed: bool) -> str | None:
-        """Once the episode has ended, says how it left the record, if it did."""
+        """Says how the finished episode differed from the recorded one, or None if it did not."""
         sign = self._difference
         if not (sign or has_failed) and self._asked < self._checked_turns:
             sign = f"it ended after {self._asked} call(s) of policy.chat"
@@ -117,7 +117,7 @@ class Past:
 
 
 def _last_difference(one: str, other: str) -> list[str]:
-    """Of each text, the characters up to the last one in which they differ."""
+    """The part of each text that ends at the last character in which the two differ."""
     pairs = itertools.zip_longest(reversed(one), reversed(other))
     equal = next(count for count, (ours, theirs) in enumerate(pairs) if ours != theirs)
     return [text[: len(text) - equal][-_SHOWN_CHARACTERS:] for text in (one, other)]

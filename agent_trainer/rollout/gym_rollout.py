@@ -38,9 +38,9 @@ class GymRollout:
     abilities: Abilities
     limits: EpisodeConfig
     script: Script | None = None
-    # By their seats. Each takes a seed, and gives the player for one episode.
+    # Opponents by seat. Each takes a seed, and returns the player for one episode.
     opponents: Mapping[str, Callable[[int], Participant]] = field(default_factory=dict)
-    seed: int = 0  # Of the opponents.
+    seed: int = 0  # The opponents' seeds derive from it.
 
     async def __call__(self, problem: Problem, policy: Policy) -> Ending:
         game = _Game(self, policy)
@@ -65,7 +65,7 @@ async def system_prompt(env: Hosted, limits: EpisodeConfig) -> str:
 
 
 class _Game:
-    """One episode in progress. What it has learnt outlasts a fault."""
+    """One episode in progress. Its `problem_id`, `info` and `trimmed` survive an error."""
 
     def __init__(self, rollout: GymRollout, policy: Policy) -> None:
         self._limits, self._methods = rollout.limits, rollout.abilities.methods
@@ -126,14 +126,17 @@ class _Game:
         return {name: join(derive_seed(seed, name)) for name, join in self._opponents.items()}
 
     async def _reseed(self, env: Hosted, seed: int) -> None:
-        """The opponents keep their conversations."""
+        """Reseeds the environment and the opponents, who keep their conversations."""
         await env.call(EnvAdapter.reseed, seed % 2**31)
         for name, fresh in self._join(seed).items():
             self._seats[name].script = fresh.script
             self._seats[name].policy._seed = fresh.policy._seed
 
     async def _reply(self, env: Hosted, seat: Participant) -> str | None:
-        """The prompt holds the last `history_turns` turns, or as many of them as fit."""
+        """The player's next reply, or None if its script gives up.
+
+        The prompt holds the last `history_turns` turns, or as many of them as fit.
+        """
         turn, window, written = len(seat.history) // 2, self._limits.history_turns, None
         if seat.script:
             await asyncio.sleep(0)  # Scripted episodes take turns with the others too.
@@ -165,7 +168,10 @@ class _Game:
         return remembered
 
     async def _act(self, env: Hosted, policy: Policy, reply: str, step: Step) -> Step | None:
-        """None for a malformed reply, which costs the penalty and the turn, and moves nothing."""
+        """Steps the environment with the reply's action, and records the turn's rewards.
+
+        A malformed reply returns None: it costs the format penalty and the turn, and makes no step.
+        """
         limits, rewards, moved = self._limits, dict[str, float](), None
         if "score_reply" in self._methods:
             rewards = await env.call(EnvAdapter.score_reply, reply)

@@ -21,9 +21,9 @@ class Model:
 
     temperature: float
     eval_temperature: float
-    max_reply_tokens: int | None = None  # In place of the task's.
-    timeout_seconds: float | None = None  # Of one request to an API.
-    template_args: Mapping[str, Any] = field(default_factory=dict)  # Of a frozen model.
+    max_reply_tokens: int | None = None  # Replaces the task's limit.
+    timeout_seconds: float | None = None  # The time limit of one request to an API.
+    template_args: Mapping[str, Any] = field(default_factory=dict)  # Only for a frozen model.
     # Tasks are opened before any weights load, so the session fills in these four later.
     chat: Chat | None = None
     pool: SamplerPool | None = None

@@ -18,8 +18,8 @@ from agent_trainer.sampler.interface import Completion, Request, Sampler
 from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import UNPARSED, Grammar, Ids, Turn
 
-# Engines know no text. So a reply that is streamed or has stop strings grows by this many tokens
-# at a time, from the keys and values that the engine has kept.
+# Engines see only token ids. So a reply that is streamed or has stop strings is sampled this many
+# tokens at a time, and each request continues from the engine's KV cache.
 _CHUNK_TOKENS = 16
 
 
@@ -31,7 +31,7 @@ class Sampling:
     seed: int
     stops: tuple[str, ...] = ()
     keeps_stop: bool = False
-    # What was used in place of what an outside caller asked for; None for nothing.
+    # The values used in place of an outside caller's options; None where one was ignored.
     overridden: dict[str, Any] = field(default_factory=dict)
     grammar: Grammar | None = None
 
@@ -45,23 +45,23 @@ class ModelPolicy(Policy):
         sampler: Sampler | None,
         temperature: float = 1.0,
     ) -> None:
-        """Without a sampler it still gives written replies their token ids."""
+        """With no `sampler`, the policy can still give written replies their token ids."""
         super().__init__(limits, seed)
         self.sampler, self._chat, self._temperature = sampler, chat, temperature
         self._transcript, self._format = Transcript(chat), chat.format
         self._unsaid: dict[object, tuple[Prompt, Reply]] = {}
-        # The replies of streams that were not read to their end, by whether they were asked again.
+        # The prompts of streams that were not read to their end, and which were asked for again.
         self._undelivered: dict[object, Ids] = {}
         self._asked_again: set[object] = set()
 
     @property
     def turns(self) -> list[Turn]:
-        """Without the fragment of a stream that its caller dropped and then asked for again."""
+        """The turns so far, without any stream that its caller dropped and then asked for again."""
         return [turn for key, turn in self._turns.items() if key not in self._asked_again]
 
     @property
     def transcript(self) -> Transcript:
-        """Replies enter it only when a prompt needs them, and not each time that they grow."""
+        """The transcript, brought up to date. Replies are added here, not each time they grow."""
         for prompt, reply in self._unsaid.values():
             self._transcript.add(prompt, reply)
         self._unsaid.clear()
@@ -78,7 +78,7 @@ class ModelPolicy(Policy):
         streamed: bool,
         run: Callable[[Coroutine[Any, Any, Any]], Awaitable[None]],
     ) -> AsyncGenerator[list[Reply], None]:
-        """The same list each time that its replies have grown. The last time, all have ended.
+        """Samples replies, and yields the same list each time they grow, until all have ended.
 
         `run` awaits each round of sampling. A reply is on record before the caller sees it, as the
         caller may end the episode at once.
@@ -95,7 +95,7 @@ class ModelPolicy(Policy):
                 for key, reply in zip(keys, replies, strict=True):
                     self._record(key, prompt, reply)
             yield replies
-        for key in keys:  # It may only have been running beside a call with the same prompt.
+        for key in keys:  # These were delivered, even if a concurrent call had the same prompt.
             self._undelivered.pop(key, None)
             self._asked_again.discard(key)
 
@@ -119,7 +119,7 @@ class ModelPolicy(Policy):
         return key, reply.text
 
     def _from_the_past(self, prompt: Prompt, sampling: Sampling) -> Reply:
-        """As much of the next reply as a branch settles: all of it, its start, or nothing."""
+        """The part of the next reply that a branch dictates: all of it, its start, or nothing."""
         chat, text = self._chat, prompt.piece.text
         if self._past is None:
             return Reply()
@@ -186,7 +186,7 @@ class ModelPolicy(Policy):
         reply.read(self._chat, sampling.stops, sampling.keeps_stop, known)
 
     def _filler(self, sampling: Sampling) -> Completion:
-        """A whole reply, while no model is loaded."""
+        """A complete placeholder reply, for use while no model is loaded."""
         ids = self._chat.written_reply(FILLER).ids
         if sampling.grammar:
             ids = short_reply(self._chat, sampling.grammar, sampling.max_tokens)

@@ -10,10 +10,10 @@ _log = logging.getLogger(__name__)
 
 
 class Pacer:
-    """In lockstep, episodes take their turns together, so timing cannot change a batch.
+    """Limits how many episodes of a task run at once, and can keep their turns in lockstep.
 
-    That ends once they have waited `patience` seconds for one another, so that one stuck task
-    cannot hold up a mix.
+    In lockstep, episodes take their turns together, so timing cannot change a batch. Lockstep ends
+    for good once an episode has waited `patience` seconds, so one stuck task cannot hold up a mix.
     """
 
     def __init__(self, max_running: int, lockstep: bool, patience: float | None = None) -> None:
@@ -39,7 +39,7 @@ class Pacer:
             await asyncio.sleep(0)
             return
         self._ready += 1
-        # Later, so that the last to arrive waits too and all go on in one pass of the event loop.
+        # Deferred, so that the last to arrive waits too, and all resume in one pass of the loop.
         asyncio.get_running_loop().call_soon(self._release)
         try:
             async with asyncio.timeout(self._patience):

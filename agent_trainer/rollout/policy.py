@@ -1,4 +1,4 @@
-"""What a rollout talks to. It records each reply as a turn."""
+"""`Policy`, the model as a rollout sees it. It records each reply as a turn."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -76,10 +76,10 @@ class Policy:
         self._format = ReplyFormat()
         self._serve: Callable[[Any], AbstractAsyncContextManager[Endpoint]] | None = None
         self._past: Past | None = None  # If the episode is played from a branch.
-        # These three belong to the runner.
+        # The runner sets the next two, and reads the third.
         self._sampling: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
         self._edit: Callable[[list[dict[str, Any]]], Messages] | None = None
-        self._fault: Exception | None = None  # The sampler's, which a rollout must not hide.
+        self._fault: Exception | None = None  # A sampler's error, which a rollout must not hide.
 
     @property
     def turns(self) -> list[Turn]:
@@ -135,7 +135,7 @@ class Policy:
             raise
         except PromptError as error:
             raise _unusable(error) from error
-        except HookError:  # A branch has left its record, which fails only this episode.
+        except HookError:  # A branch differs from its record, which fails only this episode.
             raise
         except Exception as error:
             self._fault = error
@@ -203,7 +203,7 @@ class Policy:
         return self._format.reasoning.is_off_after(self._turns[next(reversed(self._turns))].prompt)
 
     def _keep_verbatim(self, reply: str) -> None:
-        """Has later prompts hold this reply as it is, so that no template can rewrite it."""
+        """Makes later prompts hold this reply as it is, so that no template can rewrite it."""
 
     def _read(self, messages: Messages) -> list[Message]:
         if isinstance(messages, str):
@@ -211,7 +211,7 @@ class Policy:
         return read_messages(self._edit(list(map(dict, messages))) if self._edit else messages)
 
     async def _answer(self, question: Question) -> tuple[object, str]:
-        """Records a turn, and returns its key and its text. With no model, that is a filler."""
+        """Records a turn, and returns its key and text. With no model, the text is `FILLER`."""
         self._turns[key := object()] = self._written(question.messages, question.tools, FILLER)
         return key, FILLER
 
@@ -220,5 +220,5 @@ class Policy:
 
 
 def _unusable(error: PromptError) -> HookError:
-    """One episode's text fails that episode, and never ends the run."""
+    """A prompt error as a `HookError`, so that it fails one episode and not the run."""
     return HookError(f"its text cannot be made into a prompt: {error}")

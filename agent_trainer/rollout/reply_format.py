@@ -26,7 +26,7 @@ def parse_action(reply: str, require_think: bool, prompt: str = "") -> str | Non
 
 
 def thinks_too_little(reply: str) -> bool:
-    """For a reply that has a valid action. One with no think block has thought nothing."""
+    """Whether a reply with a valid action has too little reasoning. No think block means none."""
     thinking = reply.rpartition("</think>")[0]
     return len(thinking.replace("<think>", "", 1).strip()) < _MIN_THINK_CHARACTERS
 

@@ -66,7 +66,7 @@ class _Function:
 
 
 class Scorer:
-    """It takes the episodes as a rollout left them, with `last_info` as `ToolRollout` gives it."""
+    """Applies a task's reward functions to a group. It reads the `last_info` of `ToolRollout`."""
 
     def __init__(
         self, functions: list[_Function], config: DatasetConfig, environment: str | None
@@ -84,7 +84,7 @@ class Scorer:
 
     @property
     def success_rule(self) -> str | None:
-        """In words, or None if no threshold decides."""
+        """A sentence that says what counts as success, or None if no threshold decides."""
         if self._success_at is None:
             return None
         reward = self._chosen or ("the first reward" if self._has_rollout else self._first)
@@ -101,9 +101,11 @@ class Scorer:
         limits: Limits,
         from_factories: Collection[int] = (),
     ) -> AsyncIterator["Scorer"]:
-        """`environment` is the name of a tool environment that has a reward of its own.
+        """Opens a scorer, with a host for each reward function.
 
-        The rewards at the places in `from_factories` keep their own time, and get the episodes.
+        `environment` names the tool environment, if that has a reward of its own. The rewards whose
+        indices are in `from_factories` are exempt from the usual time limit, and may take
+        `episodes`.
         """
         async with AsyncExitStack() as stack:
             functions, names = [], [name_of(reward) for reward in rewards]
@@ -166,7 +168,7 @@ class Scorer:
         return [replace(episode, last_info={}) for episode in scored.values()]
 
     async def _ask(self, one: _Function, arguments: dict[str, Any]) -> Any:
-        """A fault is returned, so that it does not cancel another function in mid-call."""
+        """Calls one reward. Its error is returned, since raising would cancel the other rewards."""
         try:
             async with one.host.lend() as hosted:
                 return await hosted.call(RewardAdapter.score, arguments, what=one.host.label)
@@ -198,7 +200,10 @@ class Scorer:
         return self._with_success(scored, self._chosen or _rollouts_first(episode) or self._first)
 
     def _with_success(self, episode: Episode, reward: str | None) -> Episode:
-        """With no named reward, the score decides. That of a game between roles says nothing."""
+        """Sets `success`, if it is unset, by comparing the named reward with `success_at`.
+
+        With no named reward the score is compared, except where the roles have separate returns.
+        """
         if episode.success is not None or self._success_at is None:
             return episode
         if reward is None:
@@ -239,7 +244,7 @@ def _failed(episode: Episode, error: str) -> Episode:
 
 
 def _arguments(row: dict[str, Any], episodes: list[Episode], state: TrainerState) -> dict[str, Any]:
-    """Fresh copies for each function and episode, so that none can change what another sees."""
+    """A reward function's arguments, copied so that none can change what another one sees."""
     columns = {name: [value] * len(episodes) for name, value in row.items() if name != "prompt"}
     prompts = [episode.last_info.get("prompt", row.get("prompt")) for episode in episodes]
     completions = list(map(_completion, episodes, prompts))
@@ -253,7 +258,7 @@ def _arguments(row: dict[str, Any], episodes: list[Episode], state: TrainerState
 
 
 def _completion(episode: Episode, prompt: Any) -> Any:
-    """After a text prompt, the last reply. After messages, all that followed them."""
+    """The completion: the last reply to a text prompt, or all messages after a message prompt."""
     if not isinstance(prompt, list):
         return episode.turns[-1].output
     replies = [{"role": "assistant", "content": turn.output} for turn in episode.turns]
@@ -261,7 +266,7 @@ def _completion(episode: Episode, prompt: Any) -> Any:
 
 
 def _as_in_trl(message: dict[str, Any]) -> dict[str, Any]:
-    """There, a call's arguments are a dict and not JSON text."""
+    """A message in TRL's form, where a tool call's arguments are a dict and not JSON text."""
     if "tool_calls" not in message:
         return message
     functions = (call["function"] for call in message["tool_calls"])
@@ -270,7 +275,7 @@ def _as_in_trl(message: dict[str, Any]) -> dict[str, Any]:
 
 
 def _completion_ids(episode: Episode) -> list[int]:
-    """All that followed the first prompt, or only the replies if prompts do not grow from it."""
+    """The ids after the first prompt, or only the replies if later prompts do not extend it."""
     first, last = episode.turns[0], episode.turns[-1]
     if last.prompt_ids[: len(first.prompt_ids)] == first.prompt_ids:
         return list(last.prompt_ids[len(first.prompt_ids) :] + last.reply_ids)

@@ -30,7 +30,7 @@ class Runner:
     async def play(
         self, episode: Episode, rollout: Rollout, problem: Any, policy: Policy, edit: Edit | None
     ) -> Episode:
-        """Fills in an empty episode. A fault of the user's code is returned in it, not raised."""
+        """Runs a rollout to fill in an empty episode. An error in the user's code fails it."""
         assert episode.random_seed is not None
         policy._edit, seed = edit, derive_seed(episode.random_seed, "global generators")
         async with self.pacer.episode(self.task):

@@ -41,7 +41,7 @@ class Tool(Protocol):
 
 @dataclass(frozen=True)
 class Environment:
-    """What an `environment_factory` makes, as one trial instance showed it."""
+    """The tools and the host of an `environment_factory`, as found from one trial instance."""
 
     host: Host
     name: str
@@ -69,7 +69,7 @@ class Environment:
 
 
 class ToolRollout:
-    """Its `last_info` has what the reward functions are called with."""
+    """The built-in tool loop. Its outcome's `last_info` holds the reward functions' inputs."""
 
     def __init__(
         self,
@@ -201,7 +201,7 @@ class ToolRollout:
         return result
 
     def _report(self, name: str, fault: str) -> None:
-        """Once for each tool and kind of error."""
+        """Warns of a failed call, once for each tool and kind of error, up to a limit."""
         kind = f"{name} {fault.partition(':')[0]}"
         if kind not in self._faults_shown and len(self._faults_shown) < _MAX_FAULTS_SHOWN:
             self._faults_shown.add(kind)
@@ -209,7 +209,7 @@ class ToolRollout:
 
 
 async def _schemas_of(toolbox: Toolbox, seconds: float) -> list[dict[str, Any]]:
-    """Every episode is shown the tools that this first connection offers."""
+    """Connects once to list a toolbox's tools. Every episode is shown this list."""
     try:
         async with Connection.open(toolbox, seconds) as connection:
             return connection.schemas
@@ -222,7 +222,7 @@ def as_messages(prompt: Any) -> list[dict[str, Any]]:
 
 
 def parsed_arguments(written: str) -> Any:
-    """A call's arguments as JSON gives them, or else as they were written."""
+    """A call's arguments parsed as JSON, or the text itself if it is not JSON."""
     try:
         return json.loads(written)
     except (ValueError, RecursionError):

@@ -28,8 +28,8 @@ class Toolbox(ABC):
 class Connection:
     """One episode's use of a toolbox.
 
-    A task of its own holds the connection. So a library that cancels its holder when a connection
-    breaks, or that wraps exceptions on their way out, cannot do so to the episode.
+    A separate asyncio task holds the connection. Some libraries cancel the holding task when a
+    connection breaks, or wrap its exceptions, and this keeps both away from the episode.
     """
 
     def __init__(self, toolbox: Toolbox, seconds: float) -> None:

@@ -32,7 +32,10 @@ async def information(
     worker: WorkerHandle,
     seed: int,
 ) -> Metrics:
-    """Task by task, since any policy's replies would tell two tasks apart."""
+    """The mutual information between prompts and reasoning, for each task.
+
+    Tasks are not pooled, since any policy's replies would tell two tasks apart.
+    """
     tasks, metrics = dict.fromkeys(group.task for group in groups), Metrics()
     for task in tasks:
         pairs = _pairs([g for g in groups if g.task == task], settings, chat, random.Random(seed))
@@ -64,7 +67,7 @@ async def gradient_norms(
     score: Callable[[Sequence[Group]], Awaitable[list[Sample]]],
     worker: WorkerHandle,
 ) -> Metrics:
-    """Of the groups before the filter, in buckets from the least reward variance to the most."""
+    """Gradient norms of the unfiltered groups, in buckets from low to high reward variance."""
     usable = [group for group in groups if group.completed and not group.set_aside]
     ranked = sorted(usable, key=lambda group: group_score(group, "std"))
     samples, metrics = await score(usable), Metrics()
@@ -82,7 +85,10 @@ async def gradient_norms(
 
 
 def pair_of(turn: Turn, chat: Chat) -> Pair:
-    """A token that reaches into the reasoning belongs to it. With none, the whole reply counts."""
+    """Splits a turn into its prompt and its reasoning, which is the whole reply if it has none.
+
+    A token that lies partly in the reasoning counts as reasoning.
+    """
     markers, ids = chat.format.reasoning, turn.reply_ids
     text = chat.decode(ids)
     opens = text.lstrip().startswith(markers.open)
@@ -102,7 +108,10 @@ def pair_of(turn: Turn, chat: Chat) -> Pair:
 def _pairs(
     groups: Sequence[Group], settings: DiagnosticsConfig, chat: Chat, rng: random.Random
 ) -> list[Pair]:
-    """A reply that a grammar shaped is left out, as it may be impossible after another prompt."""
+    """Draws the turns to compare, at most one from each episode.
+
+    A reply that a grammar shaped is left out, as it may be impossible after another prompt.
+    """
     episodes = [e for group in groups for e in without_branches(group).completed if e.turns]
     takes_first = settings.information_turns == "first"
     turns = [episode.turns[0] if takes_first else rng.choice(episode.turns) for episode in episodes]

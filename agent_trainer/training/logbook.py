@@ -28,7 +28,8 @@ from agent_trainer.training.outside import OutsideRecord
 from agent_trainer.training.step import StepRecord
 from agent_trainer.trajectory import Episode, Group, episodes_of
 
-_SHOW_TRAINING_EVERY = 10  # Steps between wandb's sample episodes, for want of evaluated ones.
+# Steps between the training episodes that dashboards show, in a run with no evaluation.
+_SHOW_TRAINING_EVERY = 10
 
 _log = logging.getLogger(__name__)
 
@@ -91,7 +92,7 @@ class Logbook:
 
     @cached_property
     def _history(self) -> deque[Metrics]:
-        """From the file, so that a resumed run sees what an unbroken one would."""
+        """Recent metrics. They come from the file, so a resumed run has the same history."""
         return deque(self.folder.read_metrics()[:-1], HISTORY_STEPS)
 
     def _watch_for_collapse(self, step: int, metrics: Metrics) -> None:
@@ -100,7 +101,8 @@ class Logbook:
         if is_informative(metrics):
             found += template_collapse(list(filter(is_informative, self.folder.read_metrics())))
         signs = " and ".join(found)
-        if signs and self.config.run.stop_on_collapse:  # Before a save can push a good one out.
+        # Stop before saving, as a save could prune the last good checkpoint.
+        if signs and self.config.run.stop_on_collapse:
             raise UserError(
                 f"stopping at step {step}, which is not saved, because {signs}. Fork a checkpoint "
                 "under other settings with run.fork_from, or go on with run.stop_on_collapse=false"

@@ -27,12 +27,12 @@ class OutsideRecord:
     dashboards: Dashboards
 
     def step_metrics(self) -> Metrics:
-        """The counts since the step before."""
+        """The gateway's counts since the previous step."""
         return self.gateway.take_metrics() if self.gateway else {}
 
     @asynccontextmanager
     async def to_the_end(self) -> AsyncIterator[None]:
-        """Around the steps. However they end, no evaluation is left unrecorded."""
+        """Wraps all the steps, and records the clients' last evaluations however the steps end."""
         try:
             yield
             if self.gateway:
@@ -41,13 +41,13 @@ class OutsideRecord:
             self.record_evaluations()
 
     def record_evaluations(self) -> None:
-        """Call after a step's own row is written, as they may be of that step's weights."""
+        """Records clients' evaluations. Call it after writing the step's row, which they amend."""
         if self.gateway:
             for step, groups in self.gateway.swarm.evaluations.take().items():
                 self._record(step, groups)
 
     def _record(self, step: int, groups: list[Group]) -> None:
-        """Beside the local tasks' results, which keep the pooled names to themselves."""
+        """Adds clients' results to a step's files. Pooled metrics stay those of any local tasks."""
         config, tasks = self.config, dict.fromkeys(group.task for group in groups)
         lines = trajectory_lines(step, groups, TrainingNotes(), config.log.token_ids)
         others = [

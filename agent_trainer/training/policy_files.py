@@ -22,16 +22,16 @@ class PolicyFiles:
         self._worker, self._tokenizer = worker, tokenizer
         self._adapts = config.model.lora.rank > 0
         self._adapter_only = self._adapts and config.model.lora.adapter_only
-        self._base = str(folder.base)  # What the adapters declare.
+        self._base = str(folder.base)  # The base model that saved adapters name.
         self._starts_as_base = False
 
     @property
     def for_samplers(self) -> str:
-        """The whole model that a sampler with a copy of its own starts from."""
+        """The full model that a sampler loads first, if it has its own copy of the weights."""
         return self._base if self._adapts else str(self._folder.reference)
 
     async def set_base(self, path: str) -> None:
-        """With LoRA, settles where the frozen weights are kept. The learner loaded `path`."""
+        """With LoRA, decides where the frozen weights are kept. The learner has loaded `path`."""
         source, own = base_of(path), self._folder.base
         self._starts_as_base = not (self._config.warm_start.steps or is_adapter(path))
         if not self._adapts or source == str(own):
@@ -49,7 +49,7 @@ class PolicyFiles:
                 await asyncio.to_thread(write_checksums, draft)
 
     async def set_reference(self, inherited: Path | None) -> None:
-        """Keeps the policy that RL starts from: the present one, or a checkpoint's reference."""
+        """Stores the policy that RL starts from: the current one, or a checkpoint's reference."""
         if not inherited and self._adapts and self._starts_as_base and not self._adapter_only:
             inherited = self._folder.base
         self._folder.staging.remove(self._folder.reference)
@@ -69,12 +69,15 @@ class PolicyFiles:
         self._tokenizer.save_pretrained(adapter if self._adapter_only else model)
 
     def link_base(self, checkpoint: Path) -> None:
-        """So that a checkpoint with whole weights can be moved and forked alone."""
+        """Links the LoRA base into a full checkpoint, so that it can be moved and forked alone."""
         if self._adapts and not self._adapter_only:
             link_folder(self._folder.base, checkpoint / BASE_FOLDER)
 
     def _can_be_declared(self, source: str) -> bool:
-        """Whether the model will stay where it is, and peft loads it as the learner has it."""
+        """Whether an adapter can name `source` as its base, so that the run needs no copy.
+
+        The model must stay where it is, and peft must load it as the learner has it.
+        """
         in_a_run = has_checksums(source) or find_checkpoint(Path(source)) is not None
         built_here = Path(source).is_relative_to(self._folder.path)
         return not (in_a_run or built_here or has_towers(source) or is_quantised(source))

@@ -12,7 +12,7 @@ from agent_trainer.store.atomic import explaining
 
 @asynccontextmanager
 async def profiling(worker: WorkerHandle, folder: Path) -> AsyncIterator[None]:
-    """Each learner writes a file of what it did meanwhile, sampling included."""
+    """Profiles the block. Each learner writes a trace file, which includes its sampling."""
     await worker.call(Worker.start_profile)
     try:
         yield

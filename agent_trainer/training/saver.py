@@ -47,7 +47,7 @@ class Saver:
 
     @asynccontextmanager
     async def saving_on_stop(self, done: int, buffer: Buffer) -> AsyncIterator[None]:
-        """Around the wait for a batch. A pause or Ctrl-C then keeps the steps that are `done`."""
+        """Wraps the wait for a batch. On a pause or Ctrl-C, it saves the steps that are `done`."""
         before = buffer.state  # As a checkpoint of that step would have it.
         try:
             yield
@@ -87,7 +87,8 @@ class Saver:
             if warm_start_step is None:  # So that a checkpoint can be moved and forked alone.
                 link_folder(self._folder.reference, draft / "reference")  # With its own checksums.
             self._policy.link_base(draft)
-            await asyncio.to_thread(buffer.write, draft)  # Unlisted, as `_save_again` replaces it.
+            # Written after the checksums, since `_save_again` may replace it.
+            await asyncio.to_thread(buffer.write, draft)
         self._folder.write_bank(buffer.bank_lines())
         prune(self._folder)
         # The journal still reaches back to the checkpoint before, in case this one gets damaged.
@@ -95,7 +96,7 @@ class Saver:
         self._saved_before = buffer
 
     async def _save_again(self, step: int, buffer: BufferState) -> None:
-        """For groups that came after that step, which may have a checkpoint already."""
+        """Saves `step`, or only its buffer, with any newer groups, if it has a checkpoint."""
         folder = self._folder.path / "checkpoints" / f"step_{step}"
         if folder.exists():
             self._folder.staging.write(folder / BUFFER_FILE, [buffer.as_json()])
@@ -119,14 +120,14 @@ class Saver:
 
 
 def _success(evaluation: Evaluation | None) -> float | None:
-    """What the best checkpoint is picked by. A rate that leaves out failed episodes picks none."""
+    """The success rate that picks the best checkpoint, or None if any episode failed."""
     if evaluation is None or evaluation.metrics["eval/failed_episodes"]:
         return None
     return evaluation.metrics["eval/success"]
 
 
 def prune(folder: RunFolder) -> None:
-    """By the config that the folder was last trained under."""
+    """Removes surplus checkpoints, by the `run.keep_last` that the folder last trained under."""
     keep_last = (folder.read_config() or {})["run"]["keep_last"]
     for checkpoint in surplus(list_checkpoints(folder.path), keep_last):
         folder.staging.remove(checkpoint.folder)

@@ -41,14 +41,15 @@ class Algorithm:
 
     @property
     def loads_reference(self) -> bool:
-        """Whether it is known beforehand to score tokens under the model that RL started from."""
+        """Whether the KL term or the loss is known in advance to need the reference model."""
         return bool(self.settings.kl_coef or self.loss_needs.needs_reference)
 
 
 def samples_of(episode: Episode, version: int = 0, chat: Chat | None = None) -> list[Sample]:
-    """`version` is that of the learner's weights. Tokens of unknown weights count as stale.
+    """A sample for each turn of an episode, except the turns that it shares with a parent.
 
-    `chat` is needed for turns that were drawn under a grammar. Shared turns are left out.
+    `version` is the learner's weight version. Tokens from unknown weights count as stale. `chat` is
+    needed for turns that were sampled under a grammar.
     """
     return [
         Sample(
@@ -81,7 +82,10 @@ def scaled(samples: list[Sample], scale: float) -> list[Sample]:
 
 
 def _fresh_tokens(turn: Turn, version: int) -> int:
-    """After a restart, a version's number names other weights than it did before."""
+    """How many of a turn's tokens this version sampled. After a restart, none counts.
+
+    A version's number then names other weights than it did before.
+    """
     return (turn.versions or ()).count(version) if turn.rewound_to is None else 0
 
 
@@ -95,7 +99,7 @@ async def score_groups(
     chat: Chat | None = None,
     logged: dict[str, float] | None = None,
 ) -> list[Sample]:
-    """In the order of training: groups shuffled, and each group's episodes together.
+    """Returns the samples with their advantages, in training order: shuffled by group.
 
     `logged` receives the metrics that the advantage function logs.
     """
@@ -165,7 +169,10 @@ class _Layout:
         return dict(zip(keys, arrays, strict=True))
 
     def _nested(self, by_turn: Mapping[Key, np.ndarray]) -> PerToken:
-        """Copies, which the user's function may change. A shared turn gets its owner's."""
+        """Nests copies of the arrays by group and episode. A shared turn gets its owner's array.
+
+        They are copies because the user's function may change them.
+        """
 
         def of(episode: str, turn: int) -> np.ndarray:
             return np.array(by_turn.get((self._owners[episode][turn], turn), ()))

@@ -44,7 +44,7 @@ class Start:
 
     @property
     def rl_checkpoint(self) -> Checkpoint | None:
-        """None while the warm start is still to finish."""
+        """The checkpoint, or None if there is none or it is from an unfinished warm start."""
         warming = self.checkpoint and self.checkpoint.state.warm_start_step is not None
         return None if warming else self.checkpoint
 
@@ -58,7 +58,7 @@ class Start:
         return self.own and self.rl_checkpoint is not None
 
     def chat_folder(self, weights: str) -> str:
-        """Where the tokenizer is. With LoRA, that of the base in `weights` may be another."""
+        """The folder of the tokenizer. With LoRA, the base in `weights` may have another."""
         return str(self.checkpoint.model) if self.checkpoint else weights
 
     def buffer(self, tasks: set[str]) -> BufferState:
@@ -98,7 +98,7 @@ def _checkpoint_to_resume(
 
 
 def _check_nothing_was_saved(folder: RunFolder, run: dict[str, Any]) -> None:
-    """Starting again replaces the records, which is right only before the first save."""
+    """Refuses to restart a run whose checkpoints are gone, which would replace its records."""
     steps = [row["step"] for row in folder.read_metrics()]
     finished = steps[-1] >= run["steps"] and folder.report.exists()
     if finished or 0 < run["save_every"] < steps[-1] - steps[0]:
@@ -152,7 +152,7 @@ def warn_if_not_held_out(config: Config, tasks: list[Task], checkpoint: Checkpoi
 
 
 def named_model(path: str) -> str:
-    """A hub name as it is. A checkpoint or a run folder stands for the model in it."""
+    """Resolves a model's name. A hub name stays; a run or checkpoint gives the model in it."""
     local = Path(path).expanduser()
     if not local.exists():
         return str(local.resolve()) if len(local.parts) > 2 else path  # No hub name is that deep.
@@ -187,7 +187,7 @@ async def initial_model(
     assert config.model.tiny is not None
     max_tokens = config.rollout.max_context_tokens
     texts, tokenizer = [], None
-    if config.algo.teacher:  # It could not score the tokens of a tokenizer that is fitted now.
+    if config.algo.teacher:  # The teacher could not score the tokens of a newly fitted tokenizer.
         tokenizer = load_tokenizer(named_model(config.algo.teacher.path))
     else:
         texts = [text for task in with_variants(tasks) for text in await task._texts()]
@@ -198,7 +198,10 @@ async def initial_model(
 
 
 def _without_rounding(config: Config, checkpoint: Checkpoint) -> Path:
-    """A LoRA checkpoint's adapter where that can serve, since bfloat16 blurs the merged model."""
+    """A LoRA checkpoint's adapter if the run can use it, or else its merged model.
+
+    The adapter is better, since rounding the merged model to bfloat16 loses much of it.
+    """
     stored, lora = adapter_settings(checkpoint.adapter), config.model.lora
     if not config.trains or (stored["r"], stored["lora_alpha"]) == (lora.rank, lora.alpha):
         return checkpoint.adapter

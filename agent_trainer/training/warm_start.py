@@ -25,7 +25,7 @@ from agent_trainer.trajectory import Group, Sample, Turn, episodes_of
 
 _log = logging.getLogger(__name__)
 _MIN_SECONDS_BETWEEN_SAVES = 60.0
-_TIME_PER_SAVING_TIME = 20  # So that saving a large model takes a twentieth of the time at most.
+_TIME_PER_SAVING_TIME = 20  # So that saving takes at most a twentieth of the time.
 
 
 async def warm_start(
@@ -36,7 +36,7 @@ async def warm_start(
     saver: Saver,
     resumed: Checkpoint | None,
 ) -> None:
-    """The tasks that have a teacher share each step equally, unless there is data."""
+    """Runs the supervised steps, on `warm_start.data` or else equally on each task's teacher."""
     steps = config.warm_start.steps
     done = (resumed.state.warm_start_step or 0) if resumed else 0
     if resumed:
@@ -55,7 +55,7 @@ async def warm_start(
 
 @dataclass(frozen=True)
 class Demonstrations:
-    """Groups of one episode that no model plays."""
+    """Makes groups of one demonstration each, which no model samples."""
 
     source: Source
     stream: str = "warm start"
@@ -72,7 +72,7 @@ class Demonstrations:
 
 
 def with_variant_sources(sources: list[Source]) -> list[Source]:
-    """Each variant that a source has opened is demonstrated in the usual way."""
+    """The sources, plus a default `Source` for each task variant that they have opened."""
     return [*sources, *(Source(variant) for source in sources for variant in source.task._variants)]
 
 
@@ -106,7 +106,7 @@ async def _imitate(
 
 
 def _samples(limits: dict[str, int], groups: list[Group]) -> list[Sample]:
-    """`limits` are the longest replies of the tasks that have a teacher."""
+    """Checks demonstrations and makes samples of them. `limits` holds reply limits by task."""
     if failures := describe_failures(episodes_of(groups)):
         _log.warning("warm start: %s", failures)
     samples = []

@@ -1,4 +1,4 @@
-"""Copies of a problem or a setting, so that what one episode does to its own reaches no other."""
+"""Copies of problems and settings, so that no episode can change what another one sees."""
 
 import copy
 from typing import Any

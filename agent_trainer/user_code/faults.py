@@ -35,7 +35,7 @@ def name_of(hook: Any) -> str:
 
 
 def describe(kind: str, hook: Any) -> str:
-    """As in `the reward exact (mine.py, line 12)`."""
+    """Names a hook for a message, as in `the reward exact (mine.py, line 12)`."""
     return f"the {kind} {name_of(hook)}{place_of(hook)}"
 
 
@@ -77,13 +77,16 @@ def is_installed(file: str) -> bool:
 
 
 def raised(what: str, error: BaseException, hook: Any = None) -> str:
-    """A call with the wrong arguments has no line inside the hook, so its first one is named."""
+    """A message for an error that a hook raised, with its file and line.
+
+    A call with the wrong arguments fails at no line inside the hook, so the hook's first is named.
+    """
     return f"{what} raised {one_line(error)}{place_of_error(error) or place_of(hook)}"
 
 
 @contextmanager
 def stopping_on_fault(kind: str, hook: Any) -> Iterator[None]:
-    """Around a hook that no step can do without. Its exception stops the run."""
+    """Wraps a hook that every step needs, and turns its exception into a `UserError`."""
     try:
         yield
     except UserError:
@@ -93,7 +96,7 @@ def stopping_on_fault(kind: str, hook: Any) -> Iterator[None]:
 
 
 def truth(value: Any, name: str) -> bool:
-    """True, False, 1 or 0, of Python, numpy or torch. Anything else raises ValueError."""
+    """True, False, 1 or 0 from Python, numpy or torch, as a bool. Others raise ValueError."""
     single = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
     if not isinstance(single, numbers.Real) or single not in (0, 1):
         raise ValueError(f"{name}={value!r:.80}, which is neither True nor False")

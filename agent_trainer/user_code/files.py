@@ -16,13 +16,13 @@ _DATA_FILE = re.compile(r"(~/)?[\w ./-]{1,200}\.([ct]sv|jsonl?|txt|ya?ml|parquet
 
 
 def file_digests(values: Iterable[Any]) -> dict[str, str]:
-    """By path, for each value that names a file or a hook. Hooks must have been loaded."""
+    """The digests, by path, of the files and hooks that these values name. Load the hooks first."""
     files = {file for text in _texts(values) for file in _files_named(text)}
     return {str(file): digest_of(file) for file in sorted(files)}
 
 
 def files_behind(values: Iterable[Any]) -> set[Path]:
-    """The source of each hook, installed or not, and the data files that its code spells out."""
+    """The files that `file_digests` misses: installed hooks, and data that hooks' code names."""
     sources = set[Path]()
     for text in _texts(values):
         if is_given(text):
@@ -45,7 +45,7 @@ def _source_of(hook: Any) -> set[Path]:
 
 
 def _spelt_out(script: Path) -> Iterator[Path]:
-    """Such a name may start in the working folder, or in the script's."""
+    """The data files named by strings in a script, from the working folder or the script's."""
     for node in _nodes(script):
         if isinstance(node, ast.Constant) and _DATA_FILE.fullmatch(name := str(node.value)):
             places = (Path(name).expanduser(), script.parent / name)

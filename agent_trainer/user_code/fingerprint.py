@@ -37,7 +37,7 @@ def given(value: Any, name: str | None = None) -> Given:
 
 @contextmanager
 def ignoring_own_changes(hooks: list[Given]) -> Iterator[None]:
-    """Around a run. What the hooks do to their own state meanwhile is not an edit."""
+    """Wraps a run, so that the changes that hooks make to their own state do not count as edits."""
     try:
         yield
     finally:
@@ -46,7 +46,7 @@ def ignoring_own_changes(hooks: list[Given]) -> Iterator[None]:
 
 
 def fingerprint(value: Any) -> str:
-    """Sixteen hexadecimal digits, the same in every process of one Python version."""
+    """An object's digest: 16 hexadecimal digits, the same in every process of a Python version."""
     digest = hashlib.blake2b(digest_size=8)
     for part in _parts(value, ()):
         digest.update(
@@ -56,7 +56,7 @@ def fingerprint(value: Any) -> str:
 
 
 def _parts(value: Any, outer: tuple[int, ...]) -> Iterator[str | bytes]:
-    """`outer` holds the ids of the objects that this one lies within, to cut cycles."""
+    """Yields the pieces to hash. `outer` holds the ids of the enclosing objects, to cut cycles."""
     if value is None or isinstance(value, str | bytes | int | float):
         yield repr(value)
     elif id(value) in outer:
@@ -131,7 +131,7 @@ def _of_class(kind: type) -> list[Any]:
 
 
 def _of_instance(value: Any) -> list[Any]:
-    """Of a library's object, such as a client or a lock, only what it shows of itself counts."""
+    """What to hash of an instance. For a library's client or lock, that is its type and `repr`."""
     kind = type(value)
     if wrapped := inspect.getattr_static(value, "__wrapped__", None):
         return [value.__wrapped__ if inspect.isdatadescriptor(wrapped) else wrapped]

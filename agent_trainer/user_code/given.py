@@ -27,7 +27,7 @@ def is_given(setting: Any) -> bool:
 
 
 def without_digests(setting: Any) -> Any:
-    """A config value as it is whatever the contents of the objects that it stands for."""
+    """A config value with each object from Python replaced by the placeholder `python`."""
     if isinstance(setting, list):
         return list(map(without_digests, setting))
     return "python" if is_given(setting) else setting

@@ -16,7 +16,7 @@ from agent_trainer.user_code.files import with_neighbours
 from agent_trainer.user_code.given import Given, is_given
 
 _folders: dict[Path, str] = {}  # The package that stands for each folder of the user's files.
-_texts: dict[Path, bytes] = {}  # Of each file, as it was last loaded.
+_texts: dict[Path, bytes] = {}  # The contents of each file, as it was last loaded.
 
 
 def load(reference: str, key: str) -> Any:
@@ -61,7 +61,7 @@ def load_module(source: str) -> ModuleType:
 
 
 def import_hint(source: str, name: str, key: str, error: Exception) -> str | None:
-    """How to mend a failed `load_module`, if the cause is one of the usual ones."""
+    """How to fix a failed `load_module`, if the cause is one of the usual ones."""
     file = Path(source.replace(".", "/") + ".py")
     if source and file.is_file() and not file.resolve().is_relative_to(envs.__path__[0]):
         return f"The working folder is not on the import path: write {key}={file}:{name}"
@@ -101,7 +101,7 @@ def _run_file(path: Path, name: str) -> ModuleType:
 
 
 def _forget_if_edited(file: str | Path | None) -> None:
-    """Has Python import a file and its neighbours anew, if one has changed since it was loaded."""
+    """Makes Python import a file and its neighbours anew, if one has changed since it loaded."""
     if file is None or (isinstance(file, str) and is_installed(file)):
         return
     texts = {path: path.read_bytes() for path in with_neighbours(Path(file).resolve())}

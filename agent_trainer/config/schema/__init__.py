@@ -72,7 +72,7 @@ class _CoreConfig(Section):
 
     @property
     def trains(self) -> bool:
-        """`mode=check` checks a training run."""
+        """Whether the settings are for training. That includes `mode=check`, which checks them."""
         return self.mode in ("train", "check")
 
     @property
@@ -82,7 +82,7 @@ class _CoreConfig(Section):
 
     @property
     def eval_every(self) -> int:
-        """Steps between evaluations. Outside tasks are evaluated by their clients."""
+        """Steps between evaluations, or 0 if all tasks are outside ones, which clients evaluate."""
         return self.run.eval_every if self.local else 0
 
     def evaluates(self, step: int) -> bool:
@@ -91,7 +91,7 @@ class _CoreConfig(Section):
 
     @property
     def synchronous(self) -> bool:
-        """Whether a step plays its own batch and nothing more."""
+        """Whether each step samples exactly its own batch, with no work running ahead."""
         extra = any((task.rollout.oversampling or 1) > 1 for task in self.mix.values())
         timed = any(not recipe.repeatable for recipe in self.recipes.values())
         return self.mode == "eval" or not (
@@ -104,7 +104,7 @@ class _CoreConfig(Section):
 
     @property
     def task_timeout(self) -> float | None:
-        """A task that has no other to stand in for it is waited for."""
+        """How long a step waits for one task of a mix. It is None, no limit, for a lone task."""
         return self.rollout.task_timeout_seconds if len(self.tasks) > 1 else None
 
     @property

@@ -62,7 +62,7 @@ class AlgoConfig(Section):
 
     @property
     def compares_episodes(self) -> bool:
-        """Whether it is known to learn only from the differences within a group."""
+        """Whether the algorithm is known to learn only from the differences within a group."""
         built_in = self.has_built_in_advantage and self.surrogate in POLICY_GRADIENTS
         return built_in and self.critic is None
 
@@ -78,7 +78,7 @@ class AlgoConfig(Section):
 
     @model_validator(mode="after")
     def _sections_go_with_their_advantage(self) -> Self:
-        if not self.has_built_in_advantage:  # The user's own may read any section.
+        if not self.has_built_in_advantage:  # The user's own advantage may read any section.
             return self
         if self.teacher:
             raise ValueError("this advantage has no use for algo.teacher: choose algo=distill")

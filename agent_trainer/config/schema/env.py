@@ -52,7 +52,7 @@ class DatasetConfig(Section):
 
 
 class EnvConfig(Section):
-    """Any further key is an argument of the environment, and is checked against it."""
+    """An environment's `name` and `id`. Any other key is an argument, checked when it loads."""
 
     model_config = ConfigDict(extra="allow")
     name: Annotated[Text, PLAY]
@@ -64,12 +64,12 @@ class EnvConfig(Section):
 
     @property
     def made_by(self) -> str | None:
-        """The adapter that is called with `id` and the arguments, if `id` is a library's own."""
+        """The adapter to call with `id` and the arguments, if `id` belongs to another library."""
         return (self.model_extra or {}).get("made_by")
 
     @property
     def dataset(self) -> DatasetConfig | None:
-        """Its keys, if this is `env=dataset`."""
+        """The dataset's settings if this is `env=dataset`, and otherwise None."""
         return DatasetConfig.model_validate(self.args) if self.id == "dataset" else None
 
     @property

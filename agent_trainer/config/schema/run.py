@@ -20,7 +20,7 @@ class RunConfig(Section):
     stop_on_collapse: Annotated[bool, NO_RESULT]
 
     def is_due(self, step: int, every: int) -> bool:
-        """For what happens every so many steps and at the last one. At 0 it never does."""
+        """Whether `step` is a multiple of `every`, or is the last step. `every=0` means never."""
         return every > 0 and (step % every == 0 or step == self.steps)
 
 

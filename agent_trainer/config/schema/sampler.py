@@ -32,7 +32,7 @@ class SamplerConfig(Section):
 
     @property
     def longest_draft(self) -> int:
-        """vLLM's drafts do not adapt to the batch, so they are off unless the user asks."""
+        """The most draft tokens. vLLM's default is 0, as its drafts do not adapt to the batch."""
         if self.draft_tokens is not None:
             return self.draft_tokens
         return 12 if self.backend == "native" else 0

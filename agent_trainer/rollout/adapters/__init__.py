@@ -1,4 +1,4 @@
-"""Our objects around the user's environments, rewards and tools, which check what those return.
+"""Wrappers around the user's environments, rewards and tools, which check what those return.
 
 They may run in a hosting process, whose fork server imports this package beforehand.
 """

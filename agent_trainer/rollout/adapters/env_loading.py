@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-import envs  # noqa: F401  It registers ours.
+import envs  # noqa: F401  The import registers our environments.
 from agent_trainer.config.schema import EnvConfig
 from agent_trainer.errors import UserError, nearest, one_line
 from agent_trainer.user_code.copies import own_copy
@@ -38,7 +38,7 @@ def _check_arguments(config: EnvConfig, known: list[str] | None) -> None:
 
 
 def _arguments(builder: Callable[..., Any]) -> list[str] | None:
-    """The names of the arguments that it takes, or None if it takes any."""
+    """The names of the arguments that `builder` takes, or None if it takes `**kwargs`."""
     parameters = inspect.signature(builder).parameters
     return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else list(parameters)
 
@@ -48,7 +48,7 @@ def _built(creator: Callable[..., Any], arguments: dict[str, Any]) -> Any:
 
 
 def _find(env_id: str) -> tuple[Any, list[str] | None]:
-    """What builds the environment, and the arguments that it takes; None if it takes any."""
+    """What builds the environment, and its argument names, or None if it takes `**kwargs`."""
     source, _, name = env_id.rpartition(":")
     creator = load(env_id, "env.id") if is_given(env_id) else None
     try:

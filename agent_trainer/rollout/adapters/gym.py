@@ -1,4 +1,4 @@
-"""A gymnasium environment seen through our contract, in which most parts are optional."""
+"""Wraps a gymnasium environment, with the optional methods that the trainer can use."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -47,7 +47,7 @@ class Abilities:
 
 
 class EnvAdapter(Adapter):
-    """Everything it returns is plain data: checked, copied, and safe to write as JSON.
+    """Calls the environment, and returns plain data: checked, copied and safe to write as JSON.
 
     A method returns an awaitable where the environment's own is async.
     """
@@ -80,7 +80,7 @@ class EnvAdapter(Adapter):
         return self._call("reset", first_step, seed=seed, options=options)
 
     def system_prompt(self) -> Any:
-        """None if the environment has none. Read it after `reset`."""
+        """The environment's system prompt, or None if it has none. Read it after `reset`."""
         if callable(prompt := self._attribute("system_prompt")):
             return self._call("system_prompt", _text)
         return _text(prompt, "system_prompt") if prompt else None
@@ -142,7 +142,7 @@ class EnvAdapter(Adapter):
         return tuple(map(str, self._attribute("player_names") or ()))
 
     def _attribute(self, name: str) -> Any:
-        """Look through wrappers. Unlike hasattr, this lets a property's own errors through."""
+        """Finds an attribute through any wrappers. Unlike hasattr, it hides no property's error."""
         env: Any = self._env
         while getattr(env, "__dict__", {}).get(name, getattr(type(env), name, None)) is None:
             if not isinstance(env, gymnasium.Wrapper):
@@ -177,7 +177,7 @@ def _of_game(step: Step, players: tuple[str, ...]) -> Step:
 
 
 def _info(info: dict[str, Any]) -> dict[str, Any]:
-    """What the trainer reads is settled first, since even a tensor's False would become text."""
+    """`info` as plain data. Flags become bools first, or a tensor's False would become text."""
     if info.get("success") is not None:
         info["success"] = truth(info["success"], 'info["success"]')
     if not isinstance(info.get("invalid_action"), str | None):  # Text may give the reason.
@@ -186,7 +186,7 @@ def _info(info: dict[str, Any]) -> dict[str, Any]:
 
 
 def _flag(value: Any, name: str) -> bool:
-    """A condition may come as a count or a list. Text or a fraction is a value out of place."""
+    """A flag as a bool. A count or a list may stand for one, but text or a fraction is an error."""
     if value and isinstance(value, str | float | np.floating):
         return truth(value, name)
     return bool(value)

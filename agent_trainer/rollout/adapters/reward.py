@@ -1,4 +1,4 @@
-"""A reward function in TRL's shape, with what it returns and logs."""
+"""Calls a reward function in TRL's shape, and collects what it returns and logs."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -14,10 +14,11 @@ from envs.tables import column_name
 
 @dataclass
 class Scores:
-    """What one function made of one group."""
+    """What one reward function returned and logged for one group."""
 
     values: list[float | None] = field(default_factory=list)
-    faults: dict[int, HookError] = field(default_factory=dict)  # Of single completions.
+    # Errors of single completions, by index.
+    faults: dict[int, HookError] = field(default_factory=dict)
     metrics: dict[str, list[float]] = field(default_factory=dict)
     columns: dict[str, list[Any]] = field(default_factory=dict)  # A value for each completion.
 
@@ -57,7 +58,7 @@ class RewardAdapter(Adapter):
 
 
 def taken_by(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that a function takes. Its `gold_answer` also finds a column `Gold Answer`."""
+    """The offered arguments that a function takes. `gold_answer` also matches `Gold Answer`."""
     parameters = inspect.signature(function).parameters
     by_spelling = {column_name(name): value for name, value in offered.items()}
     named = {

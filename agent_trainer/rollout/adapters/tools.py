@@ -50,7 +50,7 @@ class ToolEnvironment(Adapter):
         return self._instance
 
     def for_rewards(self) -> Portable:
-        """One that is reused is copied, as its next episode may begin before the rewards do."""
+        """The instance, for rewards. A reusable one is copied, as it may be reset before then."""
         held = Portable(self._instance)
         return copy.copy(held) if getattr(self._instance, "reusable", False) else held
 
@@ -90,7 +90,7 @@ def tools_of(instance: Any) -> dict[str, Callable[..., Any]]:
 
 
 def _use(tool: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    """A `ToolResult`, or an awaitable of one. The tool's exception is a result too."""
+    """Calls a tool, for a `ToolResult` or an awaitable of one. An exception is a result too."""
 
     def failed(error: Exception) -> ToolResult:
         return ToolResult.of_error(one_line(error), place_of_error(error) or place_of(tool))
