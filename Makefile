@@ -5,22 +5,23 @@ TORCH := $(shell grep '^torch==' requirements.txt)
 HAS_CUDA := $(BIN)/python -c 'import sys, torch; sys.exit(not torch.version.cuda)' 2>/dev/null
 SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
+COMMANDS := $(BIN)/agent-trainer $(BIN)/agent-analysis
 TRL_RELEASES := 1.20.0 1.10.0 1.0.0
 
 .PHONY: setup setup-gpu run test test-slurm test-vllm test-ecosystem fuzz lint reference site gpu-check bench bench-quick bench-neighbour bench-memory bench-scaling bench-async bench-waiting bench-kills bench-journal bench-limits bench-soak
 
-setup: .venv/installed
+setup: .venv/installed $(COMMANDS)
 
 # Into the same .venv, and always the CUDA build, since a login node has no GPU to tell by.
 # Only === refuses a CPU build of the same version. flash-attn is optional, and is left out.
-setup-gpu: $(BIN)/python
+setup-gpu: $(BIN)/python $(COMMANDS)
 	$(HAS_CUDA) || $(INSTALL) '$(subst ==,===,$(TORCH))'
 	@$(HAS_CUDA) || { echo "pip found no CUDA build of torch: point it at an index that has one"; exit 1; }
 	$(INSTALL) -r requirements-gpu.txt
 	touch .venv/core .venv/installed
 
 # Overrides go in ARGS, as in: make run ARGS="run.seed=1"
-run: .venv/core
+run: .venv/core $(COMMANDS)
 	$(BIN)/python main.py $(ARGS)
 
 test: setup
@@ -97,6 +98,14 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
 		"Python 3.11 or newer is needed: name one, as in make setup PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+
+# The commands that pip would install, but on the checkout's own code.
+$(BIN)/agent-trainer: MODULE := agent_trainer
+$(BIN)/agent-analysis: MODULE := analysis
+$(COMMANDS): | $(BIN)/python
+	printf '%s\n' '#!/bin/sh' 'bin=$$(cd "$$(dirname "$$0")" && pwd)' \
+		'PYTHONPATH="$$bin/../..$${PYTHONPATH:+:$$PYTHONPATH}" exec "$$bin/python" -P -m $(MODULE) "$$@"' >$@
+	chmod +x $@
 
 # What training needs, at the tested versions: no extra, no test tool, and nothing to compile.
 # Without a GPU it first asks for torch's CPU build, which spares Linux gigabytes of CUDA.

@@ -51,7 +51,7 @@ warm_start:
 rollout:
   groups_per_step: 8  # problems in each RL step
   episodes_per_group: 8  # episodes that are sampled for each problem, and compared with each other
-  max_turns: 15  # the most replies in an episode; one that runs out of turns is lost
+  max_turns: 15  # the most replies in an episode; at this limit it ends, and is scored as it stands
   history_turns: 1  # past turns that a prompt holds: 0 is none, 1 the previous one, and null all
   max_reply_tokens: 256  # the most tokens in one reply
   max_context_tokens: 4096  # the most tokens in a prompt and its reply together; the oldest turns are dropped to fit
@@ -62,7 +62,7 @@ rollout:
   short_think_penalty: 0.0  # the reward for a valid reply whose reasoning has under 10 characters
   source: null  # a Source class, as file.py:Name, that makes the task's groups in its own way
   opponent: null  # who takes the other seats of a game: random, file.py:name, a model's path or MODEL@URL; null is self-play
-  eval_opponents: null  # a list of opponents to evaluate against; null is the random player if legal moves are known, and otherwise the training opponent or the model that RL started from
+  eval_opponents: null  # a list of opponents to evaluate against; null is the random player if legal moves are known, and otherwise the training opponent, or in training model.path
   max_concurrent_episodes: 256  # the most episodes of one task that run at once; it also bounds the processes of an environment with own_process
   max_processes: 64  # the most processes for each environment, reward or tool that blocks; 0 runs all of them in the trainer's process
   env_timeout_seconds: 60  # the time limit of one call into an environment, a reward or a tool
@@ -137,7 +137,7 @@ collect:
   skip_ids: null  # a file of problem ids to leave out, such as another collection's finished_ids.txt
 
 eval:
-  episodes: 256  # the most held-out episodes of each task in an evaluation; they are the same for every run and step
+  episodes: 256  # the most held-out episodes of each task in an evaluation, each of which is sampled eval.repeats times; they are the same for every run and step
   repeats: 1  # how often each evaluation episode is sampled; more than 1 gives pass@k
   capacity_share: null  # the share of the samplers that an evaluation takes from training rollouts: 1 pauses them, and null lets both run side by side
   temperature: 0.0  # the sampling temperature in evaluation; 0 is greedy

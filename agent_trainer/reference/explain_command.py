@@ -24,7 +24,7 @@ def run(options: argparse.Namespace) -> int:
     name, keys = options.name.lstrip("+"), all_keys()
     presets = {preset.choice: preset for preset in all_presets()}
     key_name = re.sub(r"^tasks\.[^.]+\.", TASK_PREFIX, name.partition("=")[0])
-    named = [key for key in keys if key.name == key_name]
+    named = [key for key in keys if key.name == key_name or _holds(key, key_name)]
     members = [key for key in keys if key.name.startswith(f"{name}.")]
     if name in presets:
         file = presets[name].file
@@ -42,6 +42,11 @@ def run(options: argparse.Namespace) -> int:
         known = [*presets, *(key.name for key in keys), *metrics]
         raise UserError(f"{name} is no key, section, preset or metric. {nearest(name, known)}")
     return 0
+
+
+def _holds(key: Key, name: str) -> bool:
+    """Whether the name is an entry of a key that takes any, as `model.template_args` does."""
+    return key.default == "{}" and key.name != "tasks" and name.startswith(f"{key.name}.")
 
 
 def _explanation(key: Key) -> str:

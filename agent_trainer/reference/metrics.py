@@ -21,7 +21,7 @@ class Metric:
         parts = rest.split("/")
         starts = range(len(parts)) if section in _BY_TASK else ()
         names = [name, *(f"{section}/{'/'.join(parts[start:])}" for start in starts)]
-        return any(re.fullmatch(self._expression, one) for one in names)
+        return name == self.pattern or any(re.fullmatch(self._expression, one) for one in names)
 
     @property
     def fixed_length(self) -> int:

@@ -3,7 +3,7 @@
   about: >-
     These stand under `train/` for a step's training episodes, and under `eval/` for held-out ones.
     They leave out failed episodes and branches, and include the groups that a filter dropped.
-    In a mix, they also stand under each task's name, as in `train/lake/success`.
+    Wherever the terminal, `agent-analysis` or the report gives a success rate, it adds the number of failed episodes and the range that they leave open.
   metrics:
     "{train,eval}/success": The share of episodes that solved their problem.
     "{train,eval}/success_min": The success rate if every failed episode had been lost.
@@ -12,11 +12,11 @@
     "{train,eval}/turns": The mean number of replies in an episode.
     "{train,eval}/reply_tokens": The mean length of a reply, in tokens.
     "{train,eval}/invalid_share": The share of turns with no valid action. With tools, it is the share of attempted calls that could not be read.
-    "{train,eval}/cut_off_share": The share of replies that reached the token limit.
+    "{train,eval}/cut_off_share": The share of replies that reached the token limit. A run warns once if there are any.
     "{train,eval}/episodes": The number of episodes that did not fail.
     "{train,eval}/failed_episodes": The number of episodes that ended in an error or a timeout. They are neither scored nor trained on.
     "{train,eval}/unjudged_episodes": The number of episodes that the success rate leaves out, because the reward that decides success gave `None`.
-    "{train,eval}/trimmed_episodes": The number of episodes in which old turns were dropped from a prompt to fit `rollout.max_context_tokens`.
+    "{train,eval}/trimmed_episodes": The number of episodes in which old turns were dropped from a prompt to fit `rollout.max_context_tokens`. A run warns once if there are any.
     "{train,eval}/context_full_episodes": The number of episodes that ended because a prompt could not fit `rollout.max_context_tokens`.
     "{train,eval}/reward/<name>": The mean of one reward function, or of one named reward of a rollout, before weighting.
     "{train,eval}/logged/<name>": The mean of what a reward passed to `log_metric`, or a rollout to `Outcome.metrics`.
@@ -37,12 +37,13 @@
     "eval/<baseline>_success_{low,high}": The interval of a baseline's success rate.
     "eval/<baseline>_success_{min,max}": A baseline's success rate if all its failed episodes had been lost, and if all had been won.
     "eval/<baseline>_failed_episodes": The number of a baseline's episodes that failed.
-    "eval/lift_over_<baseline>": The model's success less a baseline's, as a mean over problems.
+    "eval/lift_over_<baseline>": The model's success less a baseline's, as a mean over problems. It is given for every baseline except `random`.
     "eval/lift_over_<baseline>_{low,high}": The interval of that lift.
 
 - title: The update
   metrics:
     step: The number of RL steps done. Step 0 is before any.
+    format_version: The version of the file's format. `Run.metrics` leaves it out.
     train/score_std: The standard deviation of the returns within a group, averaged over groups. At 0, a group advantage has nothing to learn from.
     train/kept_share: The share of groups that the filter kept.
     train/lr: The policy's learning rate.
@@ -59,7 +60,7 @@
     moe/unused_share: For a mixture of experts, the share of experts that got no token in the update.
 
 - title: Groups
-  about: These count what became of the groups in the buffer since the step before. In a mix, they also stand under each task's name.
+  about: These count what became of the groups in the buffer since the step before.
   metrics:
     groups/completed: Groups that were trained on.
     groups/filtered: Groups that a filter dropped, that dynamic sampling replaced, or that lay outside a challenger's band.

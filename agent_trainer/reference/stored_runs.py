@@ -24,6 +24,8 @@ def describe_runs(folder: Path) -> str:
             rows.append(_row(run))
         except (UserError, OSError) as error:  # One damaged run must not hide the others.
             faults.append(f"{run.path} cannot be read: {error}")
+        except KeyError as error:
+            faults.append(f"{run.path} cannot be read: its records lack {error}")
     rows.sort(key=lambda row: row[1])
     table = [align([_TITLES, *rows], left=len(_TITLES))] if rows else []
     return "\n".join([*table, *faults]) or f"{folder} holds no runs."
@@ -31,7 +33,7 @@ def describe_runs(folder: Path) -> str:
 
 def _possible_runs(folder: Path) -> Iterator[RunFolder]:
     """Sweeps keep their runs in subfolders, so the search goes down until it meets a config."""
-    for path, subfolders, files in os.walk(folder):
+    for path, subfolders, files in os.walk(folder, followlinks=True):
         subfolders.sort()
         if "config.yaml" in files:
             subfolders.clear()
@@ -48,11 +50,17 @@ def _row(run: RunFolder) -> tuple[str, ...]:
         str(run.path),
         f"{datetime.fromtimestamp(written):%Y-%m-%d %H:%M}",
         config["mode"],
-        settings["model.path"] or "tiny",
+        _agent(settings),
         "+".join(config.get("tasks") or [settings["env.name"]]),
         "" if config["mode"] == "eval" else step,
         _latest_evaluation(metrics),
     )
+
+
+def _agent(settings: dict[str, Any]) -> str:
+    if settings["mode"] != "train" and settings["eval.agent"] != "model":
+        return f"none: the {settings['eval.agent']} agent"
+    return settings["model.path"] or "tiny"
 
 
 def _latest_evaluation(metrics: list[dict[str, Any]]) -> str:

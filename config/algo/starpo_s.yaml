@@ -1,5 +1,6 @@
 # @package _global_
 # StarPO-S, RAGEN's stabilised recipe: only the quarter of the groups with the most reward variance, and no KL.
+# Its clip is 0.2 below and 0.28 above.
 algo:
   clip_low: 0.2
   clip_high: 0.28

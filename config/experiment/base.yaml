@@ -1,6 +1,6 @@
 # @package _global_
 # Neutral settings for your own task: a pretrained model, no warm start and no lockstep.
-# The learning rate comes with the model's preset, so choose the model through model= or model.path.
+# The learning rate suits SmolLM2, and is 1e-6 with a Qwen preset, so set optim.lr for another model.
 defaults:
   - override /model: smollm2_135m
   - override /sampler: auto

@@ -14,7 +14,7 @@ skill:
   attempts: 4  # the executor's attempts with each hint; a greedy executor makes only one
   length_penalty: 0.0  # the cost of a reply of rollout.max_reply_tokens tokens; it must be below 1 / attempts
   reflexion: false  # whether to train only on problems that the executor fails without a hint, and to show the policy that attempt
-  placebo: Read the problem with care, and check your answer.  # an empty piece of advice, which evaluation compares the policy's hints with
+  placebo: Read the problem with care, and check your answer.  # a generic hint, which evaluation compares the policy's hints with
   min_gain: 0.25  # the gain in pass rate that a skill needs for mode=collect to keep it
   max_characters: 2000  # the longest skill that mode=collect keeps
   executor:
@@ -29,7 +29,8 @@ skill:
     base_url: null  # that model's address, with backend=api
     temperature: 0.0  # that model's temperature
     max_reply_tokens: 256  # the most tokens in a diagnosis
-warm_start:  # teaches the tags, around a guess
+# The warm start teaches the tags, around a guess.
+warm_start:
   steps: 10
   lr: 1.0e-4
 rollout:

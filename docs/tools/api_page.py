@@ -55,7 +55,8 @@ def _signature(function: Any) -> str:
         elif parameter.name not in ("self", "cls"):
             default = "" if parameter.default is None else f"={parameter.default}"
             parts.append(parameter.name + default)
-    is_awaited = "async" in function.labels and not function.decorators
+    decorators = [str(one.value) for one in function.decorators]
+    is_awaited = "async" in function.labels and "asynccontextmanager" not in decorators
     return f"{'await ' if is_awaited else ''}{function.name}({', '.join(parts)})"
 
 

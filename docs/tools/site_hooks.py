@@ -16,7 +16,7 @@ _LINK = re.compile(r"(?<=\]\()[^)#:]+(?=[)#])")  # The file of a link that is no
 
 
 def on_files(files: Files, config: Any) -> Files:
-    pages = [*_ROOT.glob("*.md"), *_DOCS.rglob("*.md")]
+    pages = [_ROOT / "README.md", _ROOT / "CONTRIBUTING.md", *_DOCS.rglob("*.md")]
     linked = {target for page in pages for target in _targets(page)}
     for path in sorted({*pages, *linked}):
         if not path.is_relative_to(_DOCS):

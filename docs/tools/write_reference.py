@@ -35,6 +35,7 @@ def _keys_page() -> Iterator[str]:
         "Set a key as `key=value` on the command line. `agent-trainer explain KEY` prints its "
         "entry. The defaults are those of `experiment=base`, or of the preset that brings the key. "
         "Where the default demo has another value, that follows in brackets. "
+        "An `env` preset may also set `rollout` keys, as `agent-trainer explain env=dataset` shows. "
         "A key with a † may change when a training run is resumed."
     )
     base, demo = preset_values("experiment=base"), preset_values()
@@ -86,9 +87,14 @@ def _presets_page() -> Iterator[str]:
 def _metrics_page() -> Iterator[str]:
     yield "# Metrics"
     yield (
-        "A run's `metrics.jsonl` has one object for each step. What was not measured is null, and "
-        "never 0. `agent-trainer explain METRIC` prints a metric's entry. A name in "
+        "A run's `metrics.jsonl` has one object for each step. What was not measured is null or "
+        "absent, and never 0. `agent-trainer explain METRIC` prints a metric's entry. A name in "
         "`<angle brackets>` varies, and `{a,b}` stands for `a` and for `b`."
+    )
+    yield (
+        "In a mix, the metrics of episodes, evaluations and groups also stand under each task's "
+        "name, as in `train/lake/success`. So do those of a task's parts, as in "
+        "`train/solver/success` for a challenger."
     )
     for group in metric_groups():
         yield from filter(None, [f"## {group.title}", group.about])

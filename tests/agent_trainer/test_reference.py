@@ -73,6 +73,9 @@ def test_every_key_of_the_schema_has_one_explanation(printed):
         ("filter", ["filter.strategy", "filter.resample_rounds"]),
         ("algo=dapo", ["DAPO:", "resample_rounds: 3"]),
         ("eval/lake/pass@4", ["unbiased estimate"]),
+        ("{train,eval}/success", ["solved their problem"]),
+        ("model.template_args.enable_thinking=false", ["arguments for the chat template"]),
+        ("tasks.lake.rollout.max_turns", ["the task's own rollout keys"]),
     ],
 )
 def test_explanations(printed, name, parts):
@@ -112,6 +115,7 @@ def test_the_runs_of_every_release_are_listed_and_a_damaged_one_hides_no_other(t
     lines = printed("list", "runs", str(tmp_path / "runs")).splitlines()
     assert len(lines) == 1 + len(list(tmp_path.glob("runs/*/*/config.yaml")))
     assert lines[-1].startswith(f"{swarm} cannot be read") and "not JSON" in lines[-1]
+    assert all("the teacher agent" in line for line in lines if "/collect-" in line)
     [line] = [line for line in lines if line.startswith(str(mix))]
     last = [row for row in jsonl(mix / "metrics.jsonl") if "eval/success" in row][-1]
     assert "+".join(at.open_run(mix).config["tasks"]) in line
