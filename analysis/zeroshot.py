@@ -24,7 +24,8 @@ _LIKE = (
     *("env.", "tasks.", "eval.episodes", "eval.temperature", "eval.repeats", "run.seed"),
     *("rollout.max_turns", "rollout.history_turns", "rollout.max_reply_tokens"),
     *("rollout.max_context_tokens", "rollout.require_think", "rollout.format_penalty"),
-    *("rollout.short_think_penalty", "rollout.reply_format"),
+    *("rollout.short_think_penalty", "rollout.reply_format", "rollout.source"),
+    *("rollout.opponent", "rollout.eval_opponents"),
 )
 
 

@@ -17,14 +17,18 @@ from analysis.summary import Summary, Tally
 _INCIDENTAL = (
     *("run.", "cluster.", "learner.", "sampler.", "log.", "check.", "gateway.", "model.device"),
     *("eval.capacity_share", "rollout.max_concurrent", "rollout.max_processes"),
-    *("rollout.env_timeout", "rollout.task_timeout"),
+    *("rollout.env_timeout", "rollout.task_timeout", "model.lora.adapter_only"),
+    *("diagnostics.", "replay."),
 )
+# The first release lacks these keys, and behaved as these values do.
+_NEUTRAL = {"rollout.reply_format": "answer", "filter.scale_advantages": "none"}
 _DECISIVE = ("run.fork_from", "sampler.base_url", "gateway.collection")
 _OF_EVALUATION = (
     "sampler.base_url",
     *("mode", "env.", "tasks.", "eval.", "model.path", "model.dtype", "model.chat", "model.templ"),
     *("rollout.max_turns", "rollout.history", "rollout.max_reply", "rollout.max_context"),
     *("rollout.require_think", "rollout.reply_format", "rollout.source"),
+    *("rollout.opponent", "rollout.eval_opponents"),
     "skill.",
 )
 
@@ -122,7 +126,7 @@ def _condition(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
         key: value
         for key, value in settings.items()
         if applies(key, settings) and (key in _DECISIVE or not key.startswith(_INCIDENTAL))
-        if not (key.endswith("rollout.reply_format") and value == "answer")  # Old runs lack it.
+        if not any(key.endswith(end) and value == usual for end, usual in _NEUTRAL.items())
     }
     for key in ("model.path", "run.fork_from"):
         if source := _source(folder, settings.get(key)):

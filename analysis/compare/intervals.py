@@ -65,7 +65,7 @@ def _spread(
 
 
 def _student(freedom: float) -> float:
-    """The 97.5% point of t. Over the angle arctan(t / √freedom), its density is a power of cos."""
-    edges = np.linspace(0, math.pi / 2, 50_001)
-    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
-    return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
+    """The 97.5% point of Student's t."""
+    from scipy.special import stdtrit  # Slow to import.
+
+    return float(stdtrit(freedom, 0.975))

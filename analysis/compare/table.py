@@ -10,7 +10,7 @@ from analysis.summary import SHARES
 from analysis.text import align, cell, harmless
 
 _MAP_SHARES = ("retention", "inner_retention", "recall", "exact")
-_OF_THE_TEST = ("env.", "tasks.", "rollout.max_turns", "eval.temperature")
+_OF_THE_TEST = ("env.", "tasks.", "rollout.max_turns", "rollout.eval_opponents", "eval.temperature")
 _NOT_OF_THE_TEST = (
     ".map_reward",
     ".remembered_map",
@@ -32,9 +32,8 @@ def format_comparison(conditions: Sequence[Condition]) -> str:
             holders: dict[str, list[str]] = {}
             for own in (own for own in conditions if applies(key, own.settings)):
                 holders.setdefault(show(own.settings.get(key)), []).append(own.name)
-            lines += [
-                [key * (n == 0), v, ", ".join(of)] for n, (v, of) in enumerate(holders.items())
-            ]
+            for number, (value, names) in enumerate(holders.items()):
+                lines.append([key if number == 0 else "", value, ", ".join(names)])
         parts.append(align(lines, left=3))
     return "\n\n".join(parts)
 

@@ -1,13 +1,18 @@
 import json
 import random
+import shutil
 
 import pytest
+import yaml
 
+import agent_trainer as at
 from agent_trainer.commands import run
+from agent_trainer.config.schema import Config
 from analysis.cli import main
 from analysis.compare import intervals
+from analysis.compare.conditions import read_conditions
 from tests.dumps import write
-from tests.helpers import jsonl, small_config, train
+from tests.helpers import ROOT, jsonl, small_config, train
 
 
 def counts(solved, repeats=1):
@@ -118,3 +123,21 @@ def test_a_folder_with_no_evaluation_is_named(tmp_path, capsys):
     write(tmp_path / "traj", [])
     assert main(["compare", str(tmp_path)]) == 1
     assert "is not a run folder with an evaluation" in capsys.readouterr().err
+
+
+def test_a_first_release_run_pools_with_its_command_of_today_and_with_diagnostics(tmp_path):
+    old = next(ROOT.glob("tests/fixtures/format_1/ppo-*"))
+    config = Config.model_validate(at.open_run(old).config).model_dump(mode="json")
+    config["diagnostics"]["information_every"] = 5
+    shutil.copytree(old, new := tmp_path / "new")
+    (new / "config.yaml").write_text(yaml.safe_dump({"format_version": 1, **config}))
+    assert len(read_conditions([old, new])) == 1
+
+
+def test_evaluations_against_other_opponents_are_other_tests(tmp_path, capsys):
+    folders = [
+        stored(tmp_path / name, [1, 0], "mode=eval", f"rollout.eval_opponents=[{name}]")
+        for name in ("random", "other")
+    ]
+    assert main(["compare", *folders, "--out", str(tmp_path / "plot.png")]) == 0
+    assert "same test: rollout.eval_opponents" in capsys.readouterr().out

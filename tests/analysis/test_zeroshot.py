@@ -52,3 +52,10 @@ def test_like_a_run_repeats_that_runs_evaluation(tmp_path, warm_model):
     theirs, ours = jsonl(trained / "eval" / "1.jsonl"), jsonl(tmp_path / "out" / "eval" / "0.jsonl")
     assert [(r["input"], r["output"]) for r in ours] == [(r["input"], r["output"]) for r in theirs]
     assert (tmp_path / "out" / "report.html").exists()
+
+
+def test_like_takes_a_games_source_and_opponents(tmp_path):
+    settings = load_config(["experiment=tictactoe", "rollout.eval_opponents=[mine.py:move]"])
+    (tmp_path / "config.yaml").write_text('{"format_version": 1, ' + settings.model_dump_json()[1:])
+    rollout = composed(f"--like {tmp_path}").rollout
+    assert rollout.source.endswith("Matches") and rollout.eval_opponents == ["mine.py:move"]
