@@ -136,7 +136,7 @@ def _parser() -> argparse.ArgumentParser:
         usage="%(prog)s [key=value ...] [options]  |  %(prog)s SUBCOMMAND ...",
         description=_USUAL_JOBS,
         epilog=f"subcommands, each with a --help of its own:\n{subcommands}\n"
-        "agent-analysis reads finished runs: why episodes were lost, reports, comparisons.",
+        "agent-analysis reads runs: why episodes were lost, reports and comparisons.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument

@@ -51,9 +51,11 @@ class Run:
         """
         kind = "eval" if evaluation or self.config.get("mode") == "eval" else "traj"
         steps = sorted(int(f.stem) for f in self.path.glob(f"{kind}/*.jsonl") if f.stem.isdigit())
-        if not steps or (step is not None and step not in steps):
-            known = f"choose from {', '.join(map(str, steps))}" if steps else "it has none at all"
-            raise UserError(f"{self.path / kind} has no turns of step {step}: {known}")
+        if not steps:
+            raise UserError(f"{self.path / kind} has no turns at all")
+        if step is not None and step not in steps:
+            known = ", ".join(map(str, steps))
+            raise UserError(f"{self.path / kind} has no turns of step {step}: choose from {known}")
         try:
             rows = [
                 row

@@ -157,4 +157,4 @@ def _checked(row: Row, place: str, needs: dict[str, Any]) -> Row:
 
 
 def _naturally(name: str) -> list[tuple[int, str]]:
-    return [(len(part) * part.isdigit(), part) for part in re.split(r"(\d+)", name)]
+    return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", name)]

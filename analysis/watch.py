@@ -110,11 +110,12 @@ def _clients(pool: Row) -> str:
     asks = "agree" in pool["sample_collection_method"]
     rows = [
         [one["client_uuid"][:12], one["task"], _yes(one["active"])]
-        + [_yes(one["agreed"])] * asks
+        + ([_yes(one["agreed"])] if asks else [])
         + [cell(one["silent_seconds"], ".0f")]
         for one in pool["clients"]
     ]
-    return _table(["client", "task", "active", *["agreed"] * asks, "silent, s"], rows, left=2)
+    titles = ["client", "task", "active", *(["agreed"] if asks else []), "silent, s"]
+    return _table(titles, rows, left=2)
 
 
 def _episodes(pool: Row) -> str:

@@ -23,5 +23,6 @@ def render(folder: Path, template: str, **facts: Any) -> str:
         return jinja.from_string(read_text(path, MAX_SETTINGS_MIB)).render(facts).strip()
     except jinja2.TemplateError as error:
         raise ValueError(
-            f"the prompt template {path} is broken: {error}. It can use {', '.join(facts)}"
+            f"the prompt template {path} is broken: {error}. "
+            f"It can use {', '.join(facts) or 'no variables'}"
         ) from error

@@ -69,7 +69,9 @@ def gae(
     flat = np.concatenate(values)
     turn_ends = np.cumsum([len(turn) for turn in values])
     errors = gamma * np.append(flat[1:], 0.0) - flat
-    errors[turn_ends - 1] += rewards
+    for end, reward in zip(turn_ends, rewards, strict=True):
+        if end:  # A turn with no token gives its reward to the token before, if there is one.
+            errors[end - 1] += reward
     if cut:
         errors[-1] = 0.0
     return np.split(_discounted_sums(errors, gamma * lam), turn_ends[:-1])
@@ -102,7 +104,7 @@ def _discounted_sums(terms: Floats, discount: float) -> Floats:
 
 def whiten(advantages: Sequence[Floats]) -> list[Floats]:
     """Normalises the batch's tokens to mean 0 and deviation 1, or to 0 if only noise differs."""
-    if not len(flat := np.concatenate(advantages)):
+    if not len(flat := np.concatenate([np.empty(0), *advantages])):
         return list(advantages)
     mean, deviation = flat.mean(), spread(flat.tolist())
     return [(turn - mean) / deviation if deviation else np.zeros_like(turn) for turn in advantages]

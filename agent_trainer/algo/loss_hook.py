@@ -133,5 +133,5 @@ def _fault(losses: Any, inputs: LossInputs) -> str | None:
         return "a tensor with no gradient: compute it from inputs.logprobs or inputs.entropy"
     given = torch.stack([inputs.logprobs, inputs.old_logprobs, inputs.advantages])
     if not losses.isfinite().all() and given.isfinite().all():  # Else the model is to blame.
-        return "a loss that is not finite, from inputs that are"
+        return "a loss that is not finite, although its inputs are: look at its divisions and logs"
     return None

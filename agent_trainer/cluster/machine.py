@@ -7,6 +7,8 @@ import torch
 
 from agent_trainer.limits import memory_left, usable_cores
 
+_TORCH_THREADS = torch.get_num_threads()  # Before an inline run sets another number.
+
 
 def default_threads() -> int:
     """The number of threads for torch, capped by the CPU quota unless the user has set it.
@@ -14,7 +16,7 @@ def default_threads() -> int:
     torch's own choice follows the affinity mask, but ignores a quota.
     """
     is_chosen = any(name in os.environ for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"))
-    return torch.get_num_threads() if is_chosen else min(torch.get_num_threads(), usable_cores())
+    return _TORCH_THREADS if is_chosen else min(_TORCH_THREADS, usable_cores())
 
 
 def free_bytes(device: torch.device) -> float:

@@ -11,12 +11,12 @@ from agent_trainer.model.architecture import (
     kv_values_per_token,
     recurrent_state_bytes,
 )
+from agent_trainer.model.weights import FILE_BYTES
 from agent_trainer.sampler.drafting import MAX_PASS_TOKENS
 from agent_trainer.sampler.vllm_settings import WORKSPACE_BYTES, least_cache_bytes
 
 # On a GPU: its context, the head's blocks and workspaces. On a CPU: Python and the libraries.
 _SCRATCH_BYTES = {True: 2**30, False: 0.7e9}
-_FILE_BYTES = 2**31  # The largest file of a checkpoint, which is built in host memory.
 
 
 def estimate_bytes(
@@ -59,7 +59,7 @@ def estimate_bytes(
             turns["sampling"] += 2 * shape.total
     if not on_gpu:
         whole = 0 if rank and config.model.lora.adapter_only else 4 * shape.total
-        turns["saving"] = max(2 * min(whole, _FILE_BYTES), min(8 * trained, _FILE_BYTES))
+        turns["saving"] = max(2 * min(whole, FILE_BYTES), min(8 * trained, FILE_BYTES))
     largest = max(turns, key=turns.__getitem__)
     return parts | {largest: turns[largest], "scratch": _SCRATCH_BYTES[on_gpu]}
 

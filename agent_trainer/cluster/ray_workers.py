@@ -134,7 +134,7 @@ class _Sampler:
                 await first_result([self._actor.enter.remote(weights.parent)])
         except TimeoutError as error:
             raise WorkerDiedError(
-                f"it did not start in {_START_SECONDS} s, so its node may be gone. "
+                f"a sampler did not start in {_START_SECONDS} s, so its node may be gone. "
                 "The same command resumes"
             ) from error
         await _call(self._actor, Worker.load, self._config, model, True)

@@ -33,13 +33,13 @@ def reserve(config: Config) -> Reservation:
     count, apart, total = config.cluster.learners, config.samplers_apart, _resources()
     span = config.sampler.tensor_parallel
     on_gpu = config.model.device == "cuda" or (config.model.device == "auto" and total["GPU"] > 0)
-    gpus = [devices * on_gpu for devices in [1] * count + [span] * apart]
+    gpus = [devices if on_gpu else 0 for devices in [1] * count + [span] * apart]
     wish = f"cluster.learners={count}" + (f" with cluster.samplers={apart}" if apart else "")
     for kind, needed in (("GPU", sum(gpus)), ("CPU", len(gpus))):
         if total[kind] < needed:
             raise UserError(
                 f"{wish} needs {needed} {kind}(s), but Ray has {total[kind]:.0f}: "
-                f"lower it or add nodes{', or set model.device=cpu' if kind == 'GPU' else ''}"
+                f"ask for fewer or add nodes{', or set model.device=cpu' if kind == 'GPU' else ''}"
             )
     bundles = [{"CPU": 1.0} | ({"GPU": float(own)} if own else {}) for own in gpus]
     group = ray.util.placement_group(bundles, strategy="PACK")

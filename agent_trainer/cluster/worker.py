@@ -73,7 +73,7 @@ class Worker:
             raise UserError(
                 "the GPU ran out of memory: set learner.recompute_activations=true, or lower "
                 "learner.micro_batch_tokens, sampler.cache_mb or sampler.max_batch_replies, or "
-                "raise cluster.learners. The run then resumes"
+                "raise cluster.learners. Then give the command again to resume"
             ) from error
 
     def load(

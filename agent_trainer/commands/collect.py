@@ -172,7 +172,7 @@ def _records(run: str, step: int, groups: list[Group]) -> dict[str, str]:
     A problem with a failed episode does not count as finished, unless it has a winner.
     """
     texts: dict[str, str] = defaultdict(str)
-    for group in (group for group in groups if group.notes):
+    for group in (group for group in groups if "id" in group.notes):  # Followers have no id.
         notes = dict(group.notes)
         head = {"format_version": FORMAT_VERSION, "id": notes.pop("id"), "run": run}
         winner, candidates = notes.pop("winner", None), notes.pop("candidates", [])

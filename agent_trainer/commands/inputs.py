@@ -33,7 +33,7 @@ def evaluation_inputs(session: Session) -> dict[str, str]:
     named = [*settings.values(), *_from_python(config)]
     inputs |= {str(file): digest_of(file) for file in files_behind(named)}
     for key, value in settings.items():
-        if "env." in key and _is_data_folder(value, config):
+        if (key.startswith("env.") or ".env_args." in key) and _is_data_folder(value, config):
             inputs[value] = _of_files(_files_within(Path(value).expanduser()))
     models = [config] if config.eval.agent == "model" else []
     for model in [*models, *session.frozen_configs.values()]:

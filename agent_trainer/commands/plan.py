@@ -98,11 +98,15 @@ def _model_path(config: Config, trained: RunFolder) -> str | None:
     if path and latest.state.settings["model.path"] != config.model.path:
         if not names_checkpoint:
             _log.warning(
-                "this is not the model of that run: for it, set model.path=%s", trained.path
+                "model.path is not the model of that run. To use the run's own, set model.path=%s",
+                trained.path,
             )
         return path
     if path and not config.run.dir:
-        _log.warning("this is the model before training: for the run, add run.dir=%s", trained.path)
+        _log.warning(
+            "this is the model before training. To use the trained one, add run.dir=%s",
+            trained.path,
+        )
         return path
     return str(latest.model)
 

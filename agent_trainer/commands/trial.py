@@ -104,9 +104,13 @@ def _judge(task: str, episodes: list[Episode]) -> None:
         )
     if turns and all(turn.finish_reason == "length" for turn in turns):
         _log.warning("every reply of %s was cut off: raise rollout.max_reply_tokens", task)
-    if len(completed) > 1 and len({(e.score, *e.role_returns.items()) for e in completed}) == 1:
+    returns = {(e.problem_id, e.score, *e.role_returns.items()) for e in completed}
+    problems = {episode.problem_id for episode in completed}
+    if len(completed) > len(problems) and len(returns) == len(problems):
+        scores = ", ".join(f"{score:g}" for score in sorted({e.score for e in completed}))
         _log.warning(
-            "all %d rewards of %s are equal (%g), and RL learns only from rewards that differ. "
-            "Sample more with check.episodes, or make the task easier or the reward finer",
-            *(len(completed), task, completed[0].score),
+            "the rewards of %s are equal within each problem (%s), and RL learns only from rewards "
+            "that differ. Sample more with check.episodes, or make the task easier or the reward "
+            "finer",
+            *(task, scores),
         )

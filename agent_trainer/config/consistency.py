@@ -91,7 +91,10 @@ def _tasks(config: Config) -> Iterator[str]:
             key = f"tasks.{name}.env_args.data" if config.tasks else "env.data"
             yield f"{key} is not set: give a file of rows or the name of a hub dataset"
         if dataset and (task.rollout.opponent or task.rollout.eval_opponents):
-            yield f"the dataset {name} has no opponent: set rollout.opponent and its like to null"
+            yield (
+                f"the dataset {name} has no opponent: "
+                "set rollout.opponent and rollout.eval_opponents to null"
+            )
         if dataset and config.eval.agent != "model":
             yield f"only a model can play the dataset {name}: set eval.agent=model"
         if task.env_args.outside and task.rollout.source:
@@ -180,4 +183,7 @@ def _learning(config: Config) -> Iterator[str]:
             "set cluster.samplers=1 or more, or rollout.publish_every=1"
         )
     if config.correction.mode == "mask" and config.applied_correction.level == "none":
-        yield "correction.mode=mask has no weights to go by: set correction.level"
+        yield (
+            "correction.mode=mask needs importance weights: "
+            "set correction.level to token, sequence or geometric"
+        )

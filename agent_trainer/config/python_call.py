@@ -79,10 +79,16 @@ def _value(name: str, value: Any) -> Any:
     return given(as_rows(value), "rows")
 
 
+class ArrowRows(list[Any]):
+    """The rows of a `datasets.Dataset`, whose objects Arrow has padded with nulls."""
+
+
 def as_rows(table: Any) -> Any:
     """A table as a list of rows, so that its digest covers the data. `read_dataset` checks it."""
     if hasattr(table, "iloc"):  # A pandas.DataFrame.
         return table.astype(object).where(table.notna(), None).to_dict("records")
+    if hasattr(table, "features"):
+        return ArrowRows(table)
     return list(table) if isinstance(table, Iterable) and not isinstance(table, Mapping) else table
 
 

@@ -206,7 +206,7 @@ _TABLE: dict[str, _Rule] = {
     _ROLLOUT + "max_num_batched_tokens": _NO_SCHEDULER,
     _ROLLOUT + "enable_chunked_prefill": _NO_SCHEDULER,
     _ROLLOUT + "rollout_filter_value": lambda given: (
-        "filter.strategy=top_p\n" * (_ROLLOUT + "rollout_filter_strategy" not in given.all)
+        ("" if _ROLLOUT + "rollout_filter_strategy" in given.all else "filter.strategy=top_p\n")
         + f"filter.value={given.text}",
         "",
     ),

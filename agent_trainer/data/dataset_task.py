@@ -103,7 +103,8 @@ class DatasetTask(Task):
         if test_set := dataset.eval_data or (dataset.eval_split and dataset.data):
             if dataset.eval_split and _is_local(test_set):
                 raise UserError(
-                    "env.eval_split is for hub datasets: give the test set as env.eval_data"
+                    "env.eval_split is for hub datasets: remove it, and give a local test set as "
+                    "env.eval_data"
                 )
             subset = None if _is_local(test_set) else dataset.subset
             test = read_dataset(

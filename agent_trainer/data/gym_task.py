@@ -39,7 +39,7 @@ class GymTask(Task):
         with own_random_state(problem.seed):
             async with self._host.lend() as env:
                 step, system = await reset(env, problem), await system_prompt(env, self.limits)
-        return Opening(str(step.info.get("problem_id", problem.id)), system, step.observation)
+        return Opening(problem._id_in(step.info), system, step.observation)
 
     async def demonstrate(self, problem: Problem, name: str, seed: int) -> Episode:
         [seat] = self._seats(problem, {name: seed}, self.policy, {})

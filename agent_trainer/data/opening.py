@@ -28,7 +28,9 @@ async def open_sources(stage: Stage) -> list[Source]:
         except UserError as error:
             if not config.tasks:
                 raise
-            raise UserError(f"in tasks.{name}, where env.* is env_args.*: {error}") from error
+            raise UserError(
+                f"in tasks.{name}: {error} (in a mix, write env.KEY as tasks.{name}.env_args.KEY)"
+            ) from error
     tasks = [source.task for source in sources]
     taught = config.warm_start.data or any(task._warms_up for task in with_variants(tasks))
     if config.trains and config.warm_start.steps and not taught:

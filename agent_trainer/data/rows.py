@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from agent_trainer.chat.messages import read_messages
+from agent_trainer.config.python_call import ArrowRows
 from agent_trainer.errors import UserError
 from agent_trainer.plain import plain
 from agent_trainer.rollout.rewards import OFFERED
@@ -33,8 +34,7 @@ def read_dataset(
     try:
         if is_given(data):
             table = load(data, key)
-            # A `datasets.Dataset`.
-            placed, is_padded = _from_python(table), hasattr(table, "features")
+            placed, is_padded = _from_python(table), isinstance(table, ArrowRows)
         else:
             placed = read_rows_as_named(data, subset, split, is_header)
             is_padded = is_from_arrow(data)

@@ -50,7 +50,7 @@ class HeldOutWatch:
                 self._warned_tasks.add(task)
                 _log.warning(
                     "%s trains on problem %s, which its evaluation also has, so its held-out "
-                    "figures do not show generalisation. To keep the two apart, give an "
+                    "figures may overstate generalisation. To keep the two apart, give an "
                     'environment other problems when options["split"] is "eval", or take a '
                     "dataset's test rows out of its training rows",
                     task,

@@ -1,7 +1,6 @@
 """Success on held-out problems, always beside that of the baselines on the same problems."""
 
 import logging
-import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -133,12 +132,11 @@ def _lift(name: str, groups: Sequence[Group], baseline: Sequence[Group]) -> Metr
         return {problem: pass_rate(own) for problem, own in solved.items()}
 
     theirs = rates(baseline)
-    gains = [rate - theirs[problem] for problem, rate in rates(groups).items() if problem in theirs]
-    lift, names = mean(gains), (name, f"{name}_low", f"{name}_high")
-    if lift is None or len(gains) < 2:
-        return dict.fromkeys(names) | {name: lift}
-    margin = 1.96 * statistics.stdev(gains) / len(gains) ** 0.5
-    return dict(zip(names, (lift, lift - margin, lift + margin), strict=True))
+    gains = [(str(key), rate - theirs[key]) for key, rate in rates(groups).items() if key in theirs]
+    names = (name, f"{name}_low", f"{name}_high")
+    if not gains or (lift := mean_score(gains)) is None:
+        return dict.fromkeys(names) | {name: mean(gain for _, gain in gains)}
+    return dict(zip(names, (lift.mean, lift.low, lift.high), strict=True))
 
 
 def _rate(name: str, groups: Sequence[Group]) -> Metrics:

@@ -27,7 +27,8 @@ class OutsideCall(Call):
         if episode is None and request.state.key.startswith(KEY_PREFIX):
             raise Refusal(
                 401,
-                "this key's episode has ended, was idle, or met a restart: claim another",
+                "this key's episode has ended or timed out, or the trainer has restarted: "
+                "claim another episode",
                 "invalid_api_key",
             )
         limits = self._gateway.limits(episode)

@@ -101,7 +101,8 @@ class Gateway:
         sampling = options.settle(limits.max_reply_tokens, temperature, trained)
         for name, used in sampling.overridden.items():
             outcome = "is ignored" if used is None else f"is replaced by {used}"
-            self.notice(f"a caller's {name} {outcome}, as its responses say under `overridden`")
+            if len(self._notices) < _MAX_NOTICES // 2:  # The rest are kept for other warnings.
+                self.notice(f"a request's {name} {outcome}. Responses list that under `overridden`")
         return sampling
 
     def notice(self, text: str, kind: str = "") -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from agent_trainer.errors import UserError
 from agent_trainer.gpu_check import numerics, sampling, training
 from agent_trainer.gpu_check.bench import REAL, TINY, Bench
 from agent_trainer.gpu_check.report import (
@@ -49,6 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Returns 1 if a check failed."""
+    titles = [title for title, _, _ in CHECKS]
+    if not any(options.only.lower() in title.lower() for title in titles):
+        raise UserError(f"--only {options.only} matches no check. Choose from: {'; '.join(titles)}")
     deadline, device = time.monotonic() + 60 * options.minutes, choose_device("auto")
     size = REAL if device.type == "cuda" else TINY
     preface = [

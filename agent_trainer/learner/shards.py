@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from torch.distributed import checkpoint
 
+from agent_trainer.model.weights import FILE_BYTES
 from agent_trainer.store.checksums import summing
 
-_FILE_BYTES = 2**31  # The library builds each file in host memory, twice over.
 _WRAPPED = ".language_model."
 
 
 def save(tensors: dict[str, Tensor], folder: Path) -> None:
     starts = accumulate((tensor.nbytes for tensor in tensors.values()), initial=0)
-    files = {name: 1 + start // _FILE_BYTES for name, start in zip(tensors, starts, strict=False)}
+    files = {name: 1 + start // FILE_BYTES for name, start in zip(tensors, starts, strict=False)}
     writer = checkpoint.HuggingFaceStorageWriter(str(folder), files, save_distributed=True)
     writer.per_thread_copy_ahead = 0  # Copying ahead pins host memory that is never given back.
     file_system: Any = writer.fs

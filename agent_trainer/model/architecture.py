@@ -30,7 +30,7 @@ def _without_image_positions(text: Any) -> Any:
     They differ in the position axes for images. On text all the axes agree, which gives the plain
     rotary embedding.
     """
-    plain = text.model_type.partition("_vl")[0] + "_moe" * ("_moe" in text.model_type)
+    plain = text.model_type.partition("_vl")[0] + ("_moe" if "_moe" in text.model_type else "")
     if "_vl" not in text.model_type or plain not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         raise ValueError(f"transformers has no causal language model for {text.model_type}")
     values = {key: value for key, value in text.to_dict().items() if key != "model_type"}

@@ -55,10 +55,10 @@ def _try_tree(model: CausalLM, expected: Tensor) -> str | None:
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # Whatever the architecture raises is the answer.
-        return f"a trial tree raised {one_line(error)}"
+        return f"a test of prefix trees at start-up raised {one_line(error)}"
     if _close(torch.stack([hidden[0, path] for path in tree.paths]), expected):
         return None
-    return "a trial tree gave other results than plain rows"
+    return "in a test at start-up, a prefix tree gave other results than plain rows"
 
 
 def _unknown_layers(model: CausalLM) -> str | None:

@@ -25,7 +25,7 @@ from agent_trainer.store.checksums import summing
 Weights = Iterator[tuple[str, Tensor]]
 Checksums = dict[str, int]  # By the name of the tensor.
 
-_FILE_BYTES = 2**31
+FILE_BYTES = 2**31  # The largest file of a checkpoint. Each is built in host memory.
 
 
 def plain_weights(model: nn.Module, dtype: str = "float32") -> Weights:
@@ -100,7 +100,7 @@ def save_model(model: Any, weights: Weights, folder: Path, writes: bool) -> None
     files: dict[str, str] = {}
     on_host = ((name, tensor.cpu()) for name, tensor in as_published(model, weights))
     config, total = copy.deepcopy(model.config), 0
-    for number, chunk in enumerate(chunks(on_host, _FILE_BYTES), 1):
+    for number, chunk in enumerate(chunks(on_host, FILE_BYTES), 1):
         write_tensors(chunk, folder / (name := f"model-{number:05}.safetensors"))
         files |= dict.fromkeys(chunk, name)
         total += sum(tensor.nbytes for tensor in chunk.values())

@@ -85,7 +85,7 @@ class _Game:
 
     async def play(self, env: Hosted, problem: Problem) -> EndReason:
         step = await reset(env, problem)
-        self.problem_id = str(step.info.get("problem_id", problem.id))
+        self.problem_id = problem._id_in(step.info)
         self._note(step)
         for _ in range(self._limits.max_turns):
             seat = self._seats[name := step.info["player"] if self._players else None]

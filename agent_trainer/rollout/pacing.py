@@ -46,7 +46,10 @@ class Pacer:
                 await self._go.wait()
         except TimeoutError:
             if self._lockstep:
-                _log.warning("episodes no longer keep in step, so this run will not repeat exactly")
+                _log.warning(
+                    "an episode waited too long for the others to take their turns, so this run "
+                    "leaves lockstep and will not repeat exactly"
+                )
             self._lockstep = False
             self._go.set()
 

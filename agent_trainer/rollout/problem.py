@@ -1,5 +1,6 @@
 """A problem, and how it starts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,10 @@ class Problem:
     id: str
     seed: int
     options: dict[str, Any]
+
+    def _id_in(self, info: Mapping[str, Any]) -> str:
+        """The environment's own name for the problem, from the `info` of `reset`, or else `id`."""
+        return self.id if info.get("problem_id") is None else str(info["problem_id"])
 
 
 @dataclass(frozen=True)

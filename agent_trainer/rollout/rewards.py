@@ -227,9 +227,8 @@ class Scorer:
         if limit := episode.last_info.get("limit"):
             return f"the rollout was stopped before it gave a reward, because {limit}"
         if self._functions:
-            return (
-                f"{describe('reward', self._functions[0].function)} and every other returned None"
-            )
+            others = " and every other reward" if self._functions[1:] else ""
+            return f"{describe('reward', self._functions[0].function)}{others} returned None"
         return "the episode got no reward: return a number from the rollout or from get_reward()"
 
 

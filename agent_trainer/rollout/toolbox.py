@@ -57,14 +57,16 @@ class Connection:
         return name in self._functions
 
     async def use(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        limit = asyncio.timeout(self._seconds)
         try:
-            async with asyncio.timeout(self._seconds):
+            async with limit:
                 return ToolResult(str(await self._functions[name](**arguments)))
-        except TimeoutError:  # The model's arguments may have made it hang.
-            return ToolResult.of_error(str(HookTimeoutError.of(f"the tool {name}", self._seconds)))
         except HookError:
             raise
         except Exception as error:
+            if limit.expired():  # The model's arguments may have made it hang.
+                timeout = HookTimeoutError.of(f"the tool {name}", self._seconds)
+                return ToolResult.of_error(str(timeout))
             self._check()
             return ToolResult.of_error(one_line(error))
 

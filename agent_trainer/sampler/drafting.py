@@ -113,7 +113,8 @@ class Drafter:
             zip(guess.text, sampled, strict=False), guess[1]
         ):
             for tally in self._tallies(guessed, matched):
-                tally[0] += guessed == token
+                if guessed == token:
+                    tally[0] += 1
                 tally[1] += 1
 
     def remember(self, text: str, reply_tokens: int) -> None:

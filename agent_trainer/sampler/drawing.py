@@ -71,7 +71,8 @@ class OpenReply:
             if self.done or place == len(draft) or token != draft[place]:
                 break
         self.drafted += len(draft)
-        self.accepted += place + (place < len(draft) and token == draft[place])
+        is_last_accepted = place < len(draft) and token == draft[place]
+        self.accepted += place + 1 if is_last_accepted else place
         return place + 1
 
     def completion(self) -> Completion:

@@ -89,7 +89,8 @@ class _Lane:
             await turn
             yield
         finally:
-            self._taken -= not turn.cancelled()
+            if not turn.cancelled():
+                self._taken -= 1
             self._let_in()
 
     def _let_in(self) -> None:

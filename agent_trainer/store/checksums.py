@@ -60,7 +60,7 @@ def check_checksums(folder: Path, within: str = "") -> None:
         raise ValueError(f"{_FILE} is not an object")
     for name, found in _checksums(folder, (n for n in stored if n.startswith(within))).items():
         if found != stored[name]:
-            raise ValueError(f"{name} is not as it was saved, by {_FILE}")
+            raise ValueError(f"{name} does not match its checksum in {_FILE}")
 
 
 def _checksums(folder: Path, names: Iterable[str]) -> dict[str, dict[str, int]]:

@@ -123,8 +123,10 @@ def check_teacher(turns: Sequence[Turn], max_reply_tokens: int) -> None:
     for turn in turns:
         if turn.action is None:
             raise UserError(
-                f"teacher() gave a reply with no valid action, {turn.output[-120:]!r}: it must be "
-                "<think>...</think><answer>...</answer>, unless rollout.require_think=false"
+                f"teacher() gave a reply with no valid action, {turn.output[-120:]!r}: the "
+                "environment must accept it, and unless rollout.reply_format=raw it must be "
+                "<think>...</think><answer>...</answer>. With rollout.require_think=false, the "
+                "answer alone is enough"
             )
         if len(turn.reply_ids) > max_reply_tokens:
             raise UserError(

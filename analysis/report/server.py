@@ -75,7 +75,9 @@ class ReportServer(ThreadingHTTPServer):
             steps, places = index.steps, list(index.paths)
             faults = list(filter(None, [self._fault, *index.faults]))
             waiting = len(places) - len(steps) - len(index.faults)
-            reading = [f"{waiting} of {len(places)} files are still to be read."] * (waiting > 0)
+            reading = (
+                [f"{waiting} of {len(places)} files are still to be read."] if waiting > 0 else []
+            )
             about = overview(index.run, steps, " ".join([*reading, *faults]) or None)
             return about | {"places": places, "options": index.options()}
         if route == "/api/episodes":

@@ -35,7 +35,7 @@ def _keys_page() -> Iterator[str]:
         "Set a key as `key=value` on the command line. `agent-trainer explain KEY` prints its "
         "entry. The defaults are those of `experiment=base`, or of the preset that brings the key. "
         "Where the default demo has another value, that follows in brackets. "
-        "An `env` preset may also set `rollout` keys, as `agent-trainer explain env=dataset` shows. "
+        "An `env` preset may also set `rollout` keys, as `explain env=dataset` shows. "
         "A key with a † may change when a training run is resumed."
     )
     base, demo = preset_values("experiment=base"), preset_values()

@@ -77,14 +77,21 @@ def _test(job: dict[str, Any], tell: Callable[..., None]) -> None:
         return tell(broken="pytest finds no test there: name them test… or Test…")
     imported = {n.module or "" for n in tree.body if isinstance(n, ast.ImportFrom)}
     imported |= {alias.name for n in tree.body if isinstance(n, ast.Import) for alias in n.names}
-    prelude = "" if imported & {"solution", "__future__"} else _PRELUDE  # __future__ goes first.
-    Path("test_solution.py").write_text(prelude + job["tests"], encoding="utf-8")
+    tests = job["tests"] if "solution" in imported else _with_prelude(job["tests"], tree)
+    Path("test_solution.py").write_text(tests, encoding="utf-8")
     tell(began=True)
     tally, options = _Tally(), ["-xqs", "--tb=short", "-p", "no:cacheprovider", "--noconftest"]
     status = pytest.main([*options, "test_solution.py"], plugins=[tally])
     passed = status == 0 and bool(tally.passed) and tally.due <= tally.passed
     failure = tally.failure or "Not every test ran to its end."
     tell(passed=passed, failure=failure, broken=tally.broken)
+
+
+def _with_prelude(tests: str, tree: ast.Module) -> str:
+    """Gives the tests the solution's names, after any `__future__` imports, which must be first."""
+    futures = (n for n in tree.body if isinstance(n, ast.ImportFrom) and n.module == "__future__")
+    start, lines = max((n.end_lineno or 0 for n in futures), default=0), tests.split("\n")
+    return "\n".join([*lines[:start], _PRELUDE.rstrip(), *lines[start:]])
 
 
 def _evaluate(job: dict[str, Any], tell: Callable[..., None]) -> None:

@@ -46,7 +46,8 @@ def preflight(sandbox: Sandbox) -> None:
     right = judge(sandbox, EXAMPLE["solution"], EXAMPLE["test"])
     if not right.passed:
         raise SandboxError(
-            f"a right solution fails, so raise the limits under env: {right.failure}"
+            "the sandbox's self-test failed on a right solution: raise env.seconds, env.memory_mb "
+            f"or env.processes. It gave: {right.failure}"
         )
     if judge(sandbox, EXAMPLE["solution"].replace("2", "3"), EXAMPLE["test"]).passed:
         raise SandboxError("a wrong solution passes: check env.python and its pytest")

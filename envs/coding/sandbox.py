@@ -118,7 +118,7 @@ class Sandbox:
                 stderr=subprocess.STDOUT,
                 cwd=folder.path if confined else folder.work,
                 env=variables,
-                pass_fds=[about.fileno()] * confined,
+                pass_fds=[about.fileno()] if confined else [],
                 start_new_session=True,
             ) as process:
                 output, exceeded = self._attend(process, about.fileno(), folder)
@@ -212,7 +212,8 @@ def _too_much_disk(folder: Folder) -> str | None:
         with suppress(OSError), os.scandir(folders.pop()) as entries:  # Files come and go.
             for entry in entries:
                 total += max(2**14, entry.stat(follow_symlinks=False).st_size)  # Caps file count.
-                folders += [entry.path] * entry.is_dir(follow_symlinks=False)
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
     return f"wrote over {MAX_DISK_BYTES >> 20} MB" if total > MAX_DISK_BYTES else None
 
 

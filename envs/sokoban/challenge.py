@@ -7,7 +7,7 @@ from typing import Any
 
 from envs.challenge import Challenge, Rejected
 from envs.sokoban.board import FLOOR, WALL, Board, spaced
-from envs.sokoban.generator import generate, reachable, split_of
+from envs.sokoban.generator import generate, part_of, reachable, split_of
 from envs.sokoban.levels import read_levels
 from envs.sokoban.solver import SearchLimitError, solve
 
@@ -25,19 +25,21 @@ class SokobanChallenge(Challenge):
         solution_steps: tuple[int, int] = (4, 8),
         levels: str | None = None,
         prompt: str = "full",
+        held_out: str | None = None,
         **_: Any,
     ) -> None:
         template = "sokoban_challenge_brief" if prompt == "brief" else "sokoban_challenge"
         super().__init__(template, size=size, boxes=boxes, moves=solution_steps[0])
         self._size, self._boxes, self._levels = size, boxes, levels
         self._steps = (solution_steps[0], solution_steps[1])
+        self._split = "study" if held_out else "train"
 
     def prompt(self) -> str:
         """Shows a random empty room to fill. With a fixed prompt, the proposer repeats itself."""
         inner = (self._size - 2) ** 2
         for _ in range(_DRAWS):  # Rooms with few walls are few, and would soon be used up.
             seed = int(self.np_random.integers(2**63))
-            self._example = generate(seed, self._size, self._boxes, self._steps)
+            self._example = generate(seed, self._size, self._boxes, self._steps, self._split)
             if inner - len(self._example.floor) >= inner // 8:
                 break
         rows = ["".join(s if s == WALL else FLOOR for s in row) for row in self._example.rows()]
@@ -88,7 +90,7 @@ class SokobanChallenge(Challenge):
     def _is_held_out(self, board: Board) -> bool:
         if self._levels:
             return board.layout_id in _layouts(str(self._levels))
-        return split_of(board) == "eval"
+        return self._split not in (split_of(board), part_of(board))
 
 
 @lru_cache(maxsize=4)

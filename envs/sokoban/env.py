@@ -141,7 +141,11 @@ class SokobanEnv(gymnasium.Env[str, str]):
             show_position=self._show_position or self._view_radius is None,
             actions_per_turn=self._actions_per_turn,
             example=_example(
-                self._recipe, self._view_radius, self._show_position, self._actions_per_turn
+                self._recipe,
+                self._view_radius,
+                self._show_position,
+                self._actions_per_turn,
+                self._held_out,
             ),
         )
 
@@ -227,11 +231,23 @@ def _marks(seen: frozenset[Cell], height: int, width: int) -> tuple[str, ...]:
 
 @lru_cache(maxsize=64)
 def _example(
-    recipe: tuple[int, int, tuple[int, int]], radius: int | None, located: bool, actions: int
+    recipe: tuple[int, int, tuple[int, int]],
+    radius: int | None,
+    located: bool,
+    actions: int,
+    held_out: str | None,
 ) -> tuple[tuple[str, str], ...]:
     """The teacher's first two turns on a training board, as (observation, reply)."""
     size, boxes, steps = recipe
-    env = SokobanEnv(size, boxes, radius, steps, show_position=located, actions_per_turn=actions)
+    env = SokobanEnv(
+        size,
+        boxes,
+        radius,
+        steps,
+        show_position=located,
+        actions_per_turn=actions,
+        held_out=held_out,
+    )
     observation, _ = env.reset(seed=0)
     turns: list[tuple[str, str]] = []
     while len(turns) < 2 and not env.board.solved:

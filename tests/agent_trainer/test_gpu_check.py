@@ -81,3 +81,8 @@ def test_layers_are_cut_to_fit_the_card_and_the_disk(tmp_path, monkeypatch):
     assert 1 < layers(24, 60, 0) < layers(48, 60, 0) < 36 and layers(141, 3, 8) == 12
     with pytest.raises(SkippedError):
         layers(2, 60, 0)
+
+
+def test_a_name_that_matches_no_check_is_an_error(tmp_path, capsys):
+    assert main(["gpu-check", "--out", str(tmp_path / "report.md"), "--only", "vlm"]) == 1
+    assert "matches no check" in capsys.readouterr().err

@@ -212,3 +212,8 @@ def test_rows_in_the_layout_of_humaneval_are_judged_by_their_check(tmp_path, cap
     assert problem["id"] == "Set/0" and "not read: canonical_solution" in caplog.text
     assert verdict("def double(n): return n + n", problem["test"]).passed
     assert not verdict("def double(n): return n", problem["test"]).passed
+
+
+def test_tests_with_a_future_import_get_the_solutions_names():
+    tests = '"""Doc."""\nfrom __future__ import annotations\ndef test_a(): assert double(1) == 2'
+    assert verdict(RIGHT, tests).passed and not verdict("def double(n): return 0", tests).passed

@@ -55,7 +55,7 @@ class ReplayConfig(Section):
         if changes[1:]:
             raise ValueError(f"a replay makes one change: drop replay.{changes[1]}")
         if self.turn is None and (self.action or self.reply):
-            raise ValueError(f"replay.{changes[0]} replaces that of one turn: set replay.turn")
+            raise ValueError(f"replay.{changes[0]} needs a turn to change: set replay.turn")
         if self.turn is not None and not changes:
             raise ValueError(
                 "replay.turn is the turn to change: add replay.action, replay.reply or "

@@ -159,7 +159,11 @@ class GroupReader:
             if name == "temperature" and value is not None:
                 self._check_temperature(value)
             elif name == "group_size" and value not in (None, len(group.tokens)):
-                raise Refusal(400, f"group_size is {value}, but there are {len(group.tokens)}")
+                raise Refusal(
+                    400,
+                    f"group_size is {value}, but the group has {len(group.tokens)} sequences: "
+                    "correct it, or leave it out",
+                )
             elif name not in ("group_size", "set_advantage_to_zero", *_NOT_SAMPLING) and (
                 value and value not in NEUTRAL.get(name, ())
             ):

@@ -154,7 +154,8 @@ class AtroposQueue(Inbox):
         split, shares, self._waiting_since = self._split(quota, []), self._shares(), None
         if late := self._split(quota, self.live) - split:
             _log.warning(
-                "step %d waited too long for %s (rollout.task_timeout_seconds), and goes without",
+                "step %d waited too long for %s (rollout.task_timeout_seconds), and runs without "
+                "the missing groups",
                 *(self.next_step, " and ".join(late)),
             )
         for task, one in self.environments.items():

@@ -50,7 +50,7 @@ class Shapes:
 
     def last_events(self, replies: list[Reply], with_usage: bool) -> str:
         usage = self._envelope("chat.completion.chunk", []) | {"usage": self._usage(replies)}
-        return event(usage) * with_usage + "data: [DONE]\n\n"
+        return (event(usage) if with_usage else "") + "data: [DONE]\n\n"
 
     def _read(self, reply: Reply) -> Reading:
         if not self.is_chat or not reply.ids:  # A text completion, or text from the gateway.

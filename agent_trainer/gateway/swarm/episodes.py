@@ -169,6 +169,8 @@ class Swarm:
             outcome.success,
         )
         if episode.evaluation:
+            if self.evaluations.is_closed(episode.version):
+                return f"the evaluation of step {episode.version} is closed, as later ones began"
             task = episode.pool.name
             self.evaluations.add(episode.version, task, ended, episode.id, episode.client)
         elif not episode.pool.is_open:

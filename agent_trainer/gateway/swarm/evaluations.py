@@ -23,6 +23,10 @@ class Evaluations:
     def count(self, step: int) -> int:
         return len(self._episodes.get(step, ()))
 
+    def is_closed(self, step: int) -> bool:
+        """Whether `take` may have forgotten the step, so that a late episode would stand alone."""
+        return len(self._episodes) >= _STEPS_KEPT and step < min(self._episodes)
+
     def add(self, step: int, task: str, episode: Episode, uuid: str, client: str) -> None:
         record = {"task": task, "uuid": uuid, "client": client, "episode": compacted(episode)}
         self._appender.append(self._file(step), record)

@@ -135,7 +135,7 @@ class SwarmPool(Inbox):
         for client in self.clients.values():
             client.agreed = False
         self.shows_sync_until = time.monotonic() + _SYNC_SHOWN_SECONDS
-        waiting = self._finished + self._unfinished * self._takes_parts
+        waiting = self._finished + (self._unfinished if self._takes_parts else [])
         room = math.inf if self.unbounded and quota else quota * self.repeats
         taken = []
         for job in sorted(waiting, key=lambda job: job.priority[:2]):
@@ -167,11 +167,15 @@ class SwarmPool(Inbox):
         return sum(len(job.episodes) for job in self._finished + self._unfinished)
 
     def _queue_is_full(self) -> bool:
-        waiting = self.finished + len(self._unfinished) * self._takes_parts
+        waiting = self.finished + (len(self._unfinished) if self._takes_parts else 0)
         return waiting >= self._config.max_queued_groups
 
     def _shed(self, jobs: list[Job], cause: str) -> None:
         if len(jobs) > (most := self._config.max_queued_groups):
             self._drop(jobs.pop(0))
             if self._counts["dropped"] % most == 1 % most:
-                _log.warning("%s drops its oldest groups, as over %d %s", self.name, most, cause)
+                _log.warning(
+                    "%s drops its oldest groups, because more than %d %s "
+                    "(gateway.max_queued_groups)",
+                    *(self.name, most, cause),
+                )

@@ -55,7 +55,8 @@ class Challenger(Source):
         is_built_in = solver.id.startswith("agent_trainer/")  # A user's own may fit any kind.
         if solver.dataset or (is_built_in and solver.id != solver_id):
             raise UserError(
-                f"challenger.kind={kind} sets what {solver.name} cannot play: use env={kind}"
+                f"challenger.kind={kind} proposes problems that {solver.name} cannot play: "
+                f"use env={kind}"
             )
         self._proposer = await self.task.open_variant(
             "proposer", proposer_id, max_turns=self._settings.max_turns, **_PROPOSER_LIMITS

@@ -35,6 +35,12 @@ class Settings(RecipeSettings):
         if config.mode == "collect" and config.eval.agent != "model":
             yield "only a model's episodes can fork: set eval.agent=model, or choose algo=grpo"
         if config.trains and any(t.rollout.episodes_per_group < 2 for t in config.mix.values()):
-            yield "first turns are compared: set rollout.episodes_per_group to 2 or more"
+            yield (
+                "forked rollouts compare the first turns of a group with each other: "
+                "set rollout.episodes_per_group to 2 or more"
+            )
         if self.points > self.last_turn:
-            yield "forked_rollouts.points are distinct turns: raise forked_rollouts.last_turn"
+            yield (
+                f"forked_rollouts.points={self.points} needs that many turns to fork at: "
+                "lower it, or raise forked_rollouts.last_turn"
+            )

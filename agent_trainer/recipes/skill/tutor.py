@@ -23,7 +23,6 @@ from agent_trainer.recipes.skill.settings import Settings
 from envs import prompts
 
 _MAX_SHOWN_CHARACTERS = 2000  # How much of a failed attempt is shown.
-_PROBLEMS_TRIED = 8  # With reflexion, the draws to find a problem that fails without a hint.
 _DIAGNOSE = "You see a problem and a failed attempt. Say briefly what went wrong, not the answer."
 
 

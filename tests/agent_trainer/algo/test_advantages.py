@@ -86,3 +86,9 @@ def test_whitening_is_over_all_tokens():
     flat = np.concatenate(whiten([np.array([1.0, 2.0]), np.array([6.0])]))
     assert (flat.mean(), flat.std(ddof=1)) == pytest.approx((0, 1))
     assert not whiten([np.full(3, 0.95)])[0].any()
+
+
+def test_gae_keeps_the_reward_of_a_turn_with_no_token():
+    values = [np.zeros(0), np.zeros(1), np.zeros(0), np.zeros(1)]
+    found = gae([8, 1, 2, 4], values, gamma=1, lam=1)
+    assert [turn.tolist() for turn in found] == [[], [7], [], [4]] and not whiten([])

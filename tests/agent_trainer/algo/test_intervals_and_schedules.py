@@ -1,10 +1,14 @@
 import random
+from dataclasses import replace
 
 import pytest
+import scipy.stats
 
 from agent_trainer.algo.schedules import lr_share, warm_start_lr_share
+from agent_trainer.evaluation.evaluator import _lift
 from agent_trainer.evaluation.intervals import success_rate
-from tests.helpers import small_config
+from agent_trainer.trajectory import Group
+from tests.helpers import episode, small_config
 
 
 def test_distinct_problems_give_wilsons_interval():
@@ -50,3 +54,15 @@ def test_schedules(schedule, after_the_peak):
 
 def test_the_warm_start_rises_holds_and_falls():
     assert [warm_start_lr_share(step, 100) for step in (1, 2, 51, 100)] == [0.5, 1, 1, 0.02]
+
+
+def test_a_lift_has_students_interval():
+    def played(wins):
+        own = (
+            replace(episode(str(n), [0]), problem_id=str(n), success=w) for n, w in enumerate(wins)
+        )
+        return [Group("g", "task", tuple(own))]
+
+    found = _lift("lift", played([True, True, True, False]), played([False, False, True, False]))
+    interval = scipy.stats.ttest_1samp([1, 1, 0, 0], 0).confidence_interval()
+    assert list(found.values()) == pytest.approx([0.5, interval.low, interval.high])

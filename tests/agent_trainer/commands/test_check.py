@@ -27,7 +27,9 @@ def test_it_shows_replies_with_their_rewards_and_writes_nothing(capsys):
 
 def test_it_says_when_all_rewards_are_equal_or_no_reply_parses(capsys):
     check(rewards=constant)
-    assert "all 4 rewards of dataset are equal (1)" in capsys.readouterr().err
+    assert "rewards of dataset are equal within each problem (1)" in capsys.readouterr().err
+    check(rewards=lambda answer: list(map(float, answer)))
+    assert "are equal within each problem" in capsys.readouterr().err
     assert main(small_settings("env=bandit", "mode=check", "rollout.max_reply_tokens=1")) == 0
     assert "none of the 12 replies of bandit parses" in capsys.readouterr().err
 

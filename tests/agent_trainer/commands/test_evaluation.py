@@ -5,7 +5,15 @@ import pytest
 
 from agent_trainer.commands import run
 from agent_trainer.errors import UserError
-from tests.helpers import contents, jsonl, load_config, small_config, toy_config, train
+from tests.helpers import (
+    contents,
+    jsonl,
+    load_config,
+    small_config,
+    small_settings,
+    toy_config,
+    train,
+)
 
 
 def results(folder):
@@ -127,3 +135,19 @@ def test_another_task_or_another_model_than_the_runs_gets_a_warning(tmp_path, wa
     plain = shutil.copytree(warm_model, tmp_path / "plain")
     run(toy_config("Bare", *short, "mode=eval", f"run.dir={folder}", f"model.path={plain}"))
     assert "not the model of that run" in capsys.readouterr().err
+
+
+def test_a_change_in_the_data_folder_of_a_mixs_task_is_evaluated_again(tmp_path, capsys):
+    (tmp_path / "env.py").write_text(
+        "from tests.toy_envs import Taught\n"
+        "class Mine(Taught):\n    def __init__(self, data): super().__init__()\n"
+    )
+    (data := tmp_path / "data").mkdir()
+    task = ("env=custom", f"env_args.id={tmp_path}/env.py:Mine", f"env_args.data={data}")
+    own = ("mode=eval", "eval.agent=teacher", f"run.dir={tmp_path / 'out'}")
+    config = load_config(small_settings(*own, *(f"tasks.a.{key}" for key in task)))
+    for text, is_done in (("a", False), ("a", True), ("bb", False)):
+        if not is_done:
+            (data / "file").write_text(text)
+        run(config)
+        assert ("evaluation is done" in capsys.readouterr().out) == is_done

@@ -80,7 +80,7 @@ def test_a_folder_name_needs_no_quotes(folder):
         ("tasks.a.env=bandit tasks.a.schedule=linear", "in tasks.a, final_weight goes with"),
         ("tasks.a.env=bandit tasks.a.weight=0", "weight comes to 0"),
         ("tasks.a.env=custom", "tasks.a.env_args.id is not set"),
-        ("tasks.a.env=bandit tasks.a.env_args.size=3", "in tasks.a, where env.* is env_args.*"),
+        ("tasks.a.env=bandit tasks.a.env_args.size=3", "write env.KEY as tasks.a.env_args.KEY"),
     ],
 )
 def test_a_mistake_gets_one_line_and_a_failing_exit(capsys, argument, message):

@@ -133,3 +133,12 @@ def test_a_test_set_replaces_the_share_and_an_overlap_is_named(caplog):
 def test_settings_that_cannot_work_are_refused(override, message):
     with pytest.raises(UserError, match=message):
         play_rows([], override, rewards=constant)
+
+
+def test_the_nulls_that_a_dataset_pads_calls_with_are_left_out():
+    def row(**arguments):
+        call = {"type": "function", "function": {"name": "f", "arguments": arguments}}
+        return {"prompt": [{"role": "assistant", "content": "", "tool_calls": [call]}]}
+
+    rows = [row(a=1), row(b=2)]
+    assert read(datasets.Dataset.from_list(rows)) == read(rows)

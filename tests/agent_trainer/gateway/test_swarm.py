@@ -343,3 +343,16 @@ def test_the_pool_has_what_agentjets_throttle_reads_and_a_restart_is_refused_wit
         for route in ("start_engine", "stop_engine", "sync_train_config"):
             answer = gate.post(route)
             assert answer.status_code == 403 and "force_restart" in answer.json()["detail"]
+
+
+def test_a_late_episode_does_not_replace_a_closed_evaluation(tmp_path):
+    with served(tmp_path, "run.steps=8") as gate:
+        for step in range(6):
+            gate.play(f"e{step}", [1], episode_type="eval")
+            for problem in "ab":
+                gate.play(problem, [0, 1])
+            gate.metrics(step + 1)
+        late = gate.claim(episode_type="eval", evaluates_step=0)
+        gate.say(late)
+        assert "is closed" in gate.end(late, "late", 0).json()["reason"]
+    assert problems(gate.rows(0, "eval")) == ["e0"] and gate.metrics(0)["eval/score"] == 1

@@ -211,7 +211,7 @@ def test_the_critic_learns_its_targets_and_leaves_the_policy_alone(device):
 
 @pytest.mark.parametrize("name", ["adamw", "muon"])
 def test_a_restored_learner_goes_on_exactly(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(shards, "_FILE_BYTES", 20_000)
+    monkeypatch.setattr(shards, "FILE_BYTES", 20_000)
     first = learner_for(model_pair("gpt2")[1], "algo=ppo", f"optim.name={name}")
     first.update(SAMPLES, 1)
     first.save(tmp_path)

@@ -52,7 +52,7 @@ def test_a_checkpoint_that_lacks_a_weight_is_refused(tmp_path):
 
 
 def test_a_large_model_is_saved_in_several_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(weights, "_FILE_BYTES", 20_000)
+    monkeypatch.setattr(weights, "FILE_BYTES", 20_000)
     model = stock_model("llama", tie_word_embeddings=True)
     weights.save_model(model, weights.plain_weights(model), tmp_path, writes=True)
     write_checksums(tmp_path)

@@ -297,3 +297,10 @@ def test_a_kind_of_ones_own_works_in_a_mix_and_a_broken_solver_is_no_score(tmp_p
 def test_settings_that_cannot_work_are_refused(tmp_path, override, message):
     with pytest.raises(UserError, match=message):
         run(load_config(["experiment=challenger", "mode=check", f"run.dir={tmp_path}", override]))
+
+
+@pytest.mark.parametrize("part", ["validation", "test"])
+def test_under_the_three_way_split_both_held_out_parts_are_refused(part):
+    held_out, other = ("/".join(generate(1, 6, 1, (4, 8), s).rows()) for s in (part, "study"))
+    assert judged(held_out, size=6, held_out="validation") == "held_out"
+    assert judged(other, size=6, held_out="validation")["id"] == other
