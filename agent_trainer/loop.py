@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from agent_trainer import pause
-from agent_trainer.algo.filters import advantage_scale, filter_groups, has_spread
+from agent_trainer.algo.filters import advantage_scale, filter_groups, has_reward_variance
 from agent_trainer.chat.template import Chat
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.samplers import Samplers
@@ -85,8 +85,8 @@ class Trainer:
             return not samples
         if (
             algo.has_built_in_advantage
-            and self.config.filter.needs_spread
-            and not any(map(has_spread, kept))
+            and self.config.filter.needs_reward_variance
+            and not any(map(has_reward_variance, kept))
         ):
             return True
         return not algo.critic and not any(any(sample.advantages) for sample in samples)

@@ -35,8 +35,9 @@ from agent_trainer.rollout.model import Model
 from agent_trainer.sampler.api import ApiSampler
 from agent_trainer.store.atomic import Staging
 from agent_trainer.store.checkpoints import find_checkpoint
+from agent_trainer.training.chat_setup import open_chat
+from agent_trainer.training.first_weights import initial_model, named_model
 from agent_trainer.training.scoring import Algorithm
-from agent_trainer.training.start import initial_model, named_model, open_chat
 from agent_trainer.user_code.files import file_digests
 
 _PROBE_TOKENS = 16  # Some APIs refuse a lower token limit.

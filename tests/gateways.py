@@ -66,7 +66,7 @@ class Served:
 
     def healthy(self):
         with contextlib.suppress(httpx.TransportError):
-            return self.http.get("/health").is_success
+            return self.http.get("/health", timeout=5).is_success
 
     def post(self, route, **body):
         return self.http.post(f"/{route}", json=body)

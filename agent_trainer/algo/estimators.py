@@ -12,7 +12,7 @@ Floats = NDArray[np.float64]
 _NOISE = 1e-6  # Relative: a few roundings of a float32.
 
 
-def spread(returns: Sequence[float]) -> float:
+def reward_std(returns: Sequence[float]) -> float:
     """The sample standard deviation; exactly 0 when it is only rounding noise."""
     if len(returns) < 2:
         return 0.0
@@ -23,11 +23,11 @@ def spread(returns: Sequence[float]) -> float:
 
 def grpo(returns: Sequence[float]) -> Floats:
     """Each episode's return less the group's mean, divided by the group's standard deviation."""
-    return dr_grpo(returns) / (spread(returns) or 1.0)
+    return dr_grpo(returns) / (reward_std(returns) or 1.0)
 
 
 def dr_grpo(returns: Sequence[float]) -> Floats:
-    return np.array(returns) - np.mean(returns) if spread(returns) else np.zeros(len(returns))
+    return np.array(returns) - np.mean(returns) if reward_std(returns) else np.zeros(len(returns))
 
 
 def rloo(returns: Sequence[float]) -> Floats:
@@ -106,5 +106,5 @@ def whiten(advantages: Sequence[Floats]) -> list[Floats]:
     """Normalises the batch's tokens to mean 0 and deviation 1, or to 0 if only noise differs."""
     if not len(flat := np.concatenate([np.empty(0), *advantages])):
         return list(advantages)
-    mean, deviation = flat.mean(), spread(flat.tolist())
+    mean, deviation = flat.mean(), reward_std(flat.tolist())
     return [(turn - mean) / deviation if deviation else np.zeros_like(turn) for turn in advantages]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agent_trainer.algo.estimators import spread
+from agent_trainer.algo.estimators import reward_std
 from agent_trainer.config.schema import FilterConfig
 from agent_trainer.trajectory import Group
 
@@ -19,7 +19,7 @@ def filter_groups(groups: Sequence[Group], config: FilterConfig) -> list[Group]:
 
 def _filter(groups: list[Group], config: FilterConfig) -> list[Group]:
     groups = [g for g in groups if g.completed and not g.set_aside]
-    groups = [g for g in groups if has_spread(g) or not config.resample_rounds]
+    groups = [g for g in groups if has_reward_variance(g) or not config.resample_rounds]
     if config.strategy == "none" or not groups:
         return groups
     scores = [group_score(group, config.score) for group in groups]
@@ -35,7 +35,7 @@ def advantage_scale(groups: Sequence[Group], kept: Sequence[Group], config: Filt
     return {"none": 1.0, "share": share, "sqrt": math.sqrt(share)}[config.scale_advantages]
 
 
-def has_spread(group: Group) -> bool:
+def has_reward_variance(group: Group) -> bool:
     """Whether the group has any reward variance."""
     return group_score(group, "std") > 0
 
@@ -46,7 +46,7 @@ def group_score(group: Group, kind: str) -> float:
         returns = (
             [episode.score for episode in role.episodes] for role in group.by_role().values()
         )
-        return max(map(spread, returns), default=0.0)
+        return max(map(reward_std, returns), default=0.0)
     if kind == "mean":
         return statistics.fmean(episode.score for episode in episodes)
     if kind == "length":

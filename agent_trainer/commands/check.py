@@ -20,7 +20,9 @@ from agent_trainer.gateway.guard import read_token
 from agent_trainer.model.loading import choose_device, fetch_weights, load_model_config
 from agent_trainer.session import Session
 from agent_trainer.store.atomic import Staging
-from agent_trainer.training.start import Start, find_start, initial_model, named_model, open_chat
+from agent_trainer.training.chat_setup import open_chat
+from agent_trainer.training.first_weights import initial_model, named_model
+from agent_trainer.training.start import Start, find_start
 from agent_trainer.training.warm_start import Demonstrations, check_teacher, with_variant_sources
 from agent_trainer.trajectory import Episode
 from agent_trainer.user_code.faults import HookError

@@ -14,7 +14,7 @@ from agent_trainer.config.schema import Config
 from agent_trainer.model.loading import folder_of
 from agent_trainer.session import Session
 from agent_trainer.store.adapters import base_of
-from agent_trainer.training.start import named_model
+from agent_trainer.training.first_weights import named_model
 from agent_trainer.user_code.files import digest_of, files_behind
 from agent_trainer.user_code.fingerprint import fingerprint
 from agent_trainer.user_code.given import Given

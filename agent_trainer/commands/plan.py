@@ -12,7 +12,8 @@ from agent_trainer.data.task import Task
 from agent_trainer.errors import UserError
 from agent_trainer.store.checkpoints import find_checkpoint
 from agent_trainer.store.run_folder import RunFolder
-from agent_trainer.training import start
+from agent_trainer.training.first_weights import named_model
+from agent_trainer.training.start import warn_if_not_held_out
 
 _log = logging.getLogger(__name__)
 
@@ -85,7 +86,7 @@ def _model_path(config: Config, trained: RunFolder) -> str | None:
     If there are both, the checkpoint wins only where `run.dir` names a run that started from
     `model.path`.
     """
-    path = start.named_model(config.model.path) if config.model.path else None
+    path = named_model(config.model.path) if config.model.path else None
     latest = find_checkpoint(trained.path)
     names_checkpoint = path is not None and find_checkpoint(Path(path)) is not None
     if config.run.fork_from and not latest and not names_checkpoint:
@@ -125,4 +126,4 @@ def warn_about_model(config: Config, tasks: list[Task]) -> None:
         if changes := identity.differences(state.settings, now, (*_PROMPT_KEYS, *own)):
             _log.warning("this model was trained on other prompts or another task: %s", changes)
         if config.mode != "collect":  # A collection uses training problems by design.
-            start.warn_if_not_held_out(config, tasks, checkpoint)
+            warn_if_not_held_out(config, tasks, checkpoint)

@@ -28,7 +28,7 @@ from agent_trainer.session import Session, sampling
 from agent_trainer.store.atomic import Staging
 from agent_trainer.store.origin import Origin
 from agent_trainer.store.run_folder import RunFolder
-from agent_trainer.training.start import initial_model
+from agent_trainer.training.first_weights import initial_model
 from agent_trainer.trajectory import Episode
 from analysis.replays import FOLDER
 

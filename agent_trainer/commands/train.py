@@ -20,11 +20,13 @@ from agent_trainer.model.loading import load_model_config
 from agent_trainer.session import Session, load_weights
 from agent_trainer.store.dashboards import open_dashboards
 from agent_trainer.store.trained_rows import add_trained_rows
+from agent_trainer.training.chat_setup import open_chat
+from agent_trainer.training.first_weights import initial_model
 from agent_trainer.training.logbook import Logbook
 from agent_trainer.training.outside import OutsideRecord
 from agent_trainer.training.policy_files import PolicyFiles
 from agent_trainer.training.saver import Saver, prune
-from agent_trainer.training.start import Start, find_start, initial_model, open_chat
+from agent_trainer.training.start import Start, find_start
 from agent_trainer.training.warm_start import warm_start
 
 

@@ -12,7 +12,8 @@ from agent_trainer.errors import UserError
 from agent_trainer.model.loading import choose_device, load_model_config, weights_are_at_hand
 from agent_trainer.session import Session, in_this_process, sampling
 from agent_trainer.store.atomic import Staging
-from agent_trainer.training.start import Start, named_model
+from agent_trainer.training.first_weights import named_model
+from agent_trainer.training.start import Start
 from agent_trainer.trajectory import Episode, Group, episodes_of
 
 _PROBLEMS = 2

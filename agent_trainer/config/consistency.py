@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 
+from agent_trainer.config.overrides import keys_of
 from agent_trainer.config.schema import Config, ReplayConfig
 from agent_trainer.config.schema.algo import LOSSES
 from agent_trainer.errors import UserError
@@ -68,7 +69,7 @@ def warn_of_idle_overrides(config: Config, overrides: Sequence[str]) -> None:
         ),
         ("eval.temperature",): (config.mode != "collect", "an evaluation: set rollout.temperature"),
     }
-    given = {override.lstrip("+").partition("=")[0] for override in overrides}
+    given = set(keys_of(overrides))
     for keys, (met, lacking) in needs.items():
         for key in keys:
             if key in given and not met:

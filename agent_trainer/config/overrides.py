@@ -3,7 +3,7 @@
 import json
 import re
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,11 @@ def normalise(argument: str, groups: Mapping[str, list[str]]) -> str:
         raise UserError(f"unknown key {key}. {nearest(key, [*kinds, *groups, *env_keys()])}")
     is_text = _takes_text(kinds.get(key)) and not re.fullmatch(r"null|'.*'|\".*\"", value)
     return f"++{key}={quoted(value) if is_text or not _is_one_value(value) else value}"
+
+
+def keys_of(overrides: Iterable[str]) -> list[str]:
+    """The keys that the overrides set, in their order."""
+    return [override.lstrip("+").partition("=")[0] for override in overrides]
 
 
 def literal(value: Any) -> str:

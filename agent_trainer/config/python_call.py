@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from agent_trainer.config.command import Command
-from agent_trainer.config.overrides import quoted
+from agent_trainer.config.overrides import keys_of, quoted
 from agent_trainer.errors import UserError, nearest
 from agent_trainer.user_code.fingerprint import given
 
@@ -44,7 +44,7 @@ def command_of(mode: str, overrides: Sequence[str], arguments: Mapping[str, Any]
             f"{type(present['model']).__name__}: save a loaded model and its tokenizer "
             "with save_pretrained, and give that folder"
         )
-    keys = {override.lstrip("+").partition("=")[0] for override in overrides}
+    keys = set(keys_of(overrides))
     for name, key in (_KEYS | {"model": "model.path"}).items():
         if name in present and key in keys:
             raise UserError(f"{name}= and the override {key} set the same thing: leave one out")

@@ -8,6 +8,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from agent_trainer.config.overrides import keys_of
 from agent_trainer.errors import UserError, nearest
 
 _CONFIG_NAME = "_2_pomdp_sokoban"
@@ -251,7 +252,7 @@ def translate(arguments: Sequence[str], config_name: str | None) -> tuple[list[s
             ours.append(argument)
     translated, notes = [], []
     whole_job = "model_path" in theirs or (config_name or "").startswith(_CONFIG_NAME)
-    if whole_job and not any(own.lstrip("+").startswith("experiment=") for own in ours):
+    if whole_job and "experiment" not in keys_of(ours):
         translated.append(_RECIPE)
         notes.append(f"{_CONFIG_NAME} -> {_RECIPE} (it gives whatever the command does not set)")
     for key, text in theirs.items():

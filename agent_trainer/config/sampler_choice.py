@@ -4,6 +4,8 @@ import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
+from agent_trainer.config.overrides import keys_of
+
 
 def settle_sampler(tree: dict[str, Any], overrides: Sequence[str]) -> None:
     """Resolves `auto` in the composed `tree`, in place. Validation reports a malformed section."""
@@ -14,7 +16,7 @@ def settle_sampler(tree: dict[str, Any], overrides: Sequence[str]) -> None:
     if sampler.get("backend") == "auto":
         spans_devices = sampler.get("tensor_parallel") != 1  # Only vLLM can do that.
         sampler["backend"] = "vllm" if spans_devices or _suits_vllm(tree) else "native"
-    given = {override.lstrip("+").partition("=")[0] for override in overrides}
+    given = set(keys_of(overrides))
     if "sampler.cache_mb" in given and "sampler.cache_share" not in given:
         sampler["cache_share"] = 0.0
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from agent_trainer.algo.filters import has_spread
+from agent_trainer.algo.filters import has_reward_variance
 from agent_trainer.config.schema import Config
 from agent_trainer.data.source import Source
 from agent_trainer.data.state import Job, SupplyState
@@ -165,7 +165,7 @@ class Supply:
         if task not in self._running:  # It was stopped just as it ended.
             return
         job = replace(self._running.pop(task), group=group)
-        flat = bool(group.episodes) and not has_spread(group)
+        flat = bool(group.episodes) and not has_reward_variance(group)
         if flat and job.replacements < self._rules.resample_rounds:
             self._replaced.append(job)
             self._queued.append(self._new_job(job.replacements + 1))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from agent_trainer.gpu_check.bench import Bench
 from agent_trainer.gpu_check.report import Finding
-from agent_trainer.learner.networks import Policy
+from agent_trainer.learner.networks import PolicyNetwork
 from agent_trainer.learner.objective import per_token
 from agent_trainer.learner.packing import pack
 from agent_trainer.model import varlen
@@ -98,7 +98,7 @@ def _compare(
         yield Finding(f"{label}Trial at start-up", reason, False)
         return
     for dtype in dtypes:
-        logprobs = Policy(model, dtype)(batch, 1.0)[0]
+        logprobs = PolicyNetwork(model, dtype)(batch, 1.0)[0]
         (logprobs * scales).sum().backward()
         ours = _errors((logprobs.detach(), _take_gradient(model)), truth)
         value, limits = "log-probs {:.1e}, gradient {:.1e}".format(*ours), [_FLOAT32_LIMIT] * 2

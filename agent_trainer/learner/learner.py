@@ -15,7 +15,7 @@ from agent_trainer.algo.loss_hook import needs_of
 from agent_trainer.algo.losses import find_loss
 from agent_trainer.algo.schedules import lr_share
 from agent_trainer.config.schema import AlgoConfig, CorrectionConfig, OptimConfig
-from agent_trainer.learner.networks import Critic, Policy, Scorer, as_it_is_now
+from agent_trainer.learner.networks import Critic, PolicyNetwork, Scorer, as_it_is_now
 from agent_trainer.learner.objective import Key, Objective, per_token
 from agent_trainer.learner.optimizer import Optimizer
 from agent_trainer.learner.packing import MicroBatch, pack
@@ -65,7 +65,7 @@ class Learner:
         self._active = ActiveWeights.of(model)
         self._products_per_weight = 2 if has_adapter(model) else 3
         self._skeleton = skeleton(model.base_model) if ranks.mesh and settings.algo.critic else None
-        self.policy = ranks.shard(Policy(model, settings.dtype), settings.dtype)
+        self.policy = ranks.shard(PolicyNetwork(model, settings.dtype), settings.dtype)
         self.critic: Critic | None = None
         self._loss = find_loss(settings.algo.surrogate)
         self._reference: Scorer | None = None  # None unless the objective reads it.
@@ -209,7 +209,7 @@ class Learner:
                 check_same_tokens(name, self._reference_folder)
             frozen = load_policy(path, model.device, settings.dtype, self._ranks)
             as_trees = not enable_trees(frozen.requires_grad_(False), settings.max_context_tokens)
-            scorer = self._ranks.shard(Policy(frozen, settings.dtype), settings.dtype)
+            scorer = self._ranks.shard(PolicyNetwork(frozen, settings.dtype), settings.dtype)
             self._frozen[name] = scorer, as_trees
         return self._frozen[name]
 

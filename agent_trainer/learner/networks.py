@@ -17,10 +17,10 @@ from agent_trainer.model.loading import CausalLM
 from agent_trainer.model.lora import frozen_copy
 from agent_trainer.model.precision import computing_in
 
-Scorer = Callable[[MicroBatch, float], tuple[Tensor, Tensor]]  # As `Policy.forward`.
+Scorer = Callable[[MicroBatch, float], tuple[Tensor, Tensor]]  # As `PolicyNetwork.forward`.
 
 
-class Policy(nn.Module):
+class PolicyNetwork(nn.Module):
     def __init__(self, model: CausalLM, dtype: str = "float32") -> None:
         super().__init__()
         self.model, self._dtype = model, dtype
@@ -35,7 +35,7 @@ class Policy(nn.Module):
         return logprobs_U.index_select(0, batch.pair_T), entropy_U.index_select(0, batch.pair_T)
 
 
-def as_it_is_now(policy: Policy) -> Scorer:
+def as_it_is_now(policy: PolicyNetwork) -> Scorer:
     """A frozen copy of a LoRA policy, as the KL reference. It copies only the adapter."""
     restored = frozen_copy(policy.model)
 

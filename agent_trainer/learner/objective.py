@@ -12,7 +12,7 @@ from agent_trainer.algo.correction import Correction, correct, mismatch_metrics
 from agent_trainer.algo.loss_hook import Loss, LossInputs, checked_losses, needs_of
 from agent_trainer.algo.losses import k3
 from agent_trainer.config.schema import AlgoConfig, CorrectionConfig
-from agent_trainer.learner.networks import Policy, Scorer
+from agent_trainer.learner.networks import PolicyNetwork, Scorer
 from agent_trainer.learner.packing import MicroBatch
 from agent_trainer.learner.stats import Metrics, Tally
 from agent_trainer.model.experts import counting_routes
@@ -35,7 +35,7 @@ class Objective:
 
     def __init__(
         self,
-        policy: Policy,
+        policy: PolicyNetwork,
         reference: Scorer | None,
         loss: Loss,
         algo: AlgoConfig,

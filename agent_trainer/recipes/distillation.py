@@ -29,6 +29,6 @@ async def from_teacher(batch: AdvantageBatch) -> list[list[list[np.ndarray]]]:
 
 def _grpo(group: Group) -> np.ndarray:
     scores = np.array([episode.score for episode in group.episodes])
-    if np.allclose(scores, scores[0], rtol=1e-9, atol=1e-9):
+    if np.allclose(scores, scores[0], rtol=1e-6, atol=1e-7):  # They differ by rounding at most.
         return np.zeros_like(scores)
     return (scores - scores.mean()) / scores.std(ddof=1)

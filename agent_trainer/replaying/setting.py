@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_trainer.config import identity
+from agent_trainer.config.overrides import keys_of
 from agent_trainer.config.schema import Config, EvalConfig, SamplerConfig, flatten
 from agent_trainer.errors import UserError
 from agent_trainer.replaying.record import Record
@@ -64,7 +65,7 @@ def weights_of(config: Config, folder: Path, record: Record) -> tuple[str | None
 
 def _warn_of_idle_overrides(asked: Config, played: Config, overrides: Sequence[str]) -> None:
     wanted, used = flatten(asked), flatten(played)
-    for key in (override.lstrip("+").partition("=")[0] for override in overrides):
+    for key in keys_of(overrides):
         if key in wanted and wanted[key] != used.get(key):
             _log.warning(
                 "%s has no effect, since a replay keeps the run's own settings",

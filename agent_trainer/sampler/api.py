@@ -23,7 +23,7 @@ _ANSWER_SECONDS, _CONNECT_SECONDS = 600.0, 20.0
 _LONGEST_ASKED_PAUSE_SECONDS = 900.0  # A server that asks for a longer pause is not retried.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
 # The statuses below 500 that mean a transient error.
-_PASSING = (408, 409, 429)
+_TRANSIENT = (408, 409, 429)
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|maximum model length|prompt is too long", re.I
 )
@@ -106,7 +106,7 @@ class ApiSampler:
             except httpx.RequestError as error:
                 fault = self._redacted(one_line(error))
             else:
-                if response.status_code < 500 and response.status_code not in _PASSING:
+                if response.status_code < 500 and response.status_code not in _TRANSIENT:
                     return response
                 fault, asked = self._describe(response), _asked_pause(response)
                 pause = pause if asked is None else asked

@@ -20,7 +20,7 @@ from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.config.schema import AlgoConfig
 from agent_trainer.errors import UserError
-from agent_trainer.training.start import named_model
+from agent_trainer.training.first_weights import named_model
 from agent_trainer.trajectory import Episode, Group, Sample, Turn, episodes_of
 
 Key = tuple[str, int]  # An episode's id, and the number of one of its turns.

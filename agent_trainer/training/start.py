@@ -1,4 +1,4 @@
-"""Where a run's first weights come from: a checkpoint, a named model, or the tiny one."""
+"""Where training picks up: the checkpoint that a run resumes or forks, if there is one."""
 
 import itertools
 import logging
@@ -6,29 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agent_trainer.chat.template import Chat
 from agent_trainer.config.identity import differences, other_differences, training_settings
 from agent_trainer.config.schema import Config
-from agent_trainer.config.schema.algo import LOSSES
-from agent_trainer.data.conversations import conversation_texts
 from agent_trainer.data.state import BufferState
-from agent_trainer.data.task import Task, splits, with_variants
-from agent_trainer.data.tool_use import check_tool_calls
+from agent_trainer.data.task import Task, splits
 from agent_trainer.errors import UserError
-from agent_trainer.model.loading import (
-    Tokenizer,
-    check_same_tokens,
-    load_end_ids,
-    load_model_config,
-    load_tokenizer,
-)
-from agent_trainer.model.tiny import build_tiny
-from agent_trainer.store.adapters import adapter_settings, base_of, is_adapter
-from agent_trainer.store.atomic import explaining
 from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint, list_checkpoints
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trained_rows import read_trained_rows
-from envs.files import MAX_SETTINGS_MIB, read_text
 
 _KINDS = {"eval": "an evaluation", "collect": "a collection"}
 
@@ -149,90 +134,3 @@ def warn_if_not_held_out(config: Config, tasks: list[Task], checkpoint: Checkpoi
                 "only the first %d of %s were held out",
                 *(split["held_out"], task.name),
             )
-
-
-def named_model(path: str) -> str:
-    """Resolves a model's name. A hub name stays; a run or checkpoint gives the model in it."""
-    local = Path(path).expanduser()
-    if not local.exists():
-        return str(local.resolve()) if len(local.parts) > 2 else path  # No hub name is that deep.
-    checkpoint = find_checkpoint(local.resolve())
-    return str(checkpoint.model if checkpoint else local.resolve())
-
-
-async def initial_model(
-    config: Config, tasks: list[Task], scratch: Path, checkpoint: Checkpoint | None = None
-) -> str:
-    if checkpoint:
-        checkpoint.verify()
-        users = not config.algo.has_built_in_advantage or config.algo.surrogate not in LOSSES
-        reads_reference = (
-            users or config.algo.kl_coef or config.model.lora.rank or config.samplers_apart
-        )
-        if reads_reference and checkpoint.state.warm_start_step is None:
-            checkpoint.verify_reference()
-    if checkpoint and not config.model.lora.rank:
-        return str(checkpoint.model)
-    if checkpoint and is_adapter(checkpoint.adapter):
-        return base_of(checkpoint.adapter)
-    if checkpoint and checkpoint.state.warm_start_step is None:
-        return str(checkpoint.reference)  # In format 1, these are the weights beneath the adapter.
-    if config.model.path:
-        path = Path(name := named_model(config.model.path))
-        if path.name in ("model", "adapter") and (owner := find_checkpoint(path)):
-            if is_adapter(owner.adapter) and config.model.dtype == "bfloat16":
-                name = str(path := _without_rounding(config, owner))
-            owner.verify(f"{path.name}/")
-        return name
-    assert config.model.tiny is not None
-    max_tokens = config.rollout.max_context_tokens
-    texts, tokenizer = [], None
-    if config.algo.teacher:  # The teacher could not score the tokens of a newly fitted tokenizer.
-        tokenizer = load_tokenizer(named_model(config.algo.teacher.path))
-    else:
-        texts = [text for task in with_variants(tasks) for text in await task._texts()]
-        texts += conversation_texts(config.warm_start.data)
-    with explaining(scratch):
-        build_tiny(scratch, texts, config.model.tiny, max_tokens, config.run.seed, tokenizer)
-    return str(scratch)
-
-
-def _without_rounding(config: Config, checkpoint: Checkpoint) -> Path:
-    """A LoRA checkpoint's adapter if the run can use it, or else its merged model.
-
-    The adapter is better, since rounding the merged model to bfloat16 loses much of it.
-    """
-    stored, lora = adapter_settings(checkpoint.adapter), config.model.lora
-    if not config.trains or (stored["r"], stored["lora_alpha"]) == (lora.rank, lora.alpha):
-        return checkpoint.adapter
-    if lora.rank and checkpoint.model != checkpoint.adapter:
-        _log.warning(
-            "rounding this merged model to bfloat16 loses much of a small adapter: train with its "
-            "own rank and alpha, or start from the output of `agent-trainer merge --dtype bfloat16`"
-        )
-    return checkpoint.model
-
-
-def open_chat(config: Config, path: str) -> tuple[Tokenizer, Chat]:
-    limit = getattr(load_model_config(path), "max_position_embeddings", None)
-    if limit and config.rollout.max_context_tokens > limit:
-        raise UserError(
-            f"the model has {limit} positions: lower rollout.max_context_tokens to that"
-        )
-    tokenizer = load_tokenizer(path)
-    if config.model.chat_template:
-        template = Path(config.model.chat_template).expanduser()
-        try:
-            tokenizer.chat_template = read_text(template, MAX_SETTINGS_MIB)
-        except ValueError as error:
-            raise UserError(f"model.chat_template must be a Jinja file: {error}") from error
-    for name in config.model.template_args:
-        if name not in str(tokenizer.chat_template):
-            _log.warning(
-                "model.template_args.%s has no effect: the chat template does not use it", name
-            )
-    if config.trains and config.algo.teacher:
-        check_same_tokens(named_model(config.algo.teacher.path), path)
-    chat = Chat(tokenizer, config.model.template_args, load_end_ids(path))
-    check_tool_calls(config, chat)
-    return tokenizer, chat

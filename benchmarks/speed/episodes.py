@@ -13,7 +13,7 @@ from agent_trainer.rollout.model_policy import ModelPolicy
 from agent_trainer.rollout.reply_format import parse_action
 from agent_trainer.sampler.interface import Request, Sampler
 from agent_trainer.seeds import derive_seed
-from agent_trainer.training.start import open_chat
+from agent_trainer.training.chat_setup import open_chat
 from agent_trainer.trajectory import Episode, Group, Turn
 from benchmarks.speed.workload import Workload
 

@@ -17,7 +17,7 @@ from agent_trainer.cluster.update_memory import Shape, UpdateMemory
 from agent_trainer.config.compose import load_config
 from agent_trainer.environment_variables import WAITING_VARIABLES, set_library_defaults
 from agent_trainer.learner.learner import Passes
-from agent_trainer.learner.networks import Policy
+from agent_trainer.learner.networks import PolicyNetwork
 from agent_trainer.learner.packing import pack
 from agent_trainer.limits import memory_left, usable_cores
 from agent_trainer.model.arithmetic import ActiveWeights
@@ -44,7 +44,7 @@ def test_the_arithmetic_is_what_torch_counts():
     _, model = model_pair("llama")
     [batch] = pack([Sample("", 0, (1,) * 5, (2, 3, 4))], 99, True, model.device)
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        Policy(model)(batch, 1.0)
+        PolicyNetwork(model)(batch, 1.0)
     counted = counter.get_flop_counts()["Global"][torch.ops.aten.mm]
     assert ActiveWeights.of(model).forward_flops(7, 3) == counted
 

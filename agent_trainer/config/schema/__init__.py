@@ -78,7 +78,7 @@ class _CoreConfig(Section):
     @property
     def compares_episodes(self) -> bool:
         """Whether the algo or the filter is known to need several episodes in a group."""
-        return self.filter.needs_spread or self.algo.compares_episodes
+        return self.filter.needs_reward_variance or self.algo.compares_episodes
 
     @property
     def eval_every(self) -> int:

@@ -18,7 +18,7 @@ class FilterConfig(Section):
     scale_advantages: Annotated[Literal["none", "share", "sqrt"], TRAINING.added(before="none")]
 
     @property
-    def needs_spread(self) -> bool:
+    def needs_reward_variance(self) -> bool:
         return self.resample_rounds > 0 or (self.strategy != "none" and self.score == "std")
 
     @model_validator(mode="after")

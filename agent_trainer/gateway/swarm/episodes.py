@@ -54,7 +54,7 @@ class OpenEpisode:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class EpisodeReport:
     problem_id: str
     reward: float
     success: bool | None
@@ -126,7 +126,9 @@ class Swarm:
             pool.claimed[episode.id] = episode.version
         return episode
 
-    def end(self, client: str, name: str, outcome: Verdict | None, active: bool) -> str | None:
+    def end(
+        self, client: str, name: str, outcome: EpisodeReport | None, active: bool
+    ) -> str | None:
         """Ends an episode, or aborts it if `outcome` is None. Returns any reason for dropping it.
 
         Ending it again returns the same answer, since the client may have missed the first.
@@ -155,7 +157,7 @@ class Swarm:
         for pool in self.pools.values():
             pool.clients = {n: c for n, c in pool.clients.items() if n in busy or c.seen > oldest}
 
-    def _keep(self, episode: OpenEpisode, outcome: Verdict) -> str | None:
+    def _keep(self, episode: OpenEpisode, outcome: EpisodeReport) -> str | None:
         if not episode.policy.turns:
             self.counts["empty"] += 1
             return "no reply was sampled with its key"

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from agent_trainer.algo.filters import has_spread
+from agent_trainer.algo.filters import has_reward_variance
 from agent_trainer.config.schema import GatewayConfig
 from agent_trainer.data.arrivals import Arrivals
 from agent_trainer.data.inbox import Inbox
@@ -125,7 +125,7 @@ class SwarmPool(Inbox):
         assert job.group is not None
         if len(job.episodes) < self.repeats:
             self._unfinished.append(job)
-        elif "non_dummy" in self._config.collection and not has_spread(job.group):
+        elif "non_dummy" in self._config.collection and not has_reward_variance(job.group):
             self._replaced.append(replace(job, group=replace(job.group, set_aside=True)))
         else:
             self._finished.append(job)

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from agent_trainer.gateway.openai.shapes import Json
 from agent_trainer.gateway.refusal import Body, Refusal, parse
 from agent_trainer.gateway.state import Gateway
-from agent_trainer.gateway.swarm.episodes import Verdict
+from agent_trainer.gateway.swarm.episodes import EpisodeReport
 from agent_trainer.plain import plain
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
@@ -105,7 +105,9 @@ async def end_episode(request: Request) -> Json:
     if len(str(info)) > _MAX_NOTE_CHARACTERS:
         raise Refusal(413, f"metadata and log_metrics may have {_MAX_NOTE_CHARACTERS} characters")
     episode = gateway.swarm.open.get(body.episode_uuid)
-    answer = _end(gateway, body, Verdict(body.task_id, output.reward, output.is_success, info))
+    answer = _end(
+        gateway, body, EpisodeReport(body.task_id, output.reward, output.is_success, info)
+    )
     if episode and not episode.evaluation and answer["recorded"]:
         gateway.add_client_metrics(info.get("log_metrics", {}))
     elif episode and not episode.policy.turns:
@@ -176,7 +178,7 @@ def _gateway(request: Request) -> Gateway:
     return gateway
 
 
-def _end(gateway: Gateway, body: _OfEpisode, outcome: Verdict | None) -> Json:
+def _end(gateway: Gateway, body: _OfEpisode, outcome: EpisodeReport | None) -> Json:
     gateway.ready()  # Until then, episodes that ended before a restart are unknown.
     if (episode := gateway.swarm.open.get(body.episode_uuid)) and episode.evaluation:
         gateway.last_evaluation = time.monotonic()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter, Request
 
-from agent_trainer.algo.filters import has_spread
+from agent_trainer.algo.filters import has_reward_variance
 from agent_trainer.gateway.openai.shapes import Json
 from agent_trainer.gateway.state import Gateway
 from agent_trainer.gateway.swarm.episodes import Swarm
@@ -110,7 +110,7 @@ def _progress(pools: Sequence[SwarmPool]) -> Json:
         "completed_episode_target": sum(pool.quota * pool.repeats for pool in pools),
         "completed_tasks": len(complete),
         "completed_task_target": quota,
-        "completed_non_dummy_tasks": sum(map(has_spread, complete)),
+        "completed_non_dummy_tasks": sum(map(has_reward_variance, complete)),
         "completed_non_dummy_task_target": quota,
     }
 

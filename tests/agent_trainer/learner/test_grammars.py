@@ -15,7 +15,7 @@ import agent_trainer as at
 from agent_trainer.chat.constraints import Constraint
 from agent_trainer.chat.template import Chat
 from agent_trainer.learner import head
-from agent_trainer.learner.networks import Policy
+from agent_trainer.learner.networks import PolicyNetwork
 from agent_trainer.learner.packing import pack
 from agent_trainer.model.grammar import Matcher
 from agent_trainer.rollout.model_policy import ModelPolicy
@@ -105,7 +105,7 @@ def test_log_probs_entropies_and_their_gradients_are_those_of_that_distribution(
     samples = sampled(parts[1], grammar)
     samples.append(replace(samples[1], episode_id="the same tokens, drawn freely", grammar=None))
     [batch] = pack(samples, 10_000, as_trees, torch.device("cpu"))
-    actual = torch.stack(Policy(ours)(batch, 0.7), 1)
+    actual = torch.stack(PolicyNetwork(ours)(batch, 0.7), 1)
     expected = torch.stack(
         [torch.stack(pair) for s in batch.samples for pair in renormalised(stock, s, 0.7)]
     )

@@ -9,7 +9,12 @@ import torch
 import transformers
 
 from agent_trainer.config.schema import LoraConfig
-from agent_trainer.learner.networks import Critic, Policy, as_it_is_now, recompute_activations
+from agent_trainer.learner.networks import (
+    Critic,
+    PolicyNetwork,
+    as_it_is_now,
+    recompute_activations,
+)
 from agent_trainer.learner.packing import pack
 from agent_trainer.model.lora import add_adapter
 from agent_trainer.model.weights import plain_weights, save_model
@@ -51,7 +56,7 @@ def test_an_adapter_on_trees_is_stock_peft_on_rows(architecture, device):
         stock, peft.LoraConfig(r=2, lora_alpha=6, target_modules="all-linear")
     )
     stock.load_state_dict(ours.state_dict())
-    actual, expected = Policy(ours)(batch, 1.0)[0], rows(wrapped.eval(), batch)
+    actual, expected = PolicyNetwork(ours)(batch, 1.0)[0], rows(wrapped.eval(), batch)
     (actual.sum() + expected.sum()).backward()
     assert relative_error(actual.detach(), expected.detach()) < 1e-5
     assert relative_error(flat_gradient(ours), flat_gradient(stock)) < 1e-4
@@ -62,7 +67,7 @@ def test_an_adapter_on_trees_is_stock_peft_on_rows(architecture, device):
 def test_a_merged_adapter_is_a_stock_model_with_the_same_outputs(tmp_path, architecture, device):
     stock, ours = adapted(architecture, device, tie_word_embeddings=True)
     [batch] = pack(SAMPLES, 999, True, device)
-    expected = Policy(ours)(batch, 1.0)[0]
+    expected = PolicyNetwork(ours)(batch, 1.0)[0]
     save_model(ours, plain_weights(ours), tmp_path, writes=True)
     merged = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(device)
     assert (
@@ -76,7 +81,7 @@ def test_a_merged_adapter_is_a_stock_model_with_the_same_outputs(tmp_path, archi
 @torch.no_grad()
 def test_the_reference_is_the_adapter_as_it_was(device):
     ours = adapted("llama", device)[1]
-    [batch], policy = pack(SAMPLES, 999, True, device), Policy(ours)
+    [batch], policy = pack(SAMPLES, 999, True, device), PolicyNetwork(ours)
     before, reference = policy(batch, 1.0)[0], as_it_is_now(policy)
     for parameter in (p for p in ours.parameters() if p.requires_grad):
         parameter.mul_(2)
@@ -130,7 +135,7 @@ def test_recomputing_keeps_the_gradient_and_saves_less(device, dtype):
         torch.nn.init.ones_(critic.head.weight)
         saved.append(0)
         with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-            loss = Policy(model, dtype)(batch, 1.0)[0].sum() + critic(batch).sum()
+            loss = PolicyNetwork(model, dtype)(batch, 1.0)[0].sum() + critic(batch).sum()
         loss.backward()
         gradients.append(torch.cat([flat_gradient(model), flat_gradient(critic)]))
     assert (
@@ -143,7 +148,7 @@ def test_recomputing_keeps_the_gradient_and_saves_less(device, dtype):
 def test_bfloat16_stays_near_stock_float32(architecture, device):
     stock, ours = model_pair(architecture, device)
     [batch] = pack(SAMPLES, 999, True, device)
-    actual, expected = Policy(ours, "bfloat16")(batch, 1.0)[0], rows(stock, batch)
+    actual, expected = PolicyNetwork(ours, "bfloat16")(batch, 1.0)[0], rows(stock, batch)
     (actual.sum() + expected.sum()).backward()
     assert 1e-4 < relative_error(actual.detach(), expected.detach()) < 0.02
     assert relative_error(flat_gradient(ours), flat_gradient(stock)) < 0.1

@@ -9,7 +9,7 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from agent_trainer.learner.networks import Critic, Policy
+from agent_trainer.learner.networks import Critic, PolicyNetwork
 from agent_trainer.learner.objective import per_token
 from agent_trainer.learner.packing import pack
 from agent_trainer.model import attention, varlen
@@ -34,7 +34,7 @@ TEMPERATURE = 0.7
 def errors(architecture, device, samples, budget, as_trees=True, dtype="float32"):
     """The relative errors of log-probs, entropies, values and both networks' gradients."""
     stock, ours = cached_pair(architecture, device)
-    policy, critic = Policy(ours, dtype), Critic(ours, dtype)
+    policy, critic = PolicyNetwork(ours, dtype), Critic(ours, dtype)
     torch.nn.init.normal_(critic.head.weight)
     order, actual = [], []
     for batch in pack(samples, budget, as_trees, device):

@@ -15,7 +15,7 @@ import torch
 import transformers
 
 from agent_trainer.config.schema import LoraConfig
-from agent_trainer.learner.networks import Critic, Policy, recompute_activations
+from agent_trainer.learner.networks import Critic, PolicyNetwork, recompute_activations
 from agent_trainer.learner.objective import per_token
 from agent_trainer.learner.packing import pack
 from agent_trainer.model import recurrence
@@ -111,7 +111,7 @@ def compared(saved, tmp_path_factory):
         torch.nn.init.normal_(critic.head.weight)
         [batch] = pack(SAMPLES, 9999, True, device)
         scales = per_token(batch, [sample.advantages for sample in batch.samples])
-        actual = [Policy(ours)(batch, 1.0)[0], critic(batch)]
+        actual = [PolicyNetwork(ours)(batch, 1.0)[0], critic(batch)]
 
         def value(sample):
             ids = torch.tensor([sample.prompt_ids + sample.reply_ids], device=device)
@@ -196,7 +196,7 @@ def test_the_sampler_computes_shared_prefixes_and_earlier_turns_once(saved, name
 @pytest.mark.parametrize("name", ["Gemma 2", "gpt-oss", "Qwen3-Next"])
 @torch.no_grad()
 def test_padded_rows_keep_caps_sinks_and_states(saved, name):
-    stock, policy = FAMILIES[name].load_stock(saved(name)), Policy(on_trees(saved(name)))
+    stock, policy = FAMILIES[name].load_stock(saved(name)), PolicyNetwork(on_trees(saved(name)))
     for batch in pack(SAMPLES, 200, False, CPU):
         expected = [stock_logprobs(stock, s.prompt_ids, s.reply_ids) for s in batch.samples]
         assert relative_error(policy(batch, 1.0)[0], torch.cat(expected)) < TOLERANCE
@@ -206,10 +206,10 @@ def test_padded_rows_keep_caps_sinks_and_states(saved, name):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_bfloat16_trains_and_samples_near_float32(saved, name, rank, device):
     [batch] = pack(SAMPLES, 9999, True, device)
-    expected = Policy(on_trees(saved(name), device, rank=rank))(batch, 1.0)[0].detach()
+    expected = PolicyNetwork(on_trees(saved(name), device, rank=rank))(batch, 1.0)[0].detach()
     model = on_trees(saved(name), device, "bfloat16" if rank else "float32", rank)
     follow_autocast(model)
-    actual = Policy(model, "bfloat16")(batch, 1.0)[0]
+    actual = PolicyNetwork(model, "bfloat16")(batch, 1.0)[0]
     actual.sum().backward()
     assert 1e-4 < (actual.detach() - expected).abs().median() < 0.1
     for parameter in model.parameters():
@@ -224,7 +224,7 @@ def test_bfloat16_trains_and_samples_near_float32(saved, name, rank, device):
 @torch.no_grad()
 def test_a_saved_model_and_a_merged_adapter_are_stock_text_models(saved, tmp_path, name):
     ours, sample = on_trees(saved(name), rank=2), SAMPLES[-1]
-    expected = Policy(ours)(next(pack([sample], 999, True, CPU)), 1.0)[0]
+    expected = PolicyNetwork(ours)(next(pack([sample], 999, True, CPU)), 1.0)[0]
     save_model(ours, plain_weights(ours), tmp_path / "model", writes=True)
     whole, report = transformers.AutoModelForCausalLM.from_pretrained(
         tmp_path / "model", attn_implementation="eager", output_loading_info=True
@@ -242,11 +242,11 @@ def test_a_lone_token_can_be_kept_from_a_kernel_with_no_backward_pass(saved, mon
     mixer = model.model.layers[0].linear_attn
     mixer.out_proj.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
     [batch] = pack(conversations(random.Random(0), 0, episodes=9), 9999, True, CPU)
-    expected = Policy(model)(batch, 1.0)[0].detach()
+    expected = PolicyNetwork(model)(batch, 1.0)[0].detach()
     assert min(lengths) == 1
     lengths.clear()
     monkeypatch.setattr(recurrence, "_LONE_TOKENS_HAVE_NO_GRADIENT", True)
-    assert relative_error(Policy(model)(batch, 1.0)[0].detach(), expected) < 1e-5
+    assert relative_error(PolicyNetwork(model)(batch, 1.0)[0].detach(), expected) < 1e-5
     assert min(lengths) > 1
 
 

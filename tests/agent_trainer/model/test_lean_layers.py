@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 
-from agent_trainer.learner.networks import Policy
+from agent_trainer.learner.networks import PolicyNetwork
 from agent_trainer.learner.packing import pack
 from agent_trainer.model.trial import enable_trees
 from tests.models import conversations, relative_error, stock_logprobs, stock_model
@@ -29,7 +29,7 @@ def test_they_give_the_stock_gradients_and_skip_what_nobody_reads(architecture, 
     samples = conversations(random.Random(0), history=1, episodes=4)
     [batch] = pack(samples, 9999, True, ours.device)
 
-    actual = Policy(ours)(batch, 1.0)[0]
+    actual = PolicyNetwork(ours)(batch, 1.0)[0]
     expected = torch.cat([stock_logprobs(stock, s.prompt_ids, s.reply_ids) for s in batch.samples])
     ((actual + expected) * torch.randn_like(actual)).sum().backward()
 

@@ -7,7 +7,7 @@ import transformers
 from safetensors.torch import save_file
 
 from agent_trainer.errors import UserError
-from agent_trainer.learner.networks import Policy
+from agent_trainer.learner.networks import PolicyNetwork
 from agent_trainer.learner.packing import pack
 from agent_trainer.model import weights
 from agent_trainer.model.loading import load_model, load_tokenizer
@@ -30,7 +30,7 @@ def test_any_architecture_gives_stock_logprobs_on_trees_or_on_rows(architecture,
     for batch in pack(conversations(random.Random(0), 1), 200, on_trees, ours.device):
         expected = [stock_logprobs(stock, s.prompt_ids, s.reply_ids) for s in batch.samples]
         torch.testing.assert_close(
-            Policy(ours)(batch, 1.0)[0], torch.cat(expected), atol=1e-4, rtol=0
+            PolicyNetwork(ours)(batch, 1.0)[0], torch.cat(expected), atol=1e-4, rtol=0
         )
 
 

@@ -10,7 +10,7 @@ import torch
 
 import agent_trainer as at
 from agent_trainer.errors import UserError
-from agent_trainer.learner.networks import Policy
+from agent_trainer.learner.networks import PolicyNetwork
 from agent_trainer.training.scoring import Algorithm, score_groups
 from agent_trainer.trajectory import Episode, Group, Turn
 from tests.helpers import ROWS, SMALL_BASE, jsonl, small_config, train, wait, weights
@@ -37,7 +37,7 @@ def models():
         model_pair("llama", initializer_range=0.3),
     )
     learner = learner_for(ours, temperature=TEMPERATURE)
-    learner._frozen["teacher"] = Policy(theirs), True
+    learner._frozen["teacher"] = PolicyNetwork(theirs), True
     return student, teacher, learner
 
 
