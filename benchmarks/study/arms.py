@@ -22,6 +22,10 @@ SAMPLING_ARMS = {
     GRPO: (),
     "gigpo": ("algo=gigpo",),
     "ppo": ("algo=ppo",),
-    FORKED: ("algo=forked", "rollout.episodes_per_group=4", "algo.minibatch_episodes=16"),
+    FORKED: (
+        *("algo=forked", "rollout.episodes_per_group=4", "algo.minibatch_episodes=16"),
+        *("forked_rollouts.rule=lost", "forked_rollouts.points=2", "forked_rollouts.last_turn=10"),
+        "algo.kl_coef=0.007",  # Its advantages are about a third of GRPO's in size.
+    ),
 }
 BASELINES = (IMITATION, OWN_WINS)
