@@ -86,10 +86,10 @@ def test_its_job_scripts_run_the_installation_that_wrote_them(tmp_path):
 
     (tmp_path / "yaml.py").write_text(TRAP)
     output(environment_with_wheel(tmp_path / "my env") / "agent-trainer", "slurm", "my jobs")
+    [package] = (tmp_path / "my env").glob("lib/*/site-packages/agent_trainer/__init__.py")
+    package.write_text(package.read_text() + '__version__ = "this installation"\n')
     for script in ("train.sbatch", "eval.sbatch"):
-        assert f"explained in {tmp_path / 'my env'}" in output(
-            "bash", f"my jobs/{script}", "--help"
-        )
+        assert "this installation" in output("bash", f"my jobs/{script}", "--version")
 
 
 def test_a_project_on_the_import_path_is_named(installed, site):

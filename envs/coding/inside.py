@@ -77,7 +77,8 @@ def _test(job: dict[str, Any], tell: Callable[..., None]) -> None:
         return tell(broken="pytest finds no test there: name them test… or Test…")
     imported = {n.module or "" for n in tree.body if isinstance(n, ast.ImportFrom)}
     imported |= {alias.name for n in tree.body if isinstance(n, ast.Import) for alias in n.names}
-    tests = job["tests"] if "solution" in imported else _with_prelude(job["tests"], tree)
+    runs_it = any(isinstance(n, ast.Constant) and n.value == "solution.py" for n in ast.walk(tree))
+    tests = job["tests"] if runs_it or "solution" in imported else _with_prelude(job["tests"], tree)
     Path("test_solution.py").write_text(tests, encoding="utf-8")
     tell(began=True)
     tally, options = _Tally(), ["-xqs", "--tb=short", "-p", "no:cacheprovider", "--noconftest"]

@@ -12,9 +12,8 @@ from envs.tables import read_rows
 _QUESTIONS = ("question", "problem", "prompt", "statement")
 _TESTS = ("test", "tests", "test_code")
 _IDS = ("question_id", "id", "task_id")
-# Tests of a whole program. The first line keeps the judge from importing that program.
-_PROGRAM_TESTS = """from __future__ import annotations
-import subprocess, sys, pytest
+# Tests of a whole program. They name its file, so the judge does not import it.
+_PROGRAM_TESTS = """import subprocess, sys, pytest
 
 @pytest.mark.parametrize("given, expected", {cases!r}, ids=map(str, range({count})))
 def test_output(given, expected):
