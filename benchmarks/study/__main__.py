@@ -2,7 +2,7 @@
 
     python -m benchmarks.study [--no-test] [--out runs/study] [overrides]
 
-Each run is the real command on one thread. Run it again to go on after a stop. Other settings
+Each run is the real command on one thread. Run it again to go on after a stop. Other overrides
 need another --out. The test layouts are played only after every arm has been trained and chosen.
 """
 
@@ -34,7 +34,7 @@ def main() -> None:
         return [Trial(study, arm, size, seed) for size, seed in starts for arm in names]
 
     choices = _side_by_side(Trial.train, trials(arms.IMITATION), options.jobs)
-    choices |= _side_by_side(Trial.train, trials(*arms.SAMPLING_ARMS), options.jobs)
+    choices |= _side_by_side(Trial.train, trials(*options.arms), options.jobs)
     results.save_curves(choices, out / "curves.png")
     tested = [] if options.no_test else list(choices)
     tests = _side_by_side(lambda trial: trial.test(choices[trial]), tested, options.jobs)
@@ -60,15 +60,20 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Does RL beat imitation of few demonstrations?")
     add = parser.add_argument
     add("overrides", nargs="*", metavar="key=value", help="for every run")
-    add("--sizes", type=int, nargs="+", default=[100, 400], help="numbers of demonstrations")
+    add("--sizes", type=int, nargs="+", default=[25, 100], help="numbers of demonstrations")
     add("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    add("--tokens", type=int, default=1_200_000, help="that each arm may sample")
+    names = list(arms.SAMPLING_ARMS)
+    add("--arms", nargs="+", choices=names, default=names, help="beside imitation")
+    add("--tokens", type=int, default=1_800_000, help="that each arm may sample")
     add("--eval-every", type=int, default=16, help="steps between validations")
     add("--imitation-steps", type=int, nargs="+", default=arms.IMITATION_STEPS)
     add("--no-test", action="store_true", help="leave the test layouts untouched")
     add("--jobs", type=int, default=2, help="runs at a time")
     add("--out", type=Path, default=Path("runs/study"))
-    return parser.parse_args()
+    options = parser.parse_args()
+    if arms.GRPO not in options.arms:
+        parser.error(f"the other arms are measured against {arms.GRPO}: add it to --arms")
+    return options
 
 
 if __name__ == "__main__":

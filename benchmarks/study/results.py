@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from analysis.charts import styled
 from analysis.compare.conditions import Result, read_conditions
-from analysis.compare.intervals import Estimate, difference, success
+from analysis.compare.intervals import Counts, Estimate, difference, success
 from analysis.text import cell
 from benchmarks.study import arms
 from benchmarks.study.runs import Choice, Trial
@@ -36,13 +36,23 @@ def test_lines(choices: Mapping[Trial, Choice], tests: Mapping[Trial, Path]) -> 
     ranked = sorted(by_arm, key=lambda arm: -sum(choices[t].success for t in by_arm[arm]))
     baseline = next(arm for arm in ranked if arm in arms.BASELINES)
     best = next(arm for arm in ranked if arm not in arms.BASELINES)
-    yield from _head("Arm", "Test", f"Difference from {baseline}", *_MAP_COLUMNS)
+    others = dict.fromkeys([arms.IMITATION, baseline])
+    yield from _head("Arm", "Test", *(f"Gain over {other}" for other in others), *_MAP_COLUMNS)
     for arm, own in results.items():
-        counts, theirs = ([result.counts for result in side] for side in (own, results[baseline]))
-        gain = None if arm == baseline else difference(counts, theirs, paired_seeds=True)
+        gains = (_shown(_gain(own, results[other]), "+.1f") for other in others)
         maps = (_mean([result.summary[key] for result in own]) for key in _MAP_COLUMNS.values())
         name = f"**{arm}**" if arm == best else arm
-        yield _row(name, _shown(success(counts), ".1f"), _shown(gain, "+.1f"), *map(cell, maps))
+        yield _row(name, _shown(success(_counts(own)), ".1f"), *gains, *map(cell, maps))
+
+
+def _gain(results: Sequence[Result], baseline: Sequence[Result]) -> Estimate | None:
+    if results is baseline:
+        return None
+    return difference(_counts(results), _counts(baseline), paired_seeds=True)
+
+
+def _counts(results: Sequence[Result]) -> list[Counts]:
+    return [result.counts for result in results]
 
 
 def save_curves(choices: Mapping[Trial, Choice], path: Path) -> None:
@@ -51,7 +61,7 @@ def save_curves(choices: Mapping[Trial, Choice], path: Path) -> None:
         figure = Figure(figsize=(4.5 * len(sizes), 3.4))
         for size, axes in zip(sizes, figure.subplots(1, len(sizes), squeeze=False)[0], strict=True):
             own = _by_arm({trial: one for trial, one in choices.items() if trial.size == size})
-            for arm in arms.SAMPLING_ARMS:
+            for arm in (arm for arm in own if arm != arms.IMITATION):
                 tokens, rates = zip(*_mean_curve(own[arm]), strict=True)
                 axes.plot([n / 1e6 for n in tokens], [100 * rate for rate in rates], label=arm)
             axes.set(title=f"{size} demonstrations", xlabel="sampled tokens (millions)")
