@@ -19,6 +19,7 @@ _WRAPPED = ".language_model."
 
 def save(tensors: dict[str, Tensor], folder: Path) -> None:
     starts = accumulate((tensor.nbytes for tensor in tensors.values()), initial=0)
+    # Files are kept small, since the library builds each in host memory, twice over.
     files = {name: 1 + start // FILE_BYTES for name, start in zip(tensors, starts, strict=False)}
     writer = checkpoint.HuggingFaceStorageWriter(str(folder), files, save_distributed=True)
     writer.per_thread_copy_ahead = 0  # Copying ahead pins host memory that is never given back.

@@ -24,9 +24,9 @@ class Metric:
         return name == self.pattern or any(re.fullmatch(self._expression, one) for one in names)
 
     @property
-    def fixed_length(self) -> int:
-        """The number of characters that every name of the family has in common."""
-        return len(re.sub(r"<\w+>|\{.*?\}", "", self.pattern))
+    def specificity(self) -> tuple[int, int]:
+        """The pattern's depth, and then the number of its characters that do not vary."""
+        return self.pattern.count("/"), len(re.sub(r"<\w+>|\{.*?\}", "", self.pattern))
 
     @property
     def _expression(self) -> str:
@@ -56,8 +56,4 @@ def find_metric(name: str) -> tuple[MetricGroup, Metric] | None:
     """The entry that explains a name of `metrics.jsonl`. Of several, the most specific wins."""
     entries = ((group, metric) for group in metric_groups() for metric in group.metrics)
     covering = [(group, metric) for group, metric in entries if metric.covers(name)]
-    return max(covering, key=lambda entry: _rank(entry[1]), default=None)
-
-
-def _rank(metric: Metric) -> tuple[int, int]:
-    return metric.pattern.count("/"), metric.fixed_length
+    return max(covering, key=lambda entry: entry[1].specificity, default=None)

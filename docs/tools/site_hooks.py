@@ -12,7 +12,8 @@ from mkdocs.structure.files import File, Files
 
 _DOCS = Path(__file__).resolve().parents[1]
 _ROOT = _DOCS.parent
-_LINK = re.compile(r"(?<=\]\()[^)#:]+(?=[)#])")  # The file of a link that is no URL.
+# The group is the file of a link that is no URL. A code block matches whole, and so is skipped.
+_LINK = re.compile(r"```.*?```|(?<=\]\()([^)#:]+)(?=[)#])", re.S)
 
 
 def on_files(files: Files, config: Any) -> Files:
@@ -31,19 +32,16 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
     folder = _ROOT if page.file.generated_by else (_DOCS / place).parent
 
     def moved(link: re.Match[str]) -> str:
-        return os.path.relpath(_place((folder / link[0]).resolve()), Path(place).parent)
+        if link[1] is None:
+            return link[0]
+        return os.path.relpath(_place((folder / link[1]).resolve()), Path(place).parent)
 
-    parts = _split_at_code(markdown)
-    return "".join(part if part.startswith("`") else _LINK.sub(moved, part) for part in parts)
+    return _LINK.sub(moved, markdown)
 
 
 def _targets(page: Path) -> list[Path]:
-    prose = (p for p in _split_at_code(page.read_text(encoding="utf-8")) if not p.startswith("`"))
-    return [(page.parent / link).resolve() for part in prose for link in _LINK.findall(part)]
-
-
-def _split_at_code(markdown: str) -> list[str]:
-    return re.split(r"(```.*?```)", markdown, flags=re.S)
+    links = _LINK.findall(page.read_text(encoding="utf-8"))
+    return [(page.parent / link).resolve() for link in links if link]
 
 
 def _place(path: Path) -> str:
