@@ -11,7 +11,7 @@ package is quick and changes nothing in the process.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from agent_trainer.algo.advantage_hook import Advantage as Advantage
