@@ -8,7 +8,7 @@ SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 COMMANDS := $(BIN)/agent-trainer $(BIN)/agent-analysis
 TRL_RELEASES := 1.20.0 1.10.0 1.0.0
 
-.PHONY: setup setup-gpu run test test-slurm test-vllm test-ecosystem fuzz lint reference site gpu-check bench bench-quick bench-neighbour bench-memory bench-scaling bench-async bench-waiting bench-kills bench-journal bench-limits bench-soak
+.PHONY: setup setup-gpu run test-quick test test-all test-install resolve-gpu test-slurm test-vllm test-ecosystem fuzz lint reference site gpu-check bench bench-quick bench-neighbour bench-memory bench-scaling bench-async bench-waiting bench-kills bench-journal bench-limits bench-soak
 
 setup: .venv/installed $(COMMANDS)
 
@@ -24,8 +24,30 @@ setup-gpu: $(BIN)/python $(COMMANDS)
 run: .venv/core $(COMMANDS)
 	$(BIN)/python main.py $(ARGS)
 
+# Tests are dealt out by file, so that a file's shared runs are made once.
+TEST := $(BIN)/python -m pytest -n 2 --dist loadfile
+QUICK_TESTS := $(addprefix tests/agent_trainer/,algo data/test_rows.py data/test_sources.py \
+		chat/test_prompts.py chat/test_transcript.py model/test_tree.py rollout/test_reply.py \
+		learner/test_head.py store/test_store.py gateway/test_openai.py hooks/test_tools.py test_scoring.py) \
+	$(addprefix tests/envs/,test_board.py test_env.py test_maps.py) \
+	$(addprefix tests/analysis/,test_failures.py test_map.py) tests/test_stored_runs.py
+
+test-quick: setup
+	$(TEST) $(QUICK_TESTS) $(ARGS)
+
 test: setup
-	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
+	$(TEST) -m "not slow" $(ARGS)
+
+test-all: setup
+	$(TEST) $(ARGS)
+
+test-install: setup
+	$(BIN)/python -m pytest tests/installs.py $(ARGS)
+
+# Checks from the packages' metadata that vLLM fits our pins. It installs nothing.
+resolve-gpu: setup
+	$(BIN)/uv pip compile --quiet --system-certs --python $(BIN)/python \
+		--python-platform x86_64-manylinux_2_28 requirements-gpu.txt >/dev/null
 
 reference: setup
 	$(BIN)/python -m docs.tools.write_reference

@@ -14,19 +14,16 @@ from transformers import AutoModelForCausalLM
 
 import agent_trainer as at
 from agent_trainer import api
-from tests.helpers import ROOT, SMALL_BASE, SMOLLM2, took_steps
+from tests.helpers import ROOT, SMALL_BASE, SMOLLM2, python_blocks, took_steps
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
-
-
-def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
 def runs(folder):
     return [at.open_run(path.parent) for path in sorted(folder.glob("runs/*/config.yaml"))]
 
 
+@pytest.mark.slow
 def test_the_readmes_first_lines_train_a_pretrained_model(tmp_path, smollm2_tokenizer):
     [code, *_] = python_blocks("README.md")
     assert len([line for line in code.splitlines() if line]) <= 12
@@ -91,6 +88,7 @@ def executed(notebook, folder, monkeypatch):
     return [output for cell in notebook.cells for output in cell.get("outputs", ())]
 
 
+@pytest.mark.slow
 def test_the_notebook_trains_twice_shows_its_progress_and_plots(tmp_path, monkeypatch):
     outputs = executed(
         nbformat.read(ROOT / "examples" / "notebook.ipynb", 4), tmp_path, monkeypatch
@@ -160,6 +158,7 @@ assert took_steps(train(interrupting, "run.steps=4")) == [1, 2, 3, 4]
 ]
 
 
+@pytest.mark.slow
 def test_in_a_notebook_waiting_code_overlaps_a_hung_call_ends_and_an_interrupt_resumes(
     tmp_path, monkeypatch
 ):

@@ -12,6 +12,8 @@ import agent_trainer as at
 from agent_trainer import cli
 from tests.helpers import ROOT, took_steps
 
+pytestmark = pytest.mark.slow
+
 # Runs a job at once, with SLURM's own options left out. tests/slurm has jobs under a real SLURM.
 SBATCH = 'while [[ $1 == --* ]]; do shift; done\nexec bash "$@"'
 PYTHON = shlex.quote(sys.executable)

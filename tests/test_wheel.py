@@ -8,7 +8,7 @@ import pytest
 from tests.helpers import jsonl, small_settings
 from tests.wheel import USERS_VARIABLES, environment_with_wheel, pip_install
 
-pytestmark = pytest.mark.xdist_group("wheel")
+pytestmark = pytest.mark.slow
 
 TRAP = "raise SystemExit('the working folder was imported')"
 FILES = {

@@ -260,6 +260,7 @@ print(at.train(*sys.argv[1:], dataset=rows, rewards=["__main__:reward"]).metrics
 """
 
 
+@pytest.mark.slow
 def test_a_script_saves_on_sigusr1_requeues_its_job_and_goes_on(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     (tmp_path / "scontrol").write_text('#!/bin/sh\necho "$@" > requeued\n')

@@ -95,6 +95,7 @@ def launch(tmp_path, warm_model):
             process.kill()
 
 
+@pytest.mark.slow
 def test_killed_samplers_are_replaced_and_no_step_is_lost(tmp_path, launch):
     folder = tmp_path / "run"
     settings = ["cluster.samplers=2", "rollout.max_staleness=2", "rollout.publish_every=2"]
@@ -116,6 +117,7 @@ def test_killed_samplers_are_replaced_and_no_step_is_lost(tmp_path, launch):
     assert not survivors(children)
 
 
+@pytest.mark.slow
 def test_a_driver_killed_while_one_slow_episode_runs_loses_no_problem(tmp_path, launch):
     folder, gate = tmp_path / "run", tmp_path / "gate"
     settings = ["cluster.samplers=1", "rollout.max_staleness=3", "run.steps=8", "run.save_every=1"]
@@ -138,6 +140,7 @@ def test_a_driver_killed_while_one_slow_episode_runs_loses_no_problem(tmp_path, 
     assert not survivors(children)
 
 
+@pytest.mark.slow
 def test_two_learners_with_lora_feed_a_sampler_in_a_synchronous_run(tmp_path):
     settings = ["cluster=ray", "cluster.learners=2", "cluster.samplers=1", "model.lora.rank=2"]
     settings += ["optim.lr=0.05", "correction.veto=[0.5,2]", "run.steps=3", f"run.dir={tmp_path}"]

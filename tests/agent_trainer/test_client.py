@@ -131,6 +131,7 @@ def test_two_clients_train_and_evaluate_to_the_end(tmp_path, setting):
     assert gate.metrics(3)["train/grad_norm"] > 0 and gate.metrics(3)["eval/problems"] == 3
 
 
+@pytest.mark.slow
 def test_two_processes_on_the_openai_package_follow_the_schedule_and_learn(tmp_path):
     steps = [f"tasks.{task}.schedule_steps=8" for task in ("digits", "letters")]
     settings = ["experiment=swarm_tiny", "cluster=inline", "run.steps=14", "optim.lr=1e-2", *steps]
@@ -151,6 +152,7 @@ def test_two_processes_on_the_openai_package_follow_the_schedule_and_learn(tmp_p
     assert (gate.folder / "report.html").exists() and "Traceback" not in log.read_text()
 
 
+@pytest.mark.slow
 def test_a_killed_client_holds_a_step_up_only_until_its_episodes_expire(tmp_path):
     code = "from agent_trainer.client import *; import time; Swarm('%s', episode_timeout_seconds=2)"
     code += ".run(lambda *_: time.sleep(600), 'ab')"
@@ -162,6 +164,7 @@ def test_a_killed_client_holds_a_step_up_only_until_its_episodes_expire(tmp_path
     assert Counter(row["problem_id"] for row in gate.rows(1)) == {"c": 2, "d": 2}
 
 
+@pytest.mark.slow
 def test_a_client_and_a_monitor_carry_on_when_the_trainer_is_killed_and_restarted(tmp_path):
     mix = ("experiment=swarm_tiny", "tasks.digits=null", "run.steps=12", "run.save_every=2")
     gate, log, seen = (

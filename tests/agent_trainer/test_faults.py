@@ -157,6 +157,7 @@ def test_a_step_whose_evaluation_fails_is_saved(tmp_path):
     assert weights(tmp_path, 2) and len(jsonl(tmp_path / "metrics.jsonl")) == 3
 
 
+@pytest.mark.slow
 def test_sigterm_inside_an_environment_stops_the_run(tmp_path):
     command = [*MAIN, *toy_settings("Terminating"), "cluster=ray", f"run.dir={tmp_path}"]
     stopped = subprocess.run(command, capture_output=True, text=True)
@@ -208,6 +209,7 @@ def test_a_newer_format_is_refused_and_left_as_it_is(folder, capsys, name):
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 def test_a_second_run_on_the_folder_is_refused(folder, finished):
     command = [*MAIN, *SMALL, *SETTINGS, f"run.dir={folder}", "run.steps=3"]
     with RunFolder(folder).locked():

@@ -15,6 +15,8 @@ from agent_trainer.learner.optimizer import Optimizer
 from agent_trainer.model import attention
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_THE_EXTRAS = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(["ray", "fastapi", "wandb"]))

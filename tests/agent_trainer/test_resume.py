@@ -17,6 +17,7 @@ from tests.helpers import MAIN, SMALL, contents, differing, jsonl, toy_config, t
 EVERYTHING = ["algo=ppo", "algo.kl_coef=0.01", "optim.schedule=cosine", "optim.decay_steps=5"]
 
 
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_ends_the_same(tmp_path, warm_model):
     settings = [
         f"model.path={warm_model}",
@@ -45,6 +46,7 @@ def has(folder, pattern):
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [0, 2])
 def test_a_stop_before_any_write_is_survived(tmp_path, monkeypatch, rank):
     """Go on from the folder as it stood before each rename, in the warm start too."""

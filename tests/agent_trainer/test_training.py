@@ -98,6 +98,7 @@ def test_rl_learns_what_the_teacher_did_not_teach(tmp_path, algo, device):
     assert first["eval/success"] < 0.7 and last["eval/success"] > 0.9
 
 
+@pytest.mark.slow
 def test_a_pretrained_model_with_tied_embeddings_trains(tmp_path, smollm2_tokenizer):
     settings = [
         "experiment=pomdp_smollm2",

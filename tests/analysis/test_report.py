@@ -17,7 +17,7 @@ from tests.dumps import PERFECT, game, map_reply, ragen_row, write
 from tests.helpers import jsonl, toy_config, train
 from tests.pages import HOSTILE, Report, chromium
 
-pytestmark = pytest.mark.xdist_group("browser")
+pytestmark = pytest.mark.slow
 
 LOST = {"success": False, "end_reason": "max_turns"}
 

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from agent_trainer.config.compose import load_config
 from analysis.cli import _parser
 from analysis.zeroshot import overrides
@@ -39,6 +41,7 @@ def test_like_takes_a_mix(tmp_path):
     assert [task.rollout.max_turns for task in config.tasks.values()] == [50, 50, 1]
 
 
+@pytest.mark.slow
 def test_like_a_run_repeats_that_runs_evaluation(tmp_path, warm_model):
     settings = [
         "run.eval_every=1",

@@ -170,6 +170,7 @@ def test_minigrid_never_trains_on_a_start_that_it_evaluates():
     assert len(evaluated) > 5 and not trained & evaluated
 
 
+@pytest.mark.slow
 def test_textworld_generates_games_holds_some_out_and_trains(monkeypatch, tmp_path):
     monkeypatch.setattr(textworld, "_CACHE", str(tmp_path / "games"))
     env = textworld.TextWorldEnv("tw-coin_collector", games=2, options={"level": 2})

@@ -68,6 +68,7 @@ def test_walls():
         assert verdict("", tests) == judge.Verdict(True)
 
 
+@pytest.mark.slow
 def test_each_runaway_fails_only_its_own_attempt_and_leaves_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     mark, outside = uuid.uuid4().hex, Path(sys.prefix, "escaped")

@@ -84,6 +84,7 @@ def test_vllm_is_sent_the_checkpoints_own_names_and_unrounded_biases(tmp_path, n
         assert torch.equal(sent[key], tensor.bfloat16() if tensor.ndim > 1 else tensor)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("smollm2_tokenizer")
 def test_smollm2_trains_in_bfloat16_with_a_sampler_of_its_own(tmp_path, request):
     request.addfinalizer(lambda: shutil.rmtree(tmp_path))

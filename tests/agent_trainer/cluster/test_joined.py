@@ -15,7 +15,7 @@ from agent_trainer.cli import main
 from tests.helpers import MAIN, ROOT, SMALL, jsonl, train
 from tests.processes import addresses, is_loopback, named, survivors, wait_for_file
 
-pytestmark = pytest.mark.xdist_group("two nodes")
+pytestmark = pytest.mark.slow
 
 
 def free_port():

@@ -22,7 +22,7 @@ from tests.families import FAMILIES
 from tests.helpers import HOOKS, small_config, wait
 from tests.models import conversations, relative_error, stock_model
 
-pytestmark = pytest.mark.xdist_group("two learners")
+pytestmark = pytest.mark.slow
 
 TWO = ["cluster=ray", "cluster.learners=2"]
 # Episodes of one to six turns, so the learners' shares and their numbers of trees differ.

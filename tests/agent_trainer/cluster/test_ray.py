@@ -11,6 +11,8 @@ import pytest
 from tests.helpers import MAIN, ROOT, SMALL, train, weights
 from tests.processes import addresses, is_loopback, named, survivors, wait_for_file
 
+pytestmark = pytest.mark.slow
+
 
 def hear_ctrl_c():
     """A shell's background jobs, and so their children, ignore it."""

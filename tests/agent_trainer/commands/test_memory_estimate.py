@@ -82,6 +82,7 @@ def test_every_family_has_an_estimate_that_counts_its_adapter(tmp_path, name):
     assert parts["optimizer"] == pytest.approx(8 * trained, rel=0.06)  # Routers get no adapter.
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("smollm2_tokenizer")
 def test_a_fetched_model_loads_offline(tmp_path, request):
     request.addfinalizer(lambda: shutil.rmtree(tmp_path))

@@ -59,6 +59,7 @@ def test_failed_continuations_are_counted_and_widen_the_interval():
     assert some.low < 4 / 16 and some.high > 12 / 16 and none.success is none.score is None
 
 
+@pytest.mark.slow
 def test_estimates_cover_the_true_values(monkeypatch):
     run, names = walk(monkeypatch)
     covered = []

@@ -96,6 +96,7 @@ def test_base_is_neutral_and_a_tasks_own_limits_win_over_an_experiments():
     assert load_config([*one_turn, "rollout.max_turns=3"]).rollout.max_turns == 3
 
 
+@pytest.mark.slow
 def test_a_first_release_run_keeps_a_preset_that_has_been_mended_since(capsys):
     command = [
         s

@@ -1,9 +1,12 @@
+import pytest
+
 from agent_trainer.cli import main
 from agent_trainer.config.identity import new_folder
 from agent_trainer.sweep import load_sweep
 from tests.helpers import SMALL, weights
 
 
+@pytest.mark.slow
 def test_every_combination_runs_in_a_folder_of_its_own(tmp_path):
     settings = [
         *SMALL,
@@ -19,6 +22,7 @@ def test_every_combination_runs_in_a_folder_of_its_own(tmp_path):
     assert weights(folders[0], 1) != weights(folders[2], 1)
 
 
+@pytest.mark.slow
 def test_default_folders_differ_even_if_the_swept_key_does_not_affect_training():
     commands = load_sweep(["env.solution_steps=[1,2],[3,4]", "cluster=ray,inline"])
     configs = [command.config() for command in commands]

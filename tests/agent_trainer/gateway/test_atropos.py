@@ -124,7 +124,6 @@ def idle(tmp_path_factory):
         yield gate
 
 
-@pytest.mark.xdist_group("atropos")
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
@@ -156,7 +155,6 @@ def test_a_faulty_group_is_refused_with_the_reason_and_so_is_its_list(idle, chan
     assert idle.http.get("/status").json() == {"current_step": 0, "queue_size": 0}
 
 
-@pytest.mark.xdist_group("atropos")
 def test_a_group_sampled_at_another_temperature_is_recognised(idle):
     answer = idle.post("scored_data", **sampled(idle, temperature=0.5))
     assert answer.status_code == 400 and "rollout.temperature" in answer.json()["detail"]
@@ -216,6 +214,7 @@ def test_an_environment_exits_after_the_last_step_and_not_before_and_its_rest_is
         assert sizes(gate.rows(2)) == sizes(gate.rows(3)) == [2, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dialect", "group_sizes"), [("vllm", [3]), ("sglang", [5, 8])])
 def test_atroposlib_trains_a_real_model_and_exits(
     tmp_path, monkeypatch, smollm2_tokenizer, dialect, group_sizes

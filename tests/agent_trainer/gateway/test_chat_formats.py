@@ -10,7 +10,6 @@ from tests.chat_families import ARGUMENTS, FAMILIES, UNREADABLE, forecast, sampl
 from tests.gateways import HELLO, served
 
 TOOLS = [at.tool_schema(forecast)]
-pytestmark = pytest.mark.xdist_group("chat_formats")
 
 
 @pytest.fixture(scope="module")

@@ -24,6 +24,7 @@ def trained(folder):
     return [row for file in sorted(folder.glob("traj/*.jsonl")) for row in jsonl(file)]
 
 
+@pytest.mark.slow
 def test_episodes_that_were_trained_after_the_checkpoint_are_trained_again(tmp_path):
     settings = ("run.save_every=2", "run.steps=4")
     gate = Served(tmp_path / "run", [*OUTSIDE, *settings])
@@ -52,6 +53,7 @@ def test_episodes_that_were_trained_after_the_checkpoint_are_trained_again(tmp_p
     assert final["staleness/max"] == 2 and final["mismatch/effective_share"] > 0
 
 
+@pytest.mark.slow
 def test_a_group_that_is_posted_again_counts_once_even_after_a_kill(tmp_path):
     settings = (ATROPOS, "run.save_every=10", "rollout.groups_per_step=3")
     gate = Served(tmp_path / "run", [*OUTSIDE, *settings])

@@ -28,7 +28,6 @@ def gate(tmp_path_factory):
         yield own
 
 
-@pytest.mark.xdist_group("limits")
 @pytest.mark.parametrize(
     ("prompt", "count", "reason"),
     [
@@ -43,7 +42,6 @@ def test_a_huge_list_is_refused_in_a_few_words(gate, prompt, count, reason):
     assert answer.status_code == 400 and reason in answer.text and len(answer.text) < 1000
 
 
-@pytest.mark.xdist_group("limits")
 def test_a_huge_text_is_refused_before_it_is_encoded(gate, monkeypatch):
     monkeypatch.setattr(gate.gateway.generator.chat, "raw", None)
     answer = gate.post("v1/completions", prompt="ab " * 10**7)

@@ -9,7 +9,6 @@ from agent_trainer.client import overflowed
 from tests.gateways import HELLO, served, until
 
 TOOL = {"type": "function", "function": {"name": "note", "parameters": {"type": "object"}}}
-pytestmark = pytest.mark.xdist_group("openai")
 
 
 @pytest.fixture(scope="module")

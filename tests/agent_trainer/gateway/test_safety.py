@@ -77,7 +77,6 @@ def test_a_busy_port_is_an_error_and_strangers_survive(tmp_path):
         idle.communicate(b"\n")
 
 
-@pytest.mark.xdist_group("safety")
 def test_it_listens_on_loopback_and_keeps_browsers_out(gate):
     listening = [s.laddr for s in psutil.Process().net_connections() if s.status == "LISTEN"]
     assert [end.ip for end in listening if end.port == gate.port] == ["127.0.0.1"]
@@ -85,7 +84,6 @@ def test_it_listens_on_loopback_and_keeps_browsers_out(gate):
         assert gate.http.get("/health", headers=headers).status_code == 403
 
 
-@pytest.mark.xdist_group("safety")
 @pytest.mark.parametrize(
     ("content", "encoding", "status", "reason"),
     [
@@ -108,7 +106,6 @@ def test_a_bad_body_gets_its_reason(gate, content, encoding, status, reason):
     assert answer.status_code == status and reason in answer.json()["error"]["message"]
 
 
-@pytest.mark.xdist_group("safety")
 def test_only_a_group_may_hold_nan(gate):
     answer = gate.http.post("/end_episode", content=b'{"workflow_output": {"reward": NaN}}')
     assert answer.status_code == 400 and "no NaN" in answer.json()["detail"]
@@ -157,7 +154,6 @@ def spoiled(data, value):
     return data.draw(ODD)
 
 
-@pytest.mark.xdist_group("safety")
 @settings(max_examples=800)
 @given(st.sampled_from(list(GOOD)), st.data())
 def test_no_body_gives_a_server_error(gate, route, data):

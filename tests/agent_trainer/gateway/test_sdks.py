@@ -109,6 +109,7 @@ def test_an_sdks_agent_trains_and_each_second_turn_continues_the_first(monkeypat
     assert all("<tool_response>\n42\n" in second.prompt for _, second in episodes)
 
 
+@pytest.mark.slow
 def test_a_real_model_trains_on_forced_calls_through_an_sdk_and_repeats_exactly():
     async def rollout(problem, policy):
         async with policy.serve() as endpoint:
@@ -218,7 +219,6 @@ REPLIES = [
 ]
 
 
-@pytest.mark.xdist_group("sdks")
 @pytest.mark.parametrize("reply", REPLIES)
 @pytest.mark.parametrize("has_tools", [False, True])
 def test_the_sdks_types_validate_every_response_and_event(gate, reply, has_tools):
@@ -254,7 +254,6 @@ def test_the_sdks_types_validate_every_response_and_event(gate, reply, has_tools
     assert client.messages.count_tokens(model="any", messages=HELLO).input_tokens > 0
 
 
-@pytest.mark.xdist_group("sdks")
 @pytest.mark.parametrize("name", ["SmolLM2", "Qwen3", "Qwen3.5", "GLM-4.7", "gpt-oss", "Gemma 4"])
 def test_all_three_routes_make_the_same_tokens_of_reasoning_and_a_call(gate, name):
     family = FAMILIES[name]
@@ -304,7 +303,6 @@ class Pick(BaseModel):
     is_big: bool
 
 
-@pytest.mark.xdist_group("sdks")
 def test_each_route_gives_structured_output_and_a_chosen_tool(gate):
     client, asked = gate.model(), {"model": "any", "messages": HELLO}
     assert client.chat.completions.parse(**asked, response_format=Pick).choices[0].message.parsed
@@ -329,7 +327,6 @@ def test_each_route_gives_structured_output_and_a_chosen_tool(gate):
     assert json.loads(events[-1]["response"]["output"][0]["content"][0]["text"])["n"] in (1, 21)
 
 
-@pytest.mark.xdist_group("sdks")
 @pytest.mark.parametrize(
     ("route", "body", "message"),
     [

@@ -235,6 +235,7 @@ def test_a_fault_of_the_sampler_stops_the_run(tmp_path, monkeypatch):
         gate.ended.exception()
 
 
+@pytest.mark.slow
 def test_256_episodes_at_once_are_neither_lost_nor_crossed_nor_counted_twice(tmp_path):
     sizes = ("rollout.groups_per_step=32", "rollout.episodes_per_group=8", "run.steps=1")
     all_open = threading.Barrier(256)

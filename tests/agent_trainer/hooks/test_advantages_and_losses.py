@@ -95,6 +95,7 @@ def test_a_faulty_hook_stops_the_run_with_its_name_file_and_line(kind, hook, cau
     assert f"{__file__}, line {line}" in str(caught.value)
 
 
+@pytest.mark.slow
 def test_every_kind_of_hook_works_at_once_on_two_learners_with_stale_data_and_on_resume():
     scale = 2.0  # These three live in this test alone, so they must travel by value.
 

@@ -25,6 +25,7 @@ def processes(group):
     return {episode.last_info["pid"] for episode in group.episodes}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "count"), [(hooks.Meeting, 16), (hooks.AsyncMeeting, 1)])
 def test_sixteen_episodes_pass_a_barrier_and_keep_their_state(tmp_path, env, count):
     group = meet(env, tmp_path)
@@ -47,6 +48,7 @@ def test_waiting_code_keeps_its_signals_and_its_own_global_random(tmp_path, env)
     assert [episode.error for episode in group.episodes] == [None] * 3
 
 
+@pytest.mark.slow
 def test_a_hung_call_fails_alone_and_the_others_end_while_it_hangs(tmp_path):
     async def groups(source):
         ended = []
@@ -85,6 +87,7 @@ def test_a_moved_hook_keeps_its_modules_variables_and_a_quick_one_stays(monkeypa
     assert [os.getpid()] * 4 == hooks.SEEN and "configured_judge wait" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_barrier_is_passed_from_another_thread_too(tmp_path):
     groups = []
     thread = threading.Thread(

@@ -155,6 +155,7 @@ def test_a_run_trains_under_the_grammar_in_its_kl_and_entropy_too(cluster):
     assert first["train/kl"] < 1e-9 and first["train/entropy"] < 1  # A free token has over 4.
 
 
+@pytest.mark.slow
 def test_every_finished_reply_of_200_from_smollm2_fits_its_schema(smollm2_tokenizer):
     tags = {"type": "array", "items": {"enum": ["old", "big", "cold"]}, "maxItems": 2}
     fields = {"city": {"type": "string"}, "people": {"type": "integer", "minimum": 1}, "tags": tags}

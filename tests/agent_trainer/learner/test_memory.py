@@ -1,7 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.helpers import ROOT
+
+pytestmark = pytest.mark.slow
 
 # In a process of its own, because a peak cannot be reset.
 SCRIPT = """

@@ -32,7 +32,7 @@ from tests.families import FAMILIES, WINDOW
 from tests.helpers import ROOT, complete, small_config
 from tests.models import conversations, count_tokens, relative_error, stock_logprobs
 
-pytestmark = pytest.mark.xdist_group("families")
+pytestmark = pytest.mark.slow
 
 SAMPLES = conversations(random.Random(3), history=1, episodes=4)
 TOLERANCE = 1e-4

@@ -170,6 +170,7 @@ def code_task(name, solution, checks="f(1)\nf(2)"):
     return f"<answer>{''.join(f'<{tag}>{text}</{tag}>' for tag, text in parts.items())}</answer>"
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_code_proposals_meet_each_outcome_in_the_real_sandbox(tmp_path, monkeypatch):
     right = "def f(n): return n + 1"
@@ -222,6 +223,7 @@ def test_code_proposals_meet_each_outcome_in_the_real_sandbox(tmp_path, monkeypa
     )
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_workspace_proposals_meet_each_outcome_in_the_real_sandbox(tmp_path, monkeypatch):
     build, check = "mkdir a && echo 7 > a/b", "test -d a\ngrep -q 7 a/b"

@@ -123,6 +123,7 @@ def played(count, *overrides):
     return play(config, then=groups)[0]
 
 
+@pytest.mark.slow
 def test_the_source_and_the_learners_weights_give_that_gradient_too():
     settings = ["rollout.episodes_per_group=2", "run.deterministic=false"]
     settings += ["forked_rollouts.points=2", "forked_rollouts.last_turn=3"]

@@ -122,6 +122,7 @@ NONSENSE = {
 }
 
 
+@pytest.mark.slow
 def test_stalls_refusals_and_nonsense_fail_their_own_episodes_and_never_score_0(server):
     async def answer(attempts):
         match text := attempts["1"]:
@@ -143,6 +144,7 @@ def test_stalls_refusals_and_nonsense_fail_their_own_episodes_and_never_score_0(
     assert not any(turn.reward_breakdown for one in others for turn in one.turns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["1.5", "date"])
 def test_a_retry_waits_as_long_as_the_server_asks_even_past_the_limit_on_rewards(server, form):
     times = []

@@ -125,6 +125,7 @@ def chances(board=" " * 9, mover=0):
     return tuple(sum(one[seat] for one in after) / max(1, len(after)) for seat in (0, 1))
 
 
+@pytest.mark.slow
 def test_a_random_players_results_are_those_of_the_game_tree(capsys):
     [row] = at.evaluate(*SMALL_BASE, *TICTACTOE, "eval.agent=random", "eval.episodes=400").metrics
     for seat, other in ((0, 1), (1, 0)):

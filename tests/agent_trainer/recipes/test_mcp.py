@@ -48,6 +48,7 @@ def command(tmp_path):
     return shlex.join([sys.executable, os.fspath(tmp_path / "counter.py")])
 
 
+@pytest.mark.slow
 def test_a_server_at_an_address_is_offered_to_a_model_that_trains(tmp_path):
     exec(SERVER, names := {"__name__": "counter"})
     with serving(names["server"].streamable_http_app()) as address:
@@ -69,6 +70,7 @@ def test_a_server_at_an_address_is_offered_to_a_model_that_trains(tmp_path):
     assert names["total"] == 10 and [one.metrics["tool_errors"] for one in group.episodes] == [0, 0]
 
 
+@pytest.mark.slow
 def test_each_episode_has_a_session_of_its_own(command):
     group = play_rows(
         [call(5)], *ROOMY, "rollout.max_turns=3", f"env.mcp_servers={command}", rewards=[nothing]
@@ -78,6 +80,7 @@ def test_each_episode_has_a_session_of_its_own(command):
         assert "<tool_response>\n15\n" not in episode.turns[2].prompt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("amount", "fails"), [('"many"', False), (-1, True)])
 def test_the_models_mistake_is_told_to_it_but_a_server_that_dies_fails_the_episode(
     command, amount, fails

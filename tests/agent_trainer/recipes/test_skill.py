@@ -28,9 +28,6 @@ ANIMALS = _ANIMALS.split()
 SKILL = ("experiment=skill", "model=tiny", "optim.lr=1e-3", "skill.executor.temperature=1.0")
 
 
-pytestmark = pytest.mark.xdist_group("skill")
-
-
 def arms(prompt):
     return prompt.rpartition("Pull one arm: ")[2].partition(".")[0].split(" or ")
 
@@ -275,6 +272,7 @@ def test_a_gain_that_was_luck_is_not_kept(tmp_path, monkeypatch, writer):
     assert not (folder / "winners.jsonl").exists()
 
 
+@pytest.mark.slow
 def test_shards_neither_overlap_nor_miss_and_their_merge_is_the_whole(tmp_path, api, writer):
     assert shard_of("a", 2**32) == 3904355907
     own = (*SKILL, *api, "mode=collect", f"model.path={writer}", "rollout.groups_per_step=12")
