@@ -109,7 +109,8 @@ _NAMES_BY_MODULE = {
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
-__all__ = sorted(_MODULES)
+# A config section can be declared only in `recipes/`, so these two are not promised to users.
+__all__ = sorted(_MODULES.keys() - {"Affects", "RecipeSettings"})
 
 
 def __getattr__(name: str) -> Any:

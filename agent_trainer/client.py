@@ -8,6 +8,7 @@ def play(problem, episode):
 Swarm("http://127.0.0.1:8000").train(play, problems)
 """
 
+import inspect
 import itertools
 import json
 import logging
@@ -156,6 +157,7 @@ class Swarm:
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         self.step: int | None = None  # The trainer's step, as it last reported it.
         self.finished = False
+        self._is_waiting = False  # For the gateway, which one thread has then warned of.
         self._claimed: dict[str, Any] = {}  # The answer to the last granted training claim.
 
     def status(self) -> dict[str, Any]:
@@ -179,7 +181,7 @@ class Swarm:
 
     def run(
         self,
-        play: Callable[[T, Episode], None],
+        play: Callable[[T, Episode], float | None],
         problems: Iterable[T],
         *,
         repeats: int | None = None,
@@ -189,8 +191,9 @@ class Swarm:
     ) -> list[Episode]:
         """Plays each problem `repeats` times, by default as often as a group needs.
 
-        `play` runs in one of `workers` threads and calls `episode.end`. If it raises, the episode
-        is aborted and tried again, and the error of the last of its `attempts` is raised here.
+        `play` is an ordinary function, which runs in one of `workers` threads. It calls
+        `episode.end`, or returns the reward. If it raises, the episode is aborted and tried again,
+        and the error of the last of its `attempts` is raised here.
         This method returns early when the run finishes. A problem is identified by its `id`, or
         else by its text, which is hashed if it is long.
         """
@@ -199,7 +202,7 @@ class Swarm:
 
     def train(
         self,
-        play: Callable[[T, Episode], None],
+        play: Callable[[T, Episode], float | None],
         problems: Sequence[T],
         held_out: Sequence[T] = (),
         *,
@@ -270,6 +273,7 @@ class Swarm:
         for attempt in itertools.count():
             try:
                 with self._opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
+                    self._is_waiting = False
                     return json.load(response)
             except urllib.error.HTTPError as error:
                 fault = error.read().decode(errors="replace")
@@ -281,7 +285,8 @@ class Swarm:
                 fault = str(error)
             if attempt >= self._retries or self.finished:  # A finished trainer will not return.
                 break
-            if not attempt:
+            if not attempt and not self._is_waiting:
+                self._is_waiting = True
                 _log.warning("the gateway does not answer (%s): waiting for it", fault)
             time.sleep(min(_LONGEST_PAUSE_SECONDS, _POLL_SECONDS * 1.5 ** min(attempt, 16)))
         raise GatewayError(
@@ -302,9 +307,13 @@ class _Pool:
     """Runs episodes in threads. One thread claims them in order, so groups fill one by one."""
 
     swarm: Swarm
-    play: Callable[[Any, Episode], None]
+    play: Callable[[Any, Episode], float | None]
     workers: int
     attempts: int
+
+    def __post_init__(self) -> None:
+        if inspect.iscoroutinefunction(self.play):
+            raise TypeError("play runs in a thread: define it with def, and use asyncio.run in it")
 
     def played(
         self,
@@ -369,9 +378,11 @@ class _Pool:
 
     def _play(self, problem: Any, episode: Episode) -> Episode:
         with episode:
-            self.play(problem, episode)
-            if episode._open:
+            reward = self.play(problem, episode)
+            if episode._open and reward is None:
                 raise TypeError("play returned without calling episode.end(reward) or abort()")
+            if episode._open and reward is not None:
+                episode.end(reward)
         return episode
 
 

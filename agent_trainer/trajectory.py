@@ -224,9 +224,9 @@ class Group:
         }
 
 
-def pass_rate(attempts: Sequence[Episode]) -> float:
+def pass_rate(episodes: Sequence[Episode]) -> float:
     """The share of the episodes that succeeded."""
-    return sum(bool(attempt.success) for attempt in attempts) / len(attempts)
+    return sum(bool(episode.success) for episode in episodes) / len(episodes)
 
 
 def episodes_of(groups: Iterable[Group]) -> list[Episode]:

@@ -77,6 +77,16 @@ def _failures(options: argparse.Namespace) -> None:
     print(json.dumps(counts, indent=1) if options.json else "\n".join(failure_lines(counts)))
 
 
+def _show(options: argparse.Namespace) -> None:
+    from analysis.runs import Run
+    from analysis.transcripts import latest_losses, named_episode
+
+    run, episode = Run.read(options.folder), options.episode
+    print(
+        *(named_episode(run, episode) if episode else latest_losses(run, options.count)), sep="\n"
+    )
+
+
 def _serve(options: argparse.Namespace) -> None:
     from analysis.report.server import serve
 
@@ -157,6 +167,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, run, add_flags, purpose in (
         ("map", _map, _map_flags, "how well the written MAP matches the board, by step"),
         ("failures", _failures, _failures_flags, "lost episodes by cause, for each step"),
+        ("show", _show, _show_flags, "one episode, or a few lost ones, as text"),
         ("report", _report, _report_flags, "curves and an episode browser in one HTML file"),
         ("serve", _serve, _serve_flags, "the report with every episode, following a live run"),
         ("compare", _compare, _compare_flags, "conditions side by side, seeds pooled"),
@@ -189,6 +200,13 @@ def _failures_flags(parser: argparse.ArgumentParser) -> None:
     add("--every", type=_count, default=1, metavar="N", help="only steps that are multiples of N")
     add("--examples", type=_count, default=3, metavar="N", help="episodes named for a cause (3)")
     add("--json", action="store_true", help="print a list with one object a step, and its examples")
+
+
+def _show_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="RUN", help="a run folder, or its traj or eval folder")
+    add("episode", nargs="?", metavar="ID", help="without it, the latest lost episodes are shown")
+    add("--count", type=_count, default=3, metavar="N", help="episodes to show without an ID (3)")
 
 
 def _serve_flags(parser: argparse.ArgumentParser) -> None:

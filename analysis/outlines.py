@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from analysis.failures.causes import cause_of
+from analysis.failures.causes import cause_of, was_cut_off
 from analysis.maps import naming_broken_boards
 from analysis.reader import Row, read_rows
 
@@ -23,6 +23,7 @@ class Outline:
     kl: float | None  # The mean KL of its turns.
     filtered: str  # kept, dropped or not filtered
     is_branch: bool
+    won_though_cut_off: bool
     is_silent: bool  # It ended with no error, but did not report success or failure.
 
     @classmethod
@@ -48,6 +49,7 @@ class Outline:
             kl=statistics.fmean(kl) if kl else None,
             filtered="not filtered" if kept is None else "kept" if kept else "dropped",
             is_branch=first.get("parent_id") is not None,
+            won_though_cut_off=outcome == "solved" and was_cut_off(rows),
             is_silent=is_silent,
         )
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from envs.base import Outcome, TextEnv, reply, verdict, wanted_split
+from envs.base import StepResult, TextEnv, reply, verdict, wanted_split
 
 _ANIMALS = """tiger horse rabbit eagle shark wolf mouse goat lion sheep whale snake monkey duck frog
 deer bear camel otter parrot zebra donkey turtle squirrel dolphin owl fox pig penguin lizard cow
@@ -29,7 +29,7 @@ class AnimalsEnv(TextEnv):
         name = " or ".join(self._shown)
         return f"Pull one arm: {name}.", {"problem_id": name, "state_key": name, "success": False}
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         arm = action.strip().casefold()
         return verdict(arm == self._animal, valid=arm in self._shown)
 

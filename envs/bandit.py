@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from envs.base import Outcome, TextEnv, check_share, reply, verdict
+from envs.base import StepResult, TextEnv, check_share, reply, verdict
 
 
 class BanditEnv(TextEnv):
@@ -33,7 +33,7 @@ class BanditEnv(TextEnv):
         observation = f"Pull one arm: {' or '.join(self._shown)}."
         return observation, {"state_key": observation, "success": False}
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         for arm, chance, pays in zip(self._arms, self._chances, self._pays, strict=True):
             if arm.casefold() == action.strip().casefold():
                 return verdict(chance == max(self._chances), reward=float(pays))

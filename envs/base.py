@@ -12,7 +12,7 @@ from gymnasium.spaces import Text
 from envs import prompts
 
 T = TypeVar("T")
-Outcome = tuple[str, float, bool, bool, dict[str, Any]]
+StepResult = tuple[str, float, bool, bool, dict[str, Any]]
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _HELD_OUT_ONE_IN = 5
@@ -53,7 +53,7 @@ def draw_in_split(
     raise ValueError(f"these settings give too few problems to have any for {split}: widen them")
 
 
-def verdict(solved: bool, valid: bool = True, reward: float | None = None) -> Outcome:
+def verdict(solved: bool, valid: bool = True, reward: float | None = None) -> StepResult:
     """What `step` returns to end a one-turn task."""
     paid = float(solved) if reward is None else reward
     return "Done.", paid, True, False, {"success": solved, "invalid_action": not valid}

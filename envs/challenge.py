@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from envs.base import Outcome, TextEnv
+from envs.base import StepResult, TextEnv
 
 
 class Rejected(Exception):
@@ -41,7 +41,7 @@ class Challenge(TextEnv):
         super().reset(seed=seed)
         return self.prompt(), {"state_key": "start"}
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         try:
             task = self.problem(self.validate(self.parse(action)))
         except Rejected as rejected:

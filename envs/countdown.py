@@ -6,7 +6,7 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from envs.base import Outcome, TextEnv, check_count, draw_in_split, reply, verdict
+from envs.base import StepResult, TextEnv, check_count, draw_in_split, reply, verdict
 
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
@@ -34,7 +34,7 @@ class CountdownEnv(TextEnv):
         info = {"problem_id": name, "state_key": name, "success": False}
         return _question(self._solution), info
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         expression = action.translate(_TYPESET).partition("=")[0].strip()
         try:
             return verdict(_read(expression) == _read(self._solution))

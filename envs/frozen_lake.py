@@ -5,7 +5,7 @@ from typing import Any
 
 from gymnasium.envs.toy_text import frozen_lake
 
-from envs.base import Outcome, TextEnv, check_count, check_share, draw_in_split, reply
+from envs.base import StepResult, TextEnv, check_count, check_share, draw_in_split, reply
 
 _MOVES = {"Left": (0, -1), "Down": (1, 0), "Right": (0, 1), "Up": (-1, 0)}  # In gymnasium's order.
 _SYMBOLS = str.maketrans("SFH", "__O")
@@ -36,7 +36,7 @@ class FrozenLakeEnv(TextEnv):
         state, _ = self._lake.reset(seed=self._new_seed())
         return self._observe(state)
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         move, state, reward, ended = action.strip().capitalize(), self._lake.s, 0, False
         if move in _MOVES:
             state, reward, ended, _, _ = self._lake.step(list(_MOVES).index(move))

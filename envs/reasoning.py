@@ -5,7 +5,7 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from envs.base import Outcome, TextEnv, draw_in_split, verdict
+from envs.base import StepResult, TextEnv, draw_in_split, verdict
 
 _PROBLEMS = 100_000  # They are made on demand.
 
@@ -29,7 +29,7 @@ class ReasoningGymEnv(TextEnv):
         self._entry, name = draw_in_split(self._draw, lambda entry: entry["question"], options)
         return self._entry["question"], {"problem_id": name, "state_key": name, "success": False}
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         score = float(self._problems.score_answer(action, self._entry))
         return verdict(score >= 1, reward=score)
 

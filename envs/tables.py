@@ -21,6 +21,18 @@ _MAX_TITLE_LINES = 20
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 
+class NoHeaderError(ValueError):
+    """A CSV file lacks the wanted header. `finding` says what it starts with instead."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        first = text.strip().partition("\n")[0].strip()
+        self.finding = f"{path} starts with the line {first!r:.200}"
+        super().__init__(
+            f"{self.finding}, and none of its first {_MAX_TITLE_LINES} lines is a header with the "
+            "columns needed: docs/environments.md lists their names"
+        )
+
+
 def read_rows(data: str, subset: str | None, split: str, is_header: HeaderTest) -> Rows:
     """Yields rows keyed by `column_name`. `is_header` finds a CSV's header below a title."""
     for place, row in read_rows_as_named(data, subset, split, is_header):
@@ -106,10 +118,7 @@ def _from_json(path: Path, text: str) -> Rows:
 def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
     start, delimiter, header = _find_header(text, is_header)
     if not header:
-        raise ValueError(
-            f"none of the first {_MAX_TITLE_LINES} lines of {path} is a header with the columns "
-            "needed: docs/environments.md lists their names, and env=dataset needs one named prompt"
-        )
+        raise NoHeaderError(path, text)
     names = list(map(column_name, header))
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ValueError(f"{path} has two columns named {repeated[0]}: rename one")

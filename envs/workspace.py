@@ -4,7 +4,7 @@ import re
 from contextlib import closing
 from typing import Any
 
-from envs.base import Outcome
+from envs.base import StepResult
 from envs.challenge import Challenge, Rejected
 from envs.coding.challenge import sandbox_of
 from envs.coding.env import SandboxedEnv
@@ -65,7 +65,7 @@ class WorkspaceEnv(SandboxedEnv):
         self._workspace = _Workspace(self._sandbox)
         return self._problem["statement"], info
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         assert self._workspace is not None
         if action.strip().casefold() != _DONE:
             return self._workspace.run(action)[1], 0.0, False, False, {}
@@ -111,7 +111,7 @@ class WorkspaceChallenge(Challenge):
         self._workspace, self._built, self._check = _Workspace(self._sandbox), False, ""
         return super().reset(seed=seed, options=options)
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         assert self._workspace is not None
         if self._check:
             return super().step(action)

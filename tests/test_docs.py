@@ -74,6 +74,7 @@ def test_every_documented_analysis_command_parses():
     assert {options.command for options in parsed} == {
         "map",
         "failures",
+        "show",
         "report",
         "serve",
         "compare",

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
+from agent_trainer import console
 from agent_trainer.cluster.handles import WorkerHandle
 from agent_trainer.cluster.worker import Worker
 from agent_trainer.config.schema import Config
@@ -69,6 +70,10 @@ async def place_workers(config: Config, meeting_file: Path) -> AsyncIterator[Wor
     from agent_trainer.cluster.ray_session import open_ray
     from agent_trainer.cluster.ray_workers import RayWorkers
 
+    if config.cluster.learners == 1 and not (config.cluster.samplers or config.cluster.address):
+        console.say(
+            "Starting Ray. On one device, cluster=inline does without it and starts sooner."
+        )
     with open_ray(config.cluster):
         workers = RayWorkers(config)
         await workers.start(meeting_file)

@@ -61,6 +61,7 @@ class Worker:
         self._version: int | None = None
         self._no_trees: str | None = None
         self._profile: torch.profiler.profile | None = None
+        self._made_deterministic = False
         self._spin_guard = SpinGuard()
         weakref.finalize(self, self._spin_guard.stop)
 
@@ -85,9 +86,10 @@ class Worker:
         self._spin_guard.start()
         if self._device.type == "cpu":
             reuse_freed_memory()
-        elif config.deterministic:
+        elif config.deterministic and not torch.are_deterministic_algorithms_enabled():
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True)
+            self._made_deterministic = True
         self._engine, self._learns = None, config.trains and not samples_only
         if not self._learns:
             self._start_engine(path)
@@ -218,6 +220,8 @@ class Worker:
 
     def close(self) -> None:
         self._spin_guard.stop()
+        if self._made_deterministic:  # An inline worker is in its caller's process.
+            torch.use_deterministic_algorithms(False)
         if self._engine:
             self._engine.close()
 

@@ -44,8 +44,9 @@ class Found:
         if changed := Origin.read(self.folder).changed_inputs(inputs):
             _log.warning(
                 "%s changed after this run's earlier steps, and any further steps use what is "
-                "there now. To start again, choose another run.name or run.dir",
+                "there now. To start again, choose another %s",
                 " and ".join(changed),
+                _key_that_names_the_folder(self.config),
             )
 
 
@@ -163,10 +164,15 @@ class Search:
             return Found(self.config, run.folder, self.signature)
         note = (
             f"{console.shown(run.folder.path)} keeps the settings that it stored, though {cause} "
-            f"({changes}). For a run under the new ones, choose another run.name or run.dir"
+            f"({changes}). For a run under the new ones, choose another "
+            f"{_key_that_names_the_folder(self.config)}"
         )
         config = identity.with_stored_settings(self.config, run.config, self.mode)
         return Found(config, run.folder, self.signature, note)
+
+
+def _key_that_names_the_folder(config: Config) -> str:
+    return "run.dir" if config.run.dir else "run.name"
 
 
 def _last_used(path: Path) -> float:

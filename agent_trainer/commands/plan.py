@@ -24,6 +24,7 @@ _PROMPT_KEYS = (
     "model.template_args",
     "model.chat_template",
 )
+_LIMIT_KEYS = ("rollout.max_reply_tokens", "rollout.max_turns")
 # Compared only for tasks that are in both configs.
 _TASK_PROMPT_KEYS = (".id", ".prompt", ".rollout.history_turns")
 
@@ -125,5 +126,7 @@ def warn_about_model(config: Config, tasks: list[Task]) -> None:
         own = (key for key in now.keys() & state.settings if key.endswith(_TASK_PROMPT_KEYS))
         if changes := identity.differences(state.settings, now, (*_PROMPT_KEYS, *own)):
             _log.warning("this model was trained on other prompts or another task: %s", changes)
+        if changes := identity.differences(state.settings, now, _LIMIT_KEYS):
+            _log.warning("this model was trained under other limits: %s", changes)
         if config.mode != "collect":  # A collection uses training problems by design.
             warn_if_not_held_out(config, tasks, checkpoint)

@@ -116,7 +116,10 @@ def _source_of(session: Session, record: Record) -> Source:
     for source in session.sources:
         if f"{name}/".startswith(source.task.prefix):
             return source
-    raise UserError(f"an outside agent played {name}, so it cannot be played again from here")
+    raise UserError(
+        f"an outside agent played {name}, so it cannot be played again from here: "
+        "read the episode with agent-analysis show RUN ID"
+    )
 
 
 def _differences(session: Session, folder: RunFolder, record: Record, has_trial: bool) -> list[str]:

@@ -30,6 +30,10 @@ def training_summary(config: Config, folder: RunFolder, labels: Labels) -> None:
             if last is not first:
                 results[f"final (step {last['step']})"] = last
             _success_table(results, section, problems, labels)
+    if met := sum(row.get("groups/also_evaluated") or 0 for row in rows):
+        say(
+            f"  Not all of these were held out: {met:,} training group(s) had an evaluated problem."
+        )
     _map_table(folder.path / ("eval" if (folder.path / "eval").is_dir() else "traj"))
     say(f"\nThe run is in {shown(folder.path)}.")
     _write_report(config, folder)
@@ -119,7 +123,8 @@ def check_summary(
         of = f" of {name}" if config.tasks or len(examples) > 1 else ""
         room = rollout.max_context_tokens - rollout.max_reply_tokens
         for number, turn in enumerate(episode.turns[:2], 1):
-            note = "; the reply in it is an example" if number == 2 else ""
+            has_reply = number == 2 and rollout.history_turns != 0
+            note = "; the reply in it is an example" if has_reply else ""
             size = f"{len(turn.prompt_ids)} of at most {room} tokens"
             say(f"\n--- prompt {number}{of}: {size}{note} ---\n{turn.prompt}")
         if len(episode.turns) < 2:

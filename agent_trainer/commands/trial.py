@@ -104,7 +104,10 @@ def _judge(task: str, episodes: list[Episode]) -> None:
             *(len(turns), task),
         )
     if turns and all(turn.finish_reason == "length" for turn in turns):
-        _log.warning("every reply of %s was cut off: raise rollout.max_reply_tokens", task)
+        _log.warning(
+            "every reply of %s was cut off: raise rollout.max_reply_tokens, unless that is meant",
+            task,
+        )
     returns = {(e.problem_id, e.score, *e.role_returns.items()) for e in completed}
     problems = {episode.problem_id for episode in completed}
     if len(completed) > len(problems) and len(returns) == len(problems):

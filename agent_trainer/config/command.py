@@ -25,9 +25,10 @@ class Command:
 
     @property
     def hooks(self) -> list[Given]:
-        """The functions and classes among the objects."""
+        """The objects that are code, such as functions and toolboxes, and not rows."""
         values = (one for v in self.objects.values() for one in (v if isinstance(v, list) else [v]))
-        return [one for one in values if isinstance(one, Given) and callable(one.value)]
+        givens = (one for one in values if isinstance(one, Given))
+        return [one for one in givens if not isinstance(one.value, list | Mapping)]
 
     def config(self) -> Config:
         return compose.load_config(self.overrides, self.config_dir, self.objects)

@@ -40,7 +40,8 @@ class FrozenModelSettings(Section):
     """Settings of a model that samples but is never trained. See `Task.add_frozen_model`.
 
     `path` is a hub name, a folder, or an API's name for its model. `backend` is `native`, `vllm`
-    or `api`, and the last needs a `base_url`.
+    or `api`, and the last needs a `base_url`. It samples at `temperature`, which is 0 unless it is
+    given, and its replies have at most `max_reply_tokens`, which is 256.
     """
 
     path: Annotated[Text | None, PLAY]

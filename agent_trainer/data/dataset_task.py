@@ -3,6 +3,7 @@
 import json
 import logging
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from agent_trainer.data.held_out import (
     problem_keys,
 )
 from agent_trainer.data.hooks import RewardFactory, Taskset
+from agent_trainer.data.prompt_template import PromptTemplate
 from agent_trainer.data.rows import Row, read_dataset
 from agent_trainer.data.task import Seat, Task
 from agent_trainer.errors import UserError
@@ -48,7 +50,7 @@ class DatasetTask(Task):
     problems: RowProblems
 
     async def opening(self, problem: Problem) -> Opening:
-        row = own_copy(problem.options["problem"])
+        row = own_copy(self._with_prompt(problem.options["problem"]))
         if self._users_rollout:
             first = as_messages(row.get("prompt") or json.dumps(plain(row), ensure_ascii=False))
         else:
@@ -83,6 +85,7 @@ class DatasetTask(Task):
             Scorer.open(rewards, dataset, rewarding, hosting, from_factories=made)
         )
         self._tools.hands_over_environment = bool(environment) and self._scorer.wants_environments
+        self._template = PromptTemplate(dataset.prompt) if dataset.prompt else None
         training, held_out = self._read(dataset, needs_prompt=not (factory or self._users_rollout))
         self.problems = RowProblems(training, held_out, self.seed, self.config.mode == "collect")
         for rows in filter(None, (training, held_out)):
@@ -95,11 +98,9 @@ class DatasetTask(Task):
 
     def _read(self, dataset: DatasetConfig, needs_prompt: bool) -> tuple[list[Row], list[Row]]:
         """The training rows and the held-out ones."""
-        rows = []
+        read, rows = partial(read_dataset, needs_prompt=needs_prompt, template=self._template), []
         if dataset.data:
-            rows = read_dataset(
-                dataset.data, "env.data", dataset.subset, dataset.split, needs_prompt
-            )
+            rows = read(dataset.data, "env.data", dataset.subset, dataset.split)
         if test_set := dataset.eval_data or (dataset.eval_split and dataset.data):
             if dataset.eval_split and _is_local(test_set):
                 raise UserError(
@@ -107,9 +108,7 @@ class DatasetTask(Task):
                     "env.eval_data"
                 )
             subset = None if _is_local(test_set) else dataset.subset
-            test = read_dataset(
-                test_set, "env.eval_data", subset, dataset.eval_split or "train", needs_prompt
-            )
+            test = read(test_set, "env.eval_data", subset, dataset.eval_split or "train")
             training, held_out = rows, in_hash_order(test)
         else:
             takes_all = self.config.mode == "collect" and not self.config.run.eval_every
@@ -135,6 +134,9 @@ class DatasetTask(Task):
             )
         return training, held_out
 
+    def _with_prompt(self, row: Row) -> Row:
+        return row | {"prompt": self._template.fill(row)} if self._template else row
+
     def _introduce(self, training: int, held_out: int) -> None:
         of = f" of {self.name}" if self.prefix else ""
         line = f"Rows{of}: {training:,} for training, {held_out:,} held out."
@@ -143,7 +145,8 @@ class DatasetTask(Task):
     async def _play(
         self, problem: Problem, seats: list[Seat], runner: Runner, edit: Edit | None
     ) -> list[Episode]:
-        row, rollout = problem.options["problem"], self._users_rollout or self._tools
+        row = self._with_prompt(problem.options["problem"])
+        rollout = self._users_rollout or self._tools
         if self._users_rollout:
             runner = replace(runner, seconds=self._stage.hosting.timeout_seconds)
         episodes = await together(
@@ -158,7 +161,7 @@ class DatasetTask(Task):
 
     async def _texts(self) -> list[str]:
         texts = []
-        for row in self.problems._training[:_MAX_TOKENIZER_ROWS]:
+        for row in map(self._with_prompt, self.problems._training[:_MAX_TOKENIZER_ROWS]):
             messages = read_messages(as_messages(row.get("prompt") or ""))
             texts += [text for _, text in without_tool_roles(messages, self._tools.schemas)]
             texts += [

@@ -41,7 +41,7 @@ class GymTask(Task):
                 step, system = await reset(env, problem), await system_prompt(env, self.limits)
         return Opening(problem._id_in(step.info), system, step.observation)
 
-    async def demonstrate(self, problem: Problem, name: str, seed: int) -> Episode:
+    async def demonstrate(self, name: str, problem: Problem, seed: int) -> Episode:
         [seat] = self._seats(problem, {name: seed}, self.policy, {})
         return await self._play_one(problem, seat, self._runner(False), self._demonstrator(seed))
 
@@ -186,8 +186,8 @@ class GymTask(Task):
         )
         episodes = await together(
             self.demonstrate(
-                self.problems.training(index, "warm start"),
                 "",
+                self.problems.training(index, "warm start"),
                 derive_seed(self.seed, "warm start", index, 0),
             )
             for index in range(count)

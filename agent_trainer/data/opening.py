@@ -35,9 +35,14 @@ async def open_sources(stage: Stage) -> list[Source]:
     taught = config.warm_start.data or any(task._warms_up for task in with_variants(tasks))
     if config.trains and config.warm_start.steps and not taught:
         trained = max(tasks, key=lambda task: task.settings.last_weight)
+        fix = "set warm_start.steps=0, or give conversations as warm_start.data"
+        if not config.model.path:
+            fix += (
+                ". But model=tiny knows no language, and without a warm start it writes no valid "
+                "reply, so it is better to add a teacher(), even one that acts at random"
+            )
         raise UserError(
-            f"the warm start needs teacher(), which {trained.name} does not have: "
-            "set warm_start.steps=0, or give conversations as warm_start.data"
+            f"the warm start needs teacher(), which {trained.name} does not have: {fix}"
         )
     return sources
 

@@ -5,29 +5,49 @@ from typing import Any
 
 from agent_trainer.chat.messages import read_messages
 from agent_trainer.config.python_call import ArrowRows
+from agent_trainer.data.prompt_template import PromptTemplate
 from agent_trainer.errors import UserError
 from agent_trainer.plain import plain
 from agent_trainer.rollout.rewards import OFFERED
 from agent_trainer.user_code.given import is_given
 from agent_trainer.user_code.loading import load
-from envs.tables import Rows, column_name, is_from_arrow, read_rows_as_named, without_padding
+from envs.tables import (
+    NoHeaderError,
+    Rows,
+    column_name,
+    is_from_arrow,
+    read_rows_as_named,
+    without_padding,
+)
 
 Row = dict[str, Any]
 
+_PROMPT_FIX = (
+    'a column named prompt is needed: rename one, or name it as in "env.prompt={question}"'
+)
+
 
 def read_dataset(
-    data: str, key: str, subset: str | None, split: str, needs_prompt: bool
+    data: str,
+    key: str,
+    subset: str | None,
+    split: str,
+    needs_prompt: bool,
+    template: PromptTemplate | None = None,
 ) -> list[Row]:
     """Reads and checks a dataset's rows. Every row gets every column, with None for a gap.
 
-    `key` names the setting, for messages.
+    `key` names the setting, for messages. Under a `template`, a row without a prompt gets the
+    cells that the template uses as one, so that rewording the template holds out the same rows.
     """
 
     def is_header(names: Collection[str]) -> bool:
-        """Whether a line is the header: it names `prompt`, or, if none is needed, is well split.
+        """Whether a line names the prompt's columns, or, if none is needed, is well split.
 
         A single name that still holds a delimiter was split at the wrong one.
         """
+        if template:
+            return template.fits(names)
         is_cut = len(names) > 1 or not set("".join(names)) & set(";\t|")
         return "prompt" in names or (is_cut and not needs_prompt)
 
@@ -38,7 +58,12 @@ def read_dataset(
         else:
             placed = read_rows_as_named(data, subset, split, is_header)
             is_padded = is_from_arrow(data)
+        if template:
+            placed = ((place, _for_template(place, row, template)) for place, row in placed)
         rows = [_checked(place, row, needs_prompt, is_padded) for place, row in placed]
+    except NoHeaderError as error:
+        wanted = f"env.prompt names {', '.join(template.columns)}" if template else _PROMPT_FIX
+        raise UserError(f"{key}: {error.finding}, but {wanted}") from error
     except ValueError as error:
         raise UserError(f"{key}: {error}") from error
     if not rows:
@@ -65,6 +90,15 @@ def _from_python(table: Any) -> Rows:
         yield f"row {number}", {str(name): value for name, value in row.items()}
 
 
+def _for_template(place: str, row: Row, template: PromptTemplate) -> Row:
+    try:
+        cells = template.cells(row)
+    except ValueError as error:
+        raise ValueError(f"{place} {error}") from error
+    has_prompt = "prompt" in map(column_name, row)
+    return row if has_prompt else {"prompt": "\n".join(cells.values()), **row}
+
+
 def _checked(place: str, row: Row, needs_prompt: bool, is_padded: bool) -> Row:
     row = {name: value for name, value in row.items() if name}  # A spreadsheet's unnamed columns.
     spelt = (
@@ -73,7 +107,8 @@ def _checked(place: str, row: Row, needs_prompt: bool, is_padded: bool) -> Row:
     prompt = plain(row.pop(spelt)) if spelt else None
     if prompt is None or prompt == [] or (isinstance(prompt, str) and not prompt.strip()):
         if needs_prompt:
-            others = f" Its other columns are {', '.join(row)}" if row and not spelt else ""
+            others = f" Its columns are {', '.join(row)}, which env.prompt can name"
+            others = others if row and not spelt else ""
             raise ValueError(f"{place} has no prompt: give it one, as text or as messages.{others}")
         return row
     if not isinstance(prompt, str | list):

@@ -65,7 +65,7 @@ class Source:
 
     async def demonstration(self, name: str, problem: Problem, seed: int) -> Episode:
         """An episode for the warm start to imitate. `mode=check` also shows its prompts."""
-        return await self.task.demonstrate(problem, name, seed)
+        return await self.task.demonstrate(name, problem, seed)
 
     async def evaluate(self, name: str, problem: Problem, seed: int) -> Episode:
         """One episode of a held-out problem, with `name` as its id."""

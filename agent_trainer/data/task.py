@@ -174,7 +174,7 @@ class Task(ABC):
         self._variants.append(variant)
         return variant
 
-    async def demonstrate(self, problem: Problem, name: str, seed: int) -> Episode:
+    async def demonstrate(self, name: str, problem: Problem, seed: int) -> Episode:
         """An episode that no model plays: the teacher's, if the environment has one.
 
         Its turns have the prompts and the token ids that the model's would have.

@@ -1,10 +1,12 @@
 """Warnings that affect how a run's metrics should be read. Each kind is given once."""
 
+import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agent_trainer.learner.stats import Metrics
+from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.trajectory import Group
 
 _CAUTIONS = {
@@ -36,27 +38,41 @@ class Cautions:
 
 @dataclass
 class HeldOutWatch:
-    """Notices when training meets a problem that evaluation counts as held out."""
+    """Notices when training meets a problem that evaluation counts as held out.
 
+    It goes by the run's latest evaluation file, so a resumed run counts as an unbroken one does.
+    """
+
+    folder: RunFolder
+    _step: int | None = None  # The step of the evaluation that `_evaluated` comes from.
     _evaluated: set[tuple[str, str]] = field(default_factory=set)
     _warned_tasks: set[str] = field(default_factory=set)
 
-    def note_evaluation(self, groups: Sequence[Group]) -> None:
-        self._evaluated.update(_problems(groups))
+    def count_evaluated(self, groups: Sequence[Group]) -> int | None:
+        """How many of the groups have an evaluated problem. None before any evaluation."""
+        self._read_latest_evaluation()
+        count = 0
+        for group in groups:
+            problems = {(group.task, episode.problem_id) for episode in group.completed}
+            if met := problems & self._evaluated:
+                count += 1
+                self._warn(*min(met))
+        return None if self._step is None else count
 
-    def check_training(self, groups: Sequence[Group]) -> None:
-        for task, problem in _problems(groups):
-            if (task, problem) in self._evaluated and task not in self._warned_tasks:
-                self._warned_tasks.add(task)
-                _log.warning(
-                    "%s trains on problem %s, which its evaluation also has, so its held-out "
-                    "figures may overstate generalisation. To keep the two apart, give an "
-                    'environment other problems when options["split"] is "eval", or take a '
-                    "dataset's test rows out of its training rows",
-                    task,
-                    problem,
-                )
+    def _read_latest_evaluation(self) -> None:
+        step = max(self.folder.steps_with_turns("eval"), default=None)
+        if step is not None and step != self._step:
+            rows = map(json.loads, self.folder.read_turns("eval", step))
+            self._step, self._evaluated = step, {(row["task"], row["problem_id"]) for row in rows}
 
-
-def _problems(groups: Sequence[Group]) -> Iterator[tuple[str, str]]:
-    return ((group.task, episode.problem_id) for group in groups for episode in group.completed)
+    def _warn(self, task: str, problem: str) -> None:
+        if task not in self._warned_tasks:
+            self._warned_tasks.add(task)
+            _log.warning(
+                "%s trains on problem %s, which its evaluation also has, so its held-out "
+                "figures may overstate generalisation. To keep the two apart, give an "
+                'environment other problems when options["split"] is "eval", or take a '
+                "dataset's test rows out of its training rows",
+                task,
+                problem,
+            )

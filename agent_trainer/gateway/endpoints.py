@@ -4,9 +4,9 @@ import asyncio
 import contextvars
 import secrets
 import socket
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from fastapi import Request
@@ -21,20 +21,14 @@ from agent_trainer.gateway.options import Options
 from agent_trainer.gateway.refusal import Refusal
 from agent_trainer.rollout.model_policy import ModelPolicy, Sampling
 from agent_trainer.rollout.policy import Endpoint, LimitReached
-from agent_trainer.seeds import derive_seed
-
-
-@dataclass
-class _Served:
-    policy: ModelPolicy
-    limit: LimitReached | None = None  # The limit that refused the latest call, if any.
+from agent_trainer.rollout.served_policy import ServedPolicy
 
 
 class Endpoints:
     """One server for the whole run. It starts when a rollout first asks for it."""
 
     def __init__(self, config: Config) -> None:
-        self._config, self._served = config, dict[str, _Served]()
+        self._config, self._served = config, dict[str, ServedPolicy]()
         self._running: tuple[Server, asyncio.Task[None]] | None = None
 
     @asynccontextmanager
@@ -46,7 +40,7 @@ class Endpoints:
         """
         if self._running is None:
             self._start()
-        served = self._served[key := secrets.token_hex(24)] = _Served(policy)
+        served = self._served[key := secrets.token_hex(24)] = ServedPolicy(policy)
         try:
             yield Endpoint(self._base_url, key)
         except Exception as error:
@@ -82,40 +76,32 @@ class Endpoints:
 class _EndpointCall(Call):
     """A call through `Policy.serve`, with the same seeds, limits and pacing as `policy.chat`."""
 
-    def __init__(self, served: _Served) -> None:
-        super().__init__(served.policy._chat, served.policy, served.policy._limits)
+    def __init__(self, served: ServedPolicy) -> None:
+        super().__init__(served.chat, served.policy, served.limits)
         self._served, served.limit = served, None
 
-    def chat_prompt(self, messages: Any, tools: list[Any]) -> Prompt:
-        if self.policy._edit:
-            messages = self.policy._read([_as_dict(message) for message in messages])
-        return super().chat_prompt(messages, tools)
+    def chat_prompt(self, messages: Sequence[Message], tools: list[Any]) -> Prompt:
+        return super().chat_prompt(self._served.edited(messages), tools)
 
     def replies(self, prompt: Prompt, sampling: Sampling, streamed: bool = False) -> Growing:
-        self.policy._asked += sampling.n
+        self._served.count_turns(sampling.n)
         return self.policy.replies(prompt, sampling, streamed, self._paced)
 
     async def _paced(self, work: Coroutine[Any, Any, Any]) -> None:
-        """Runs a round of sampling. A sampler error stops the run, even if the agent ignores it."""
         try:
-            async with self.policy._sampling():
-                await work
+            await self._served.paced(work)
         except Exception as error:
-            self.policy._fault = error
             raise Refusal(503, "the sampler failed, and the trainer is stopping") from error
-        finally:
-            work.close()
 
     def _settle(self, options: Options) -> Sampling:
-        policy = self.policy
+        served = self._served
         try:
-            policy._check_turns(options.n)
+            served.check_turns(options.n)
         except LimitReached as limit:
-            self._served.limit = limit
+            served.limit = limit
             raise Refusal(400, f"the episode cannot go on, because {limit}") from limit
-        sampling = options.settle(self.limits.max_reply_tokens, policy._temperature, trained=True)
-        policy._seed = derive_seed(policy._seed)
-        return replace(sampling, seed=policy._seed)
+        sampling = options.settle(self.limits.max_reply_tokens, served.temperature, trained=True)
+        return replace(sampling, seed=served.next_seed())
 
     def _overflowed(self, overflow: ContextOverflow, count: int) -> Answer:
         self._served.limit = LimitReached("context_full", str(overflow))
@@ -130,7 +116,3 @@ def _comes_from_a_refusal(error: BaseException | None) -> bool:
     while error and getattr(getattr(error, "response", None), "status_code", None) != 400:
         error = error.__cause__
     return error is not None
-
-
-def _as_dict(message: Message) -> dict[str, str]:
-    return {"role": message.role, "content": message.text}

@@ -69,6 +69,7 @@
     groups/expired: Groups that became too stale. Their problems are sampled again, at most `rollout.max_regenerations` times.
     groups/dropped: Groups that were given up, because they expired too often, came from outside and were too stale, or overflowed `gateway.max_queued_groups`.
     groups/held: Groups that are still in the buffer at the end of the step, running or finished.
+    groups/also_evaluated: Groups of this step whose problem the latest evaluation also has, so that it is not truly held out.
     groups/recovered: Outside groups that were read from the journal after a restart.
     groups/dropped_episodes: In a run with outside tasks, the number of episodes in the dropped groups.
 

@@ -14,9 +14,10 @@ class Chance:
     """How the continuations from one point of an episode went.
 
     `success` is the share that won, and `low` and `high` are its exact 95% interval. All three are
-    None for a task that reports no success. `score` is their mean return, with Student's interval.
-    `failed` counts those that ended in an error or were not judged. They are in neither mean, and
-    the interval of `success` allows for any outcome of theirs.
+    None for a task that reports no success. `score` is their mean return, and `score_low` and
+    `score_high` are its Student's interval. `continuations` counts them all, and `failed`
+    those that ended in an error or were not judged. They are in neither mean, and the
+    interval of `success` allows for any outcome of theirs.
     """
 
     success: float | None
@@ -48,10 +49,12 @@ class Change:
 
 @dataclass(frozen=True)
 class Replay:
-    """The chance of success at each turn of one episode, as `replay` returns it.
+    """The chance of success at each turn of one episode.
 
-    found = at.replay(run, "eval80-17")
-    print(found.lost_at, [chance.success for chance in found.before])
+    `replay` returns it:
+
+        found = at.replay(run, "eval80-17")
+        print(found.lost_at, [chance.success for chance in found.before])
     """
 
     episode: str

@@ -32,6 +32,7 @@ _OURS = (
     JOURNAL_FOLDER,
     _SET_ASIDE,
     "progress.jsonl",
+    "trained_rows.json",
     "collection.json",
     "bank.jsonl",
     "winners.jsonl",
@@ -107,6 +108,10 @@ class RunFolder:
     def write_bank(self, lines: list[str]) -> None:
         if lines:
             self.staging.write(self.path / "bank.jsonl", lines)
+
+    def steps_with_turns(self, kind: str) -> list[int]:
+        files = (self.path / kind).glob("*.jsonl")
+        return [int(file.stem) for file in files if file.stem.isdecimal()]
 
     def read_turns(self, kind: str, step: int) -> list[str]:
         path = self.path / kind / f"{step}.jsonl"

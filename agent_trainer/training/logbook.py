@@ -44,7 +44,6 @@ class Logbook:
     source_metrics: Callable[[], Metrics]
     advance_progress: Callable[[], None]
     cautions: Cautions = field(default_factory=Cautions)
-    held_out: HeldOutWatch = field(default_factory=HeldOutWatch)
 
     def record_start(self, step: int, evaluation: Evaluation | None) -> None:
         self._record_with(step, {"step": step}, evaluation, [])
@@ -55,8 +54,8 @@ class Logbook:
         advantages = {sample.key: statistics.fmean(sample.advantages) for sample in record.samples}
         notes = TrainingNotes({group.id for group in record.kept}, advantages, record.update.kl)
         self._write_turns("traj", step, record.batch.groups, notes)
-        self.held_out.check_training(record.batch.groups)
         metrics = record.metrics(self.config) | sampler_metrics
+        metrics["groups/also_evaluated"] = self._held_out.count_evaluated(record.batch.groups)
         metrics |= self.outside.step_metrics() | self.source_metrics()
         metrics["time/step"] = sum(record.seconds.values()) + time.perf_counter() - started
         for note in record.warnings(metrics, GAP_TOLERANCE[self.config.model.dtype]):
@@ -86,9 +85,12 @@ class Logbook:
     ) -> None:
         if evaluation:
             self._write_turns("eval", step, evaluation.groups, TrainingNotes())
-            self.held_out.note_evaluation(evaluation.groups)
             metrics, shown = metrics | evaluation.metrics, episodes_of(evaluation.groups)
         self.record_metrics(metrics, shown)
+
+    @cached_property
+    def _held_out(self) -> HeldOutWatch:
+        return HeldOutWatch(self.folder)
 
     @cached_property
     def _history(self) -> deque[Metrics]:

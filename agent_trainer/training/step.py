@@ -34,6 +34,14 @@ class StepRecord:
             **{f"time/{name}": seconds for name, seconds in self.seconds.items()},
         }
 
+    def _why_skipped(self) -> str:
+        scores = {episode.score for group in self.batch.groups for episode in group.completed}
+        alike = f" Every episode scored {min(scores):g}." if len(scores) == 1 else ""
+        return (
+            f"no group has any reward variance, so the policy update was skipped.{alike} "
+            "See docs/how-to/not-learning.md"
+        )
+
     def warnings(self, metrics: Metrics, logprob_tolerance: float) -> list[str]:
         notes = [describe_failures(episodes_of(self.batch.groups))]
         if metrics["train/invalid_share"] == 1 and metrics.get("train/tool_calls") is None:
@@ -44,7 +52,7 @@ class StepRecord:
                 "rollout.require_think and rollout.max_reply_tokens"
             )
         if self.no_signal:
-            notes.append("no group has any reward variance, so the policy update was skipped")
+            notes.append(self._why_skipped())
         if count := metrics["train/nonfinite_updates"]:
             notes.append(f"{count} update(s) were skipped because the gradient was not finite")
         if count := metrics["train/context_full_episodes"]:

@@ -24,6 +24,7 @@ from agent_trainer.training.scoring import samples_of
 from agent_trainer.trajectory import Group, Sample, Turn, episodes_of
 
 _log = logging.getLogger(__name__)
+_MAX_SILENT_SECONDS = 60  # A log file has no progress bar.
 _MIN_SECONDS_BETWEEN_SAVES = 60.0
 _TIME_PER_SAVING_TIME = 20  # So that saving takes at most a twentieth of the time.
 
@@ -85,6 +86,7 @@ async def _imitate(
     done: int,
 ) -> None:
     steps, next_save = config.warm_start.steps, time.monotonic() + _MIN_SECONDS_BETWEEN_SAVES
+    last_line = time.monotonic()
     with console.progress("warm start", steps, done) as advance:
         for step in range(done + 1, steps + 1):
             samples = _samples(limits, (await buffer.take()).groups)
@@ -93,9 +95,10 @@ async def _imitate(
                 metrics = await worker.call(Worker.imitate, samples, lr)
             if metrics["grad_norm"] is None:
                 _log.warning("warm start step %d was skipped: its gradient is not finite", step)
-            if step % max(1, steps // 5) == 0:
-                console.say(f"warm start {step}/{steps}  loss {metrics['loss']:.4f}")
             now, pausing = time.monotonic(), pause.requested.is_set()
+            if step % max(1, steps // 5) == 0 or now - last_line > _MAX_SILENT_SECONDS:
+                console.say(f"warm start {step}/{steps}  loss {metrics['loss']:.4f}")
+                last_line = now
             if pausing or (config.run.save_every and now > next_save):
                 await saver.save(0, buffer.state, warm_start_step=step)
                 wait = _TIME_PER_SAVING_TIME * (time.monotonic() - now)

@@ -8,6 +8,7 @@ from analysis.failures.sokoban import deadlock
 from analysis.reader import Row
 
 TURN_LIMIT = "turn limit"
+CUT_OFF = "cut-off replies"
 
 _TIMES = 3  # Repeats that make a loop. Two may be chance, or the way back from a dead end.
 _SHARE_OF_BAD_REPLIES = 0.25
@@ -35,6 +36,11 @@ def cause_of(rows: Rows) -> Cause:
     return Cause(name, rows[place]["turn"])
 
 
+def was_cut_off(rows: Rows) -> bool:
+    """Whether cut-off replies would be blamed, had this episode been lost."""
+    return (found := _bad_replies(rows)) is not None and found[0] == CUT_OFF
+
+
 def _named(rows: Rows) -> Found:
     """The first `failure_cause` that the environment, the rollout or a tool recorded."""
     named = ((row["failure_cause"], n) for n, row in enumerate(rows) if row.get("failure_cause"))
@@ -46,7 +52,7 @@ def _bad_replies(rows: Rows) -> Found:
         return row.get("finish_reason") == "length" and not row.get("action")
 
     tests: dict[str, Callable[[Row], bool]] = {
-        "cut-off replies": is_cut_off,
+        CUT_OFF: is_cut_off,
         "malformed replies": lambda row: row.get("action", "") is None,
     }
     for name, is_bad in tests.items():

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from analysis.failures.causes import CUT_OFF
 from analysis.outlines import Outline, episodes_in, settled
 from analysis.text import align
 
@@ -28,6 +29,7 @@ def count_causes(outlines: Sequence[Outline], examples: int = 0) -> Count:
         "lost": outcomes["unsolved"],
         "failed": outcomes["error"],
         "unknown": outcomes["unknown"],
+        "won_though_cut_off": sum(one.won_though_cut_off for one in own),
         "causes": causes,
     }
 
@@ -38,10 +40,18 @@ def failure_lines(counts: Sequence[Count]) -> Iterator[str]:
         yield f"Lost episodes in {kind}, by cause\n{_by_step(own)}\n"
         if examples := _examples(own):
             yield f"{examples}\n"
+    won = sum(count["won_though_cut_off"] for count in counts)
+    if won and CUT_OFF in _totals(counts):
+        yield (
+            f"{won} episode(s) were won although their replies were cut off too, so those that "
+            f"are counted under {CUT_OFF} may simply be wrong."
+        )
     if failed := sum(count["failed"] for count in counts):
         yield f"{failed} episode(s) failed with an error, and are neither lost nor won."
     if unknown := sum(count["unknown"] for count in counts):
         yield f"{unknown} episode(s) have no verdict of success, and are neither lost nor won."
+    if _totals(counts):
+        yield "To read an episode: agent-analysis show RUN ID"
 
 
 def _totals(counts: Sequence[Count]) -> Counter[str]:

@@ -41,6 +41,8 @@ def _headline(run: Run) -> list[tuple[str, str]]:
     ends = dict.fromkeys(steps[:1] + steps[-1:])
     figures = [(_evaluated(run, step), rate("eval/success", step)) for step in ends]
     chance = list(run.series("eval/random_success"))[-1:]
+    if met := sum(run.series("groups/also_evaluated").values()):
+        figures.append(("Training groups that had an evaluated problem", f"{met:,.0f}"))
     return [("Chance (random agent)", rate("eval/random_success", n)) for n in chance] + figures
 
 

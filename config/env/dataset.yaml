@@ -5,6 +5,7 @@ env:
   name: dataset
   id: dataset
   data: null  # a JSONL, JSON, CSV or Parquet file, or a hub dataset's name
+  prompt: null  # a text that makes each prompt from columns, as in "{question} Reply briefly."; null takes the column named prompt
   subset: null  # the subset to load, of a hub dataset that has several
   split: train  # the split to load, of a hub dataset
   eval_share: 0.1  # the share of the prompts that is held out for evaluation; their hashes choose them

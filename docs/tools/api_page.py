@@ -10,8 +10,17 @@ import griffe
 
 import agent_trainer
 
-_CLIENT_NAMES = ("Swarm", "Episode", "overflowed")
-_BUILT_BY_USERS = ("Branch", "Group", "Judge", "McpServer", "Outcome", "client.Swarm")
+_CLIENT_NAMES = ("Swarm", "Episode", "overflowed", "GatewayError", "RunFinished")
+_BUILT_BY_USERS = (
+    "Branch",
+    "Episode",
+    "Group",
+    "Problem",
+    "Judge",
+    "McpServer",
+    "Outcome",
+    "client.Swarm",
+)
 
 
 def api_page() -> Iterator[str]:

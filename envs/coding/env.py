@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from envs.base import Outcome, TextEnv
+from envs.base import StepResult, TextEnv
 from envs.coding import judge
 from envs.coding.problems import read_problems
 from envs.coding.sandbox import Sandbox
@@ -61,7 +61,7 @@ class CodeEnv(SandboxedEnv):
         info = self._begin(seed, options)
         return self._problem["question"], info
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         verdict = judge.judge(self._sandbox, judge.code_in(action), self._problem["test"])
         observation = "Passed." if verdict.passed else f"The tests failed:\n{verdict.failure}"
         info = {"success": verdict.passed, "state_key": [self._problem["id"], observation]}

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from envs.base import Outcome, reply
+from envs.base import StepResult, reply
 from envs.libraries import without_reasoning
 
 
@@ -104,7 +104,7 @@ class DiscreteEnv(gymnasium.Env[str, str]):
         self._state, _ = self._env.reset(seed=int(self.np_random.integers(2**63)))
         return self._observe(False if self._view.is_won else None)
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         """Makes the move. An invalid reply makes a random one, or stalling that way could pay."""
         said = without_reasoning(action).rpartition("<answer>")[2].partition("</answer>")[0]
         number = self._actions.get(said.strip().removesuffix(".").lower())

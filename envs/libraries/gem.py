@@ -8,7 +8,7 @@ from unittest import mock
 
 import gymnasium
 
-from envs.base import Outcome, draw_in_split
+from envs.base import StepResult, draw_in_split
 from envs.libraries import require, without_reasoning
 
 _FORMAT_ERROR_REWARD = -0.1  # What every game of GEM pays for a reply that it cannot read.
@@ -42,7 +42,7 @@ class GemEnv(gymnasium.Env[str, str]):
         (question, info), name = draw_in_split(self._start, lambda opening: opening[0], options)
         return _with_suffix(question, info), {"problem_id": name, "success": False}
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         observation, reward, terminated, truncated, info = self._env.step(without_reasoning(action))
         # GEM has no flag for success. Its games pay for progress too, and congratulate a winner.
         solved = observation.startswith("Congratulations") if self._is_game else reward >= 1

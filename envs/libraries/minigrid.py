@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from envs.base import Outcome, reply, split_of_digest, wanted_split
+from envs.base import StepResult, reply, split_of_digest, wanted_split
 from envs.libraries import require
 
 Cell = tuple[int, int]
@@ -58,7 +58,7 @@ class MiniGridEnv(gymnasium.Env[str, str]):
         observation, info = self._observe(solved=False)
         return observation, info | {"problem_id": info["state_key"]}
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         name, reward, terminated, truncated = action.strip().capitalize(), 0.0, False, False
         if name in _ACTIONS:
             _, reward, terminated, truncated, _ = self._env.step(_ACTIONS.index(name))

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import httpx
 
-from envs.base import Outcome, check_count
+from envs.base import StepResult, check_count
 from envs.libraries import require, without_reasoning
 
 _PAUSES_SECONDS = (0.05, 0.1, 0.2, 0.5, 1, 2, 4)  # For a server to free the last episode's session.
@@ -53,7 +53,7 @@ class OpenEnvEnv(gymnasium.Env[str, str]):
             self.system_prompt = f"Reply with only a JSON object that fits this schema:\n{wanted}"
         return _text(result["observation"]), _success(result["observation"])
 
-    async def step(self, action: str) -> Outcome:  # type: ignore[override]
+    async def step(self, action: str) -> StepResult:  # type: ignore[override]
         try:
             answer = await self._send("step", self._action(without_reasoning(action)))
         except ValueError as error:
@@ -127,5 +127,5 @@ def _success(observation: dict[str, Any]) -> dict[str, Any]:
     return {"success": said} if isinstance(said, bool) else {}
 
 
-def _invalid(reason: str) -> Outcome:
+def _invalid(reason: str) -> StepResult:
     return f"That is no valid action: {reason}", 0.0, False, False, {"invalid_action": True}

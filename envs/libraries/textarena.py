@@ -11,7 +11,7 @@ from typing import Any
 
 import gymnasium
 
-from envs.base import Outcome
+from envs.base import StepResult
 from envs.libraries import require, without_reasoning
 
 _MOST_PLAYERS = 15
@@ -64,7 +64,7 @@ class TextArenaEnv(gymnasium.Env[str, str]):
         """The current player's rules. As the system prompt, they outlast any history window."""
         return self._rules[self._game.state.current_player_id]
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         state = self._game.state
         mover = state.current_player_id
         done, _ = self._game.step(without_reasoning(action))

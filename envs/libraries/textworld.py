@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium
 
-from envs.base import Outcome, reply, wanted_split
+from envs.base import StepResult, reply, wanted_split
 from envs.libraries import require
 
 _HELD_OUT_ONE_IN = 5
@@ -78,7 +78,7 @@ class TextWorldEnv(gymnasium.Env[str, str]):
         self.system_prompt = f"Play this text adventure. {self._state['objective']}\n{_FORMAT}"
         return self._observe(self._state["description"]), {"problem_id": name, "success": False}
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         """Runs a command only if it is admissible, since interpreter commands can write files."""
         if (command := " ".join(action.lower().split())) not in (known := self._commands()):
             return self._observe("You cannot do that."), 0.0, False, False, {"invalid_action": True}

@@ -3,7 +3,7 @@
 import importlib.util
 from typing import Any
 
-from envs.base import Outcome, TextEnv, verdict
+from envs.base import StepResult, TextEnv, verdict
 from envs.maths.answers import MAX_ANSWER_CHARACTERS, is_right
 from envs.maths.problems import fault_of_problem, read_problems
 
@@ -40,7 +40,7 @@ class MathsEnv(TextEnv):
             raise ValueError(f"{problem.get('place', 'the problem')} {fault}")
         return problem["problem"], {"problem_id": name, "state_key": name, "success": False}
 
-    def step(self, action: str) -> Outcome:
+    def step(self, action: str) -> StepResult:
         if len(action) > MAX_ANSWER_CHARACTERS:
             return verdict(False, valid=False)
         return verdict(is_right(self._answer, action))

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import datasets
@@ -183,6 +184,21 @@ def test_an_edit_starts_a_new_run_unless_the_caller_resumes(folder):
     assert (
         train(*folder, rewards=reward) != first
     )  # Its weights are no longer of that reward alone.
+
+
+def test_a_toolbox_that_counts_its_connections_keeps_its_run():
+    class Counting(at.Toolbox):
+        def __init__(self):
+            self.connections = 0
+
+        @asynccontextmanager
+        async def connect(self):
+            self.connections += 1
+            yield []
+
+    toolbox = Counting()
+    first = train("run.steps=1", tools=[toolbox])
+    assert toolbox.connections and train("run.steps=1", tools=[toolbox]) == first
 
 
 def test_it_works_in_threads_and_two_cannot_share_a_folder():

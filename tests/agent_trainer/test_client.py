@@ -81,9 +81,24 @@ def test_an_agent_that_always_fails_is_aborted_and_tried_the_stated_number_of_ti
             Swarm(gate.url).run(play, ["p"], repeats=1, attempts=3)
         assert len(seen) == len(set(seen)) == 3 and not gate.pool()["running_episode_details"]
         with pytest.raises(TypeError, match=r"episode\.end"):
-            Swarm(gate.url).run(lambda *_: 1.0, ["p"], attempts=1)
+            Swarm(gate.url).run(lambda *_: None, ["p"], attempts=1)
         with pytest.raises(GatewayError, match="tasks are swarm"):
             Swarm(gate.url, "other").episode("p")
+
+
+def test_play_may_return_its_reward_but_may_not_be_async(tmp_path):
+    def play(problem, episode):
+        gate.say({"openai_api_key": episode.api_key})
+        return 0.0
+
+    async def waiting(problem, episode):
+        episode.end(1.0)
+
+    with served(tmp_path) as gate:
+        [episode] = Swarm(gate.url).run(play, ["p"], repeats=1)
+        assert (episode.recorded, episode.reward) == (True, 0.0)
+        with pytest.raises(TypeError, match="define it with def"):
+            Swarm(gate.url).run(waiting, ["p"])
 
 
 def test_the_pool_is_bounded_and_fills_groups_with_nothing_to_spare(tmp_path):

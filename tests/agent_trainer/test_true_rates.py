@@ -175,5 +175,10 @@ def test_training_on_an_evaluated_problem_is_said_once(tmp_path, capsys, test_ro
         return [len(text) for text in completions]
 
     hooks = {"dataset": ROWS[:4], "eval_dataset": test_rows, "rewards": [length]}
-    at.train(*SMALL_BASE, f"run.dir={tmp_path}", **hooks)
+    settings = [*SMALL_BASE, f"run.dir={tmp_path}", "log.report=true"]
+    at.train(*settings, **hooks)
     assert capsys.readouterr().err.count("which its evaluation also has") == warnings
+    run = at.train(*settings, "run.steps=3", **hooks)
+    assert [row["groups/also_evaluated"] for row in run.metrics[1:]] == [2 * warnings] * 3
+    assert capsys.readouterr().out.count("held out: 6 training group(s)") == warnings
+    assert (tmp_path / "report.html").read_text().count("had an evaluated problem") == warnings

@@ -115,6 +115,17 @@ def test_only_lost_first_episodes_are_counted_and_the_others_are_named(tmp_path,
     assert main(["failures", str(tmp_path), "--steps", "9"]) == 1
 
 
+@pytest.mark.parametrize("winners_end", ["length", "stop"])
+def test_a_cut_off_is_doubted_if_winners_were_cut_off_too(tmp_path, capsys, winners_end):
+    def free_form(name, success, finish):
+        [row] = turns("a", episode_id=name, success=success, finish_reason=finish)
+        return row | {"action": ""}
+
+    write(tmp_path / "traj", [free_form("a", False, "length"), free_form("b", True, winners_end)])
+    assert main(["failures", str(tmp_path)]) == 0
+    assert ("may simply be wrong" in capsys.readouterr().out) == (winners_end == "length")
+
+
 def broken(city: str) -> str:
     """Looks a city up."""
     raise KeyError(city)

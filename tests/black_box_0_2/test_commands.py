@@ -86,6 +86,12 @@ def test_failures_counts_the_causes(forked):
     assert "wrong word" in analyse("failures", forked.path)
 
 
+def test_show_prints_an_episode(forked):
+    row = forked.turns()[0]
+    assert row["episode_id"] in analyse("show", forked.path, row["episode_id"])
+    assert "wrong word" in analyse("show", forked.path, "--count 1")
+
+
 def test_serve_gives_the_report_until_it_is_stopped(forked):
     port, page = free_port(), None
     arguments = [sys.executable, "-m", "analysis", "serve", forked.path, "--port", str(port)]

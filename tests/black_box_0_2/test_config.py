@@ -22,6 +22,7 @@ SETTINGS = {
         diagnostics.information_pairs=8 diagnostics.information_turns="first"
         diagnostics.gradients_every=4 diagnostics.gradient_buckets=2 check.episodes=1
         sampler.cache_share=0.5 sampler.draft_tokens=3 env.data="some/rows" env.subset="main"
+        env.prompt="Say:{word}"
         env.split="dev" env.eval_split="test" env.rewards=["mine.py:even","mine.py:lucky"]
         env.reward_weights=[1,0.5] env.success_reward="lucky" env.success_at=0.5
         env.tools=["mine.py:multiply"] env.mcp_servers=["http://127.0.0.1:9/mcp"]

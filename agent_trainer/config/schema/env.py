@@ -21,6 +21,7 @@ class DatasetConfig(Section):
     """The keys of `env=dataset`."""
 
     data: Annotated[Reference | None, PLAY.added(before=None)]
+    prompt: Annotated[Text | None, PLAY.added(before=None)]
     subset: Annotated[Text | None, PLAY.added(before=None)]
     split: Annotated[Text, PLAY.added(before="train")]
     eval_data: Annotated[Reference | None, PLAY.added(before=None)]

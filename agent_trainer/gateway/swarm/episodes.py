@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from agent_trainer import console
 from agent_trainer.config.schema import EpisodeConfig, GatewayConfig
 from agent_trainer.gateway.generation import Generator
 from agent_trainer.gateway.refusal import Refusal
@@ -89,6 +90,8 @@ class Swarm:
     def hear_from(self, client: str, pool: SwarmPool, active: bool | None = None) -> Client:
         if client not in pool.clients and len(pool.clients) >= _MAX_CLIENTS:
             raise Refusal(429, f"{_MAX_CLIENTS} clients are known: keep one client_uuid a process")
+        if not pool.had_clients:
+            console.say(f"The first client of {pool.name} has connected")
         known, pool.had_clients = pool.clients.setdefault(client, Client(0)), True
         known.seen, known.active = time.monotonic(), known.active if active is None else active
         return known
@@ -160,7 +163,7 @@ class Swarm:
     def _keep(self, episode: OpenEpisode, outcome: EpisodeReport) -> str | None:
         if not episode.policy.turns:
             self.counts["empty"] += 1
-            return "no reply was sampled with its key"
+            return "no model call used its key: give the SDK the episode's api_key"
         *turns, last = episode.policy.turns
         last = replace(last, reward_breakdown={"client": outcome.reward}, info=outcome.info)
         ended = Episode(

@@ -111,7 +111,10 @@ async def end_episode(request: Request) -> Json:
     if episode and not episode.evaluation and answer["recorded"]:
         gateway.add_client_metrics(info.get("log_metrics", {}))
     elif episode and not episode.policy.turns:
-        gateway.notice("an episode ended with no reply, and is left out: its calls need its key")
+        gateway.notice(
+            "an episode ended with no model call, and is left out: "
+            "give the SDK the episode's api_key"
+        )
     await gateway.synced()
     return answer
 

@@ -23,6 +23,7 @@ _OPTIONAL = (
     "remember",
     "problems",
     "preflight",
+    "reseed",
 )
 
 
@@ -152,6 +153,10 @@ class EnvAdapter(Adapter):
 
 
 def _step(result: Any) -> Step:
+    if len(result := tuple(result)) != 5:
+        raise ValueError(
+            f"it has {len(result)} values: return observation, reward, terminated, truncated, info"
+        )
     observation, reward, terminated, truncated, info = result
     info = dict(info)
     rewards = _rewards(info.pop("reward_breakdown", None) or {"env": reward})

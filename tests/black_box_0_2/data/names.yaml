@@ -18,7 +18,7 @@ agent_trainer:open_run:
 agent_trainer:open_run_async:
   call: async (path)
 agent_trainer:pass_rate:
-  call: (attempts)
+  call: (episodes)
 agent_trainer:replay:
   call: (run, episode, *overrides, dataset=..., eval_dataset=..., rewards=..., tools=..., environment_factory=...,
     rollout=..., env=..., source=..., advantage=..., loss=..., model=..., config_dir=..., resume=...)
@@ -42,15 +42,11 @@ agent_trainer:AdvantageBatch:
     log_metric: (name, value)
     values: async ()
     logprobs: async (model='policy')
-agent_trainer:Affects:
-  attributes: before
-  methods:
-    added: (before)
 agent_trainer:Branch:
   call: (episode, turn, replies=..., start='', fresh_luck=False)
   attributes: episode turn replies start fresh_luck shared_turns
 agent_trainer:Chance:
-  attributes: success low high score failed
+  attributes: success low high score score_low score_high continuations failed
 agent_trainer:Change:
   attributes: what turn changed unchanged difference low high
 agent_trainer:Config:
@@ -59,13 +55,14 @@ agent_trainer:Config:
 agent_trainer:Endpoint:
   attributes: base_url api_key
 agent_trainer:Episode:
+  call: (id, problem_id, turns, end_reason, success=None, error=None, outcome=None)
   attributes: id problem_id turns end_reason success error outcome last_info reset_seed reset_options
     role_returns metrics unjudged trimmed walkover random_seed opponents parent_id shared_turns score
     failed
   methods:
     as_role: (role)
 agent_trainer:FrozenModelSettings:
-  attributes: path backend base_url
+  attributes: path backend base_url temperature max_reply_tokens
   methods:
     named: (name, **settings)
 agent_trainer:Group:
@@ -95,8 +92,6 @@ agent_trainer:McpServer:
     connect: ()
 agent_trainer:Model:
   attributes: version
-  methods:
-    policy: (limits, seed, evaluation=False)
 agent_trainer:Opening:
   attributes: problem_id system_prompt observation text
 agent_trainer:Opponent:
@@ -114,16 +109,13 @@ agent_trainer:Policy:
     prompt_ids: (messages, tools=...)
     annotate: (**fields)
 agent_trainer:Problem:
+  call: (id, seed, options)
   attributes: id seed options
 agent_trainer:Problems:
   attributes: count
   methods:
     evaluation: (index)
     training: (index, stream='rl')
-agent_trainer:RecipeSettings:
-  methods:
-    covers: (task, config)
-    faults: (config)
 agent_trainer:Replay:
   attributes: episode kind step before after lost_at change model temperature notes checksum
 agent_trainer:Reward: {}
@@ -158,7 +150,7 @@ agent_trainer:Task:
     add_frozen_model: (key, settings, *, timeout_seconds=...)
     open_opponent: async (name)
     open_variant: async (name, env_id, **limits)
-    demonstrate: async (problem, name, seed)
+    demonstrate: async (name, problem, seed)
 agent_trainer:Taskset:
   methods:
     rows: ()
@@ -192,7 +184,7 @@ agent_trainer.client:Episode:
     can_continue: ()
 agent_trainer.client:overflowed:
   call: (reply)
-envs.base:Outcome: {}
+envs.base:StepResult: {}
 envs.base:reply:
   call: (thought, action)
 envs.base:check_count:

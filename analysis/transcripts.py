@@ -1,0 +1,84 @@
+"""`analysis show`: episodes as text for a terminal."""
+
+import itertools
+import json
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from analysis.outlines import Outline, episodes_in, settled
+from analysis.reader import InputError, Row, episode_rows
+from analysis.runs import Run
+from analysis.text import cell, harmless
+
+_OUTCOMES = {"solved": "won", "unsolved": "lost", "error": "failed", "unknown": "not judged"}
+
+
+def named_episode(run: Run, episode: str) -> Iterator[str]:
+    for kind, step, path in _newest_first(run):
+        if episode_rows(path, episode):
+            [outline] = (one for one in _outlines(path) if one.id == episode)
+            yield from _transcript(outline, f"{kind} step {step}", episode_rows(path, episode))
+            return
+    raise InputError(f"{run.folder} has no episode {episode}: `failures` and the report list ids")
+
+
+def latest_losses(run: Run, count: int) -> Iterator[str]:
+    """The first lost episodes of the latest step that has any, or else any of the latest step."""
+    for wanted in (("unsolved",), tuple(_OUTCOMES)):
+        for kind, step, path in _newest_first(run):
+            found = [one for one in _outlines(path) if one.outcome in wanted and not one.is_branch]
+            for outline in _of_different_problems(found, count):
+                yield from _transcript(
+                    outline, f"{kind} step {step}", episode_rows(path, outline.id)
+                )
+            if found:
+                return
+
+
+def _newest_first(run: Run) -> list[tuple[str, int, Path]]:
+    """Each file with its kind and step. At one step, evaluation comes before training."""
+    files = [(kind, step, path) for kind, own in run.files.items() for step, path in own.items()]
+    return sorted(files, key=lambda file: (-file[1], file[0]))
+
+
+def _outlines(path: Path) -> list[Outline]:
+    return settled([outline for outline, _ in episodes_in(path)])
+
+
+def _of_different_problems(outlines: Sequence[Outline], count: int) -> Iterator[Outline]:
+    firsts: dict[str, Outline] = {}
+    for outline in outlines:
+        firsts.setdefault(outline.problem or outline.id, outline)
+    return itertools.islice(firsts.values(), count)
+
+
+def _transcript(outline: Outline, place: str, rows: Sequence[Row]) -> Iterator[str]:
+    verdict = _OUTCOMES[outline.outcome]
+    if outline.cause:
+        verdict += f" ({outline.cause}, from turn {outline.cause_turn})"
+    lines = [f"Episode {outline.id} of {place}: {verdict}, score {cell(outline.score, '+.3g')}"]
+    if error := rows[0].get("error"):
+        lines.append(f"Error: {error}")
+    if problem := (rows[0].get("reset_options") or {}).get("problem"):
+        lines.append(f"Problem: {json.dumps(problem, ensure_ascii=False)}")
+    for row in rows:
+        lines += _turn(row)
+    yield from map(harmless, [*lines, ""])
+
+
+def _turn(row: Row) -> Iterator[str]:
+    parent = row.get("parent_turn")
+    yield f"\nTurn {row['turn']}"
+    yield "  Prompt:" if parent is None else f"  Prompt, after turn {parent}:"
+    yield _indented(row.get("input") or "")
+    yield "  Reply, cut off:" if row.get("finish_reason") == "length" else "  Reply:"
+    yield _indented(row["output"])
+    parts = (f"{name} {value:+.3g}" for name, value in (row.get("reward_breakdown") or {}).items())
+    if row.get("action"):
+        yield f"  Action: {row['action']}"
+    yield f"  Reward: {', '.join(parts) or cell(row.get('reward'), '+.3g')}"
+
+
+def _indented(text: str) -> str:
+    return textwrap.indent(harmless(text.strip("\n")), "    ")
