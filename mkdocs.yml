@@ -42,4 +42,5 @@ nav:
       - reference/api.md
       - analysis.md
       - glossary.md
+      - Changelog: changelog.md
       - Contributing: contributing.md

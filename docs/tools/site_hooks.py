@@ -12,12 +12,13 @@ from mkdocs.structure.files import File, Files
 
 _DOCS = Path(__file__).resolve().parents[1]
 _ROOT = _DOCS.parent
+_PAGES_AT_THE_ROOT = ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")
 # The group is the file of a link that is no URL. A code block matches whole, and so is skipped.
 _LINK = re.compile(r"```.*?```|(?<=\]\()([^)#:]+)(?=[)#])", re.S)
 
 
 def on_files(files: Files, config: Any) -> Files:
-    pages = [_ROOT / "README.md", _ROOT / "CONTRIBUTING.md", *_DOCS.rglob("*.md")]
+    pages = [*(_ROOT / name for name in _PAGES_AT_THE_ROOT), *_DOCS.rglob("*.md")]
     linked = {target for page in pages for target in _targets(page)}
     for path in sorted({*pages, *linked}):
         if not path.is_relative_to(_DOCS):
