@@ -68,7 +68,7 @@ class Turn:
     grammar: str | None = None
     """The grammar that the reply was sampled under, in llguidance's Lark syntax."""
     failure_cause: str | None = None
-    """What went wrong in this turn, for `analysis failures`."""
+    """What went wrong in this turn, for `agent-analysis failures`."""
 
     @property
     def reward(self) -> float:

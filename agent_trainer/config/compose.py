@@ -16,7 +16,7 @@ import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import InterpolationKeyError, OmegaConfBaseException
 
 from agent_trainer.config.consistency import check_consistency
 from agent_trainer.config.overrides import CONFIG_DIR, explain, literal, normalise, quoted
@@ -106,6 +106,11 @@ def _load(arguments: Sequence[str], files: _Presets, objects: Mapping[str, Any])
 def _composing() -> Iterator[None]:
     try:
         yield
+    except InterpolationKeyError as error:
+        raise UserError(
+            f"cannot compose the config: {one_line(error)[:300]}. ${{…}} stands for another key's "
+            "value. For the text itself, write \\${…}"
+        ) from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
         raise UserError(f"cannot compose the config: {one_line(error)[:300]}") from error
 

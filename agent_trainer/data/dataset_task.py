@@ -135,7 +135,7 @@ class DatasetTask(Task):
         return training, held_out
 
     def _with_prompt(self, row: Row) -> Row:
-        return row | {"prompt": self._template.fill(row)} if self._template else row
+        return row | {"prompt": self._template.fill(row["prompt"])} if self._template else row
 
     def _introduce(self, training: int, held_out: int) -> None:
         of = f" of {self.name}" if self.prefix else ""

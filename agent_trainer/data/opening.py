@@ -36,7 +36,7 @@ async def open_sources(stage: Stage) -> list[Source]:
     if config.trains and config.warm_start.steps and not taught:
         trained = max(tasks, key=lambda task: task.settings.last_weight)
         fix = "set warm_start.steps=0, or give conversations as warm_start.data"
-        if not config.model.path:
+        if not config.model.path and not isinstance(trained, DatasetTask):
             fix += (
                 ". But model=tiny knows no language, and without a warm start it writes no valid "
                 "reply, so it is better to add a teacher(), even one that acts at random"

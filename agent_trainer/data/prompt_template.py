@@ -7,6 +7,8 @@ from typing import Any
 from agent_trainer.errors import UserError
 from envs.tables import column_name
 
+Cells = str | dict[str, str]  # One cell's text, or several by their columns.
+
 _LITERAL_BRACES = "Write a brace that is only text twice, as in {{ and }}"
 
 
@@ -34,20 +36,22 @@ class PromptTemplate:
         """Whether these column names include all that the text uses."""
         return set(self.columns) <= set(map(column_name, names))
 
-    def cells(self, row: dict[str, Any]) -> dict[str, str]:
-        """The text of each cell that it uses. Raises `ValueError` for one that cannot be used."""
-        if not self.fits(row):
-            [absent, *_] = (name for name in self.columns if name not in map(column_name, row))
-            raise ValueError(
-                f"has no column {absent}, which env.prompt names. Its columns are "
-                f"{', '.join(row)}. {_LITERAL_BRACES}"
-            )
+    def cells(self, row: dict[str, Any]) -> Cells:
+        """The cells of a row that it uses. Raises `ValueError` if they cannot make a prompt."""
         by_name = {column_name(name): cell for name, cell in row.items()}
         for name in self.columns:
+            if name not in by_name:
+                raise ValueError(
+                    f"has no column {name}, which env.prompt names. Its columns are "
+                    f"{', '.join(row)}. {_LITERAL_BRACES}"
+                )
             if not isinstance(cell := by_name[name], str | int | float):
                 raise ValueError(f"has the {name} {cell!r:.80}: env.prompt takes text or a number")
-        return {name: str(by_name[name]) for name in self.columns}
+        texts = {name: str(by_name[name]) for name in self.columns}
+        if not "".join(texts.values()).strip():
+            raise ValueError(f"has no prompt: fill in its {' or '.join(texts)}")
+        return texts if len(texts) > 1 else texts[self.columns[0]]
 
-    def fill(self, row: dict[str, Any]) -> str:
-        cells = self.cells(row)
-        return "".join(text + ("" if name is None else cells[name]) for text, name in self._parts)
+    def fill(self, cells: Cells) -> str:
+        texts = {self.columns[0]: cells} if isinstance(cells, str) else cells
+        return "".join(text + ("" if name is None else texts[name]) for text, name in self._parts)

@@ -37,8 +37,8 @@ def read_dataset(
 ) -> list[Row]:
     """Reads and checks a dataset's rows. Every row gets every column, with None for a gap.
 
-    `key` names the setting, for messages. Under a `template`, a row without a prompt gets the
-    cells that the template uses as one, so that rewording the template holds out the same rows.
+    `key` names the setting, for messages. Under a `template`, a row's `prompt` holds only the cells
+    that will fill it, so that rewording the template holds out the same rows.
     """
 
     def is_header(names: Collection[str]) -> bool:
@@ -59,8 +59,9 @@ def read_dataset(
             placed = read_rows_as_named(data, subset, split, is_header)
             is_padded = is_from_arrow(data)
         if template:
-            placed = ((place, _for_template(place, row, template)) for place, row in placed)
-        rows = [_checked(place, row, needs_prompt, is_padded) for place, row in placed]
+            rows = [_for_template(place, row, template) for place, row in placed]
+        else:
+            rows = [_checked(place, row, needs_prompt, is_padded) for place, row in placed]
     except NoHeaderError as error:
         wanted = f"env.prompt names {', '.join(template.columns)}" if template else _PROMPT_FIX
         raise UserError(f"{key}: {error.finding}, but {wanted}") from error
@@ -91,12 +92,11 @@ def _from_python(table: Any) -> Rows:
 
 
 def _for_template(place: str, row: Row, template: PromptTemplate) -> Row:
+    others = {name: cell for name, cell in row.items() if column_name(name) not in ("", "prompt")}
     try:
-        cells = template.cells(row)
+        return {"prompt": template.cells(row), **others}
     except ValueError as error:
         raise ValueError(f"{place} {error}") from error
-    has_prompt = "prompt" in map(column_name, row)
-    return row if has_prompt else {"prompt": "\n".join(cells.values()), **row}
 
 
 def _checked(place: str, row: Row, needs_prompt: bool, is_padded: bool) -> Row:

@@ -44,7 +44,7 @@ class HeldOutWatch:
     """
 
     folder: RunFolder
-    _step: int | None = None  # The step of the evaluation that `_evaluated` comes from.
+    _read: tuple[int, int] | None = None  # The step and size of the file behind `_evaluated`.
     _evaluated: set[tuple[str, str]] = field(default_factory=set)
     _warned_tasks: set[str] = field(default_factory=set)
 
@@ -57,13 +57,17 @@ class HeldOutWatch:
             if met := problems & self._evaluated:
                 count += 1
                 self._warn(*min(met))
-        return None if self._step is None else count
+        return None if self._read is None else count
 
     def _read_latest_evaluation(self) -> None:
-        step = max(self.folder.steps_with_turns("eval"), default=None)
-        if step is not None and step != self._step:
+        """Outside clients add to a step's file later, so one that has grown is read again."""
+        files = self.folder.turn_files("eval")
+        if not files:
+            return
+        step = max(files)
+        if (read := (step, files[step].stat().st_size)) != self._read:
             rows = map(json.loads, self.folder.read_turns("eval", step))
-            self._step, self._evaluated = step, {(row["task"], row["problem_id"]) for row in rows}
+            self._read, self._evaluated = read, {(row["task"], row["problem_id"]) for row in rows}
 
     def _warn(self, task: str, problem: str) -> None:
         if task not in self._warned_tasks:

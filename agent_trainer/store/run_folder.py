@@ -109,9 +109,10 @@ class RunFolder:
         if lines:
             self.staging.write(self.path / "bank.jsonl", lines)
 
-    def steps_with_turns(self, kind: str) -> list[int]:
+    def turn_files(self, kind: str) -> dict[int, Path]:
+        """The files in `traj` or `eval`, by step."""
         files = (self.path / kind).glob("*.jsonl")
-        return [int(file.stem) for file in files if file.stem.isdecimal()]
+        return {int(file.stem): file for file in files if file.stem.isdecimal()}
 
     def read_turns(self, kind: str, step: int) -> list[str]:
         path = self.path / kind / f"{step}.jsonl"

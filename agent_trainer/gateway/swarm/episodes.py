@@ -163,7 +163,7 @@ class Swarm:
     def _keep(self, episode: OpenEpisode, outcome: EpisodeReport) -> str | None:
         if not episode.policy.turns:
             self.counts["empty"] += 1
-            return "no model call used its key: give the SDK the episode's api_key"
+            return why_empty(episode)
         *turns, last = episode.policy.turns
         last = replace(last, reward_breakdown={"client": outcome.reward}, info=outcome.info)
         ended = Episode(
@@ -191,3 +191,10 @@ class Swarm:
         if len(self._ends) > _MAX_REMEMBERED_ENDS:
             del self._ends[next(iter(self._ends))]
         episode.pool.on_change()
+
+
+def why_empty(episode: OpenEpisode) -> str:
+    """Why an episode has no turn, and the fix."""
+    if episode.overflowed:
+        return "its first prompt was too long: shorten it, or raise rollout.max_context_tokens"
+    return "no model call used its key: give the SDK the episode's api_key"

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from agent_trainer.gateway.openai.shapes import Json
 from agent_trainer.gateway.refusal import Body, Refusal, parse
 from agent_trainer.gateway.state import Gateway
-from agent_trainer.gateway.swarm.episodes import EpisodeReport
+from agent_trainer.gateway.swarm.episodes import EpisodeReport, why_empty
 from agent_trainer.plain import plain
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
@@ -111,10 +111,7 @@ async def end_episode(request: Request) -> Json:
     if episode and not episode.evaluation and answer["recorded"]:
         gateway.add_client_metrics(info.get("log_metrics", {}))
     elif episode and not episode.policy.turns:
-        gateway.notice(
-            "an episode ended with no model call, and is left out: "
-            "give the SDK the episode's api_key"
-        )
+        gateway.notice(f"an episode with no reply is left out, as {why_empty(episode)}")
     await gateway.synced()
     return answer
 

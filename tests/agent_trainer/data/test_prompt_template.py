@@ -36,7 +36,23 @@ def held_out(*overrides, rows):
 def test_rewording_it_holds_out_the_same_problems():
     first = held_out("env.prompt={question}", rows=QUESTIONS)
     assert first and first == held_out("env.prompt=Be brief. {question}", rows=QUESTIONS)
+    both = held_out("env.prompt={n}: {question}", rows=QUESTIONS)
+    assert both and both == held_out("env.prompt={question} ({n})", rows=QUESTIONS)
     assert held_out(rows=ROWS) == held_out("env.prompt={prompt} Be brief.", rows=ROWS)
+
+
+def test_rows_that_share_an_instruction_are_split_by_all_the_cells_that_it_uses():
+    rows = [{"prompt": f"Task {n % 2}.", "input": n} for n in range(200)]
+    assert 8 < len(held_out("env.prompt={prompt} {input}", rows=rows)) < 40
+
+
+def test_a_dollar_before_a_column_is_written_as_the_message_says():
+    with pytest.raises(UserError, match=r"write \\\$\{"):
+        play_rows([], "env.prompt=It is ${n}.", dataset=QUESTIONS[:1], rewards=constant)
+    group = play_rows(
+        ["a"] * 3, r"env.prompt=It is \${n}.", dataset=QUESTIONS[:1], rewards=constant
+    )
+    assert "It is $0." in group.episodes[0].turns[0].prompt
 
 
 @pytest.mark.parametrize(
