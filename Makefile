@@ -36,7 +36,7 @@ test-quick: setup
 	$(TEST) $(QUICK_TESTS) $(ARGS)
 
 test: setup
-	$(TEST) -m "not slow" $(ARGS)
+	$(TEST) -m "not slow" --ignore-glob "tests/black_box*" $(ARGS)
 
 test-all: setup
 	$(TEST) $(ARGS)

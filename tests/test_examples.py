@@ -66,6 +66,7 @@ def test_each_example_runs_with_the_tiny_model(tmp_path, monkeypatch, name, over
     assert not any(row["train/failed_episodes"] for row in run.metrics[1:])
 
 
+@pytest.mark.slow
 def test_the_how_tos_run_with_the_tiny_model(tmp_path, monkeypatch):
     def shrunk(call, mode, overrides, arguments):
         return call(mode, [*overrides, *SMALL_BASE, "eval.episodes=4"], arguments)

@@ -1,5 +1,6 @@
 """From command-line arguments to a validated config, through Hydra."""
 
+import copy
 import re
 import shutil
 import tempfile
@@ -7,6 +8,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +84,15 @@ class _Presets:
 
     def alone(self, choice: str) -> Any:
         """The keys that one preset sets, as in `alone("env=maths")`."""
-        return OmegaConf.to_container(self.compose("preset_alone", [choice]))
+        group = self.folder / choice.partition("=")[0]
+        contents = tuple(map(Path.read_bytes, group.glob("*.yaml")))
+        return copy.deepcopy(_alone(self, choice, contents))
+
+
+@lru_cache
+def _alone(files: _Presets, choice: str, contents: tuple[bytes, ...]) -> Any:
+    """Cached, since Hydra takes a tenth of a second. An edit changes `contents`, and so the key."""
+    return OmegaConf.to_container(files.compose("preset_alone", [choice]))
 
 
 def _load(arguments: Sequence[str], files: _Presets, objects: Mapping[str, Any]) -> Config:

@@ -130,7 +130,7 @@ class Task(ABC):
 
     def policy(self, seed: int, *, evaluation: bool = False, model: Model | None = None) -> Policy:
         """A `Policy` for an episode that the caller conducts itself, within this task's limits."""
-        return (model or self._stage.model).policy(self.limits, seed, evaluation)
+        return (model or self._stage.model)._policy(self.limits, seed, evaluation)
 
     @abstractmethod
     async def opening(self, problem: Problem) -> Opening:

@@ -35,8 +35,8 @@ class Model:
         """The number of RL steps that have trained the weights which now sample."""
         return max(0, self.pool.version) if self.pool else 0
 
-    def policy(self, limits: EpisodeConfig, seed: int, evaluation: bool = False) -> Policy:
-        # Users go through `Task.policy`. Until the model is loaded, each reply is a placeholder.
+    def _policy(self, limits: EpisodeConfig, seed: int, evaluation: bool = False) -> Policy:
+        """A `Policy` for one episode. Until the model is loaded, each reply is a placeholder."""
         temperature = self.eval_temperature if evaluation else self.temperature
         if self.max_reply_tokens:
             limits = limits.model_copy(update={"max_reply_tokens": self.max_reply_tokens})

@@ -77,6 +77,7 @@ def test_the_adapter_on_its_declared_base_is_the_policy_after_a_warm_start(
     assert at.open_run(run).model_path == adapter(run, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("kinds", [(True, True), (True, False), (False, True), (False, False)])
 def test_a_run_resumes_exactly_whatever_its_checkpoints_hold(tmp_path, base, kinds, dtype):

@@ -126,6 +126,7 @@ def test_a_group_that_lost_its_start_costs_one_step_and_not_every_later_one(tmp_
     assert [gate.metrics(step)["groups/dropped"] for step in (3, 4, 5)] == [0, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     [

@@ -25,6 +25,7 @@ OBJECTIVES = [
 ]
 
 
+@pytest.mark.slow
 def test_every_objective_trains_and_no_two_alike(tmp_path, warm_model):
     common = [s for s in SMALL if not s.startswith(("algo.kl_coef", "algo.aggregation"))]
     common += [f"model.path={warm_model}", "run.steps=3", "algo.epochs=2", "optim.lr=3e-3"]

@@ -76,6 +76,7 @@ def test_a_run_leaves_a_faithful_record(tmp_path, warm_model, capsys):
     assert all(text in printed for text in ("chance", "final (step 2)", "Exact%"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["grpo", "ppo"])
 def test_rl_learns_what_the_teacher_did_not_teach(tmp_path, algo, device):
     """The teacher answers at random, and only `a` pays."""

@@ -17,6 +17,7 @@ from tests.libraries import documented, sweep, trains
 pytestmark = pytest.mark.usefixtures("offline")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("library", "more"),
     [("textarena", []), ("textarena", ["env.id=2048-v0"]), ("minigrid", []), ("gymnasium", [])],

@@ -197,4 +197,4 @@ def why_empty(episode: OpenEpisode) -> str:
     """Why an episode has no turn, and the fix."""
     if episode.overflowed:
         return "its first prompt was too long: shorten it, or raise rollout.max_context_tokens"
-    return "no model call used its key: give the SDK the episode's api_key"
+    return "no reply was sampled with its key: give the SDK the episode's api_key"

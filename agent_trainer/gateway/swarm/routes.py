@@ -111,7 +111,7 @@ async def end_episode(request: Request) -> Json:
     if episode and not episode.evaluation and answer["recorded"]:
         gateway.add_client_metrics(info.get("log_metrics", {}))
     elif episode and not episode.policy.turns:
-        gateway.notice(f"an episode with no reply is left out, as {why_empty(episode)}")
+        gateway.notice(f"an episode is left out, as {why_empty(episode)}")
     await gateway.synced()
     return answer
 

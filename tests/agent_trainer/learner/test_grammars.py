@@ -148,6 +148,7 @@ async def fill_in(problem, policy):
     return json.loads(reply["content"])["days"] / 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cluster", ["inline", "ray"])
 def test_a_run_trains_under_the_grammar_in_its_kl_and_entropy_too(cluster):
     terms = ("algo.kl_coef=0.1", "algo.entropy_coef=0.01", f"cluster={cluster}")

@@ -130,6 +130,7 @@ def test_attempts_start_while_other_proposals_run_and_a_cancelled_group_leaves_t
     ] * 2
 
 
+@pytest.mark.slow
 def test_both_roles_train_in_one_step_and_the_bank_outlasts_a_restart(tmp_path, capsys):
     own = (*SOKOBAN, "warm_start.episodes_per_step=8", "warm_start.steps=150", "warm_start.lr=1e-2")
     own += (

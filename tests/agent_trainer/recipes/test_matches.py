@@ -137,6 +137,7 @@ def test_a_random_players_results_are_those_of_the_game_tree(capsys):
     assert "as player_1 against random: win" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_self_play_trains_and_its_checkpoint_is_an_opponent():
     first = trains(
         *documented("experiment=tictactoe"),
