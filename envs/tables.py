@@ -17,6 +17,8 @@ Rows = Iterator[tuple[str, Any]]  # Where each row is, for messages, and the row
 HeaderTest = Callable[[Collection[str]], bool]
 
 MAX_DATA_MIB = 1024
+# The label of the row that a spreadsheet adds beneath its data.
+SUMMARY_ROW = re.compile(r"(grand |sub-?)?totals?:?|(sum|average|mean|count):?", re.I)
 _MAX_TITLE_LINES = 20
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 

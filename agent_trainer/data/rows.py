@@ -1,5 +1,6 @@
 """A dataset's rows, from a file, the hub or Python, checked and with their prompts in one form."""
 
+import logging
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from agent_trainer.rollout.rewards import OFFERED
 from agent_trainer.user_code.given import is_given
 from agent_trainer.user_code.loading import load
 from envs.tables import (
+    SUMMARY_ROW,
     NoHeaderError,
     Rows,
     column_name,
@@ -25,6 +27,9 @@ Row = dict[str, Any]
 _PROMPT_FIX = (
     'a column named prompt is needed: rename one, or name it as in "env.prompt={question}"'
 )
+
+
+_log = logging.getLogger(__name__)
 
 
 def read_dataset(
@@ -69,12 +74,30 @@ def read_dataset(
         raise UserError(f"{key}: {error}") from error
     if not rows:
         raise UserError(f"{key} holds no rows")
+    _warn_of_odd_prompts(key, rows)
     columns = dict.fromkeys(name for row in rows for name in row)
     if taken := [name for name in columns if name in (*OFFERED, "environments")]:
         raise UserError(
             f"{key} has a column {taken[0]}, which is also an argument of rewards: rename it"
         )
     return [columns | row for row in rows]
+
+
+def _warn_of_odd_prompts(key: str, rows: list[Row]) -> None:
+    """Warns of what may be a spreadsheet's row of totals or of units, and not a problem."""
+
+    def texts(row: Row) -> list[str]:
+        prompt = row.get("prompt")
+        cells = prompt.values() if isinstance(prompt, dict) else [prompt]
+        return [cell.strip() for cell in cells if isinstance(cell, str)]
+
+    for label in filter(SUMMARY_ROW.fullmatch, texts(rows[-1])):
+        _log.warning("the last row of %s says %r: remove it, unless it is a problem", key, label)
+    if gaps := [number for number, row in enumerate(rows, 1) if "" in texts(row)]:
+        _log.warning(
+            "%d row(s) of %s have an empty cell that env.prompt uses, and the first is row %d",
+            *(len(gaps), key, gaps[0]),
+        )
 
 
 def _from_python(table: Any) -> Rows:

@@ -8,14 +8,13 @@ from typing import Any
 
 from envs.findings import Findings
 from envs.maths.answers import MAX_ANSWER_CHARACTERS, fault_of, is_plain, is_right
-from envs.tables import read_rows
+from envs.tables import SUMMARY_ROW, read_rows
 
 # In order of preference, and in any letter case.
 _PROBLEM_COLUMNS = ("problem", "question", "prompt")
 _ANSWER_COLUMNS = ("answer", "final_answer", "ground_truth", "reward_model", "solution")
 _STORY_COLUMN = "body"  # SVAMP and ASDiv keep the story apart from the question.
 _MAX_CHECKED_EXPRESSIONS = 500  # While loading. Each takes up to a tenth of a second.
-_SUMMARY_ROW = re.compile(r"(grand |sub-?)?totals?:?|(sum|average|mean|count):?", re.I)
 
 # DAPO-Math wraps each problem in instructions for another answer format than ours.
 _OTHER_FORMAT = re.compile(
@@ -72,7 +71,7 @@ def _agree(first: str, second: str) -> bool:
 
 def fault_of_problem(problem: str, answer: str) -> str | None:
     """Why replies to the problem cannot be judged, and how to fix that. None if they can."""
-    if _SUMMARY_ROW.fullmatch(problem):
+    if SUMMARY_ROW.fullmatch(problem):
         return f"is named {problem}, like a spreadsheet's summary: remove the row"
     if fault := fault_of(answer):
         return f"has the answer {answer!r:.80}, which {fault}: correct it, or remove the row"

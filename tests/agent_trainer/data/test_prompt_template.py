@@ -46,6 +46,14 @@ def test_rows_that_share_an_instruction_are_split_by_all_the_cells_that_it_uses(
     assert 8 < len(held_out("env.prompt={prompt} {input}", rows=rows)) < 40
 
 
+def test_a_row_of_units_or_of_totals_gets_a_warning(caplog):
+    held_out("env.prompt={question} {n}", rows=QUESTIONS)
+    assert not caplog.text
+    rows = [{"Question": "", "n": "kg"}, *QUESTIONS, {"Question": "Total", "n": 1770}]
+    held_out("env.prompt={question} {n}", rows=rows)
+    assert "the first is row 1" in caplog.text and "says 'Total'" in caplog.text
+
+
 def test_a_dollar_before_a_column_is_written_as_the_message_says():
     with pytest.raises(UserError, match=r"write \\\$\{"):
         play_rows([], "env.prompt=It is ${n}.", dataset=QUESTIONS[:1], rewards=constant)
