@@ -56,8 +56,8 @@ class Environment:
         command = [self.bin / name, *arguments]
         return subprocess.check_output(command, cwd=self.work, env=USERS_VARIABLES, text=True)
 
-    def install(self, *requirements):
-        self.run("pip", "install", "--no-compile", "--quiet", TORCH, *requirements)
+    def install(self, *requirements, torch=TORCH):
+        self.run("pip", "install", "--no-compile", "--quiet", torch, *requirements)
 
 
 def oldest_dependencies():
@@ -114,11 +114,13 @@ def test_the_readmes_python_lines_run(installed):
 
 
 @pytest.mark.parametrize("extra", PROJECT["optional-dependencies"])
-def test_an_extra_installs_and_imports(extra, newest, wheel, tmp_path):
+def test_an_extra_installs_and_imports(extra, wheel, tmp_path, request):
     environment = Environment(tmp_path)
-    # It sees the plain installation behind its own, so that torch is not installed again.
-    (environment.site / "plain.pth").write_text(str(newest.site))
-    environment.install(f"{wheel}[{extra}]")
+    if extra == "vllm":  # It needs torch's CUDA build, and only === refuses the CPU's.
+        environment.install(f"{wheel}[{extra}]", torch=TORCH.replace("==", "==="))
+    else:  # It sees the plain installation behind its own, so that torch is not installed again.
+        (environment.site / "plain.pth").write_text(str(request.getfixturevalue("newest").site))
+        environment.install(f"{wheel}[{extra}]")
     environment.run("python", "-c", f"import {IMPORTS[extra]}")
     environment.run("python", "-m", "agent_trainer", *SMALL)
     [folder] = environment.work.glob("runs/*")
