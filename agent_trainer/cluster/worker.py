@@ -86,10 +86,10 @@ class Worker:
         self._spin_guard.start()
         if self._device.type == "cpu":
             reuse_freed_memory()
-        elif config.deterministic and not torch.are_deterministic_algorithms_enabled():
+        elif config.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            self._made_deterministic |= not torch.are_deterministic_algorithms_enabled()
             torch.use_deterministic_algorithms(True)
-            self._made_deterministic = True
         self._engine, self._learns = None, config.trains and not samples_only
         if not self._learns:
             self._start_engine(path)
