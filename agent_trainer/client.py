@@ -379,9 +379,9 @@ class _Pool:
     def _play(self, problem: Any, episode: Episode) -> Episode:
         with episode:
             reward = self.play(problem, episode)
-            if episode._open and reward is None:
-                raise TypeError("play returned without calling episode.end(reward) or abort()")
-            if episode._open and reward is not None:
+            if episode._open:
+                if reward is None:
+                    raise TypeError("play returned without calling episode.end(reward) or abort()")
                 episode.end(reward)
         return episode
 

@@ -66,6 +66,11 @@ def episodes_in(path: Path) -> Iterator[tuple[Outline, list[Row]]]:
         yield outline, rows
 
 
+def outlines_in(path: Path) -> list[Outline]:
+    """The settled outline of each episode in a file."""
+    return settled([outline for outline, _ in episodes_in(path)])
+
+
 def settled(outlines: Sequence[Outline]) -> list[Outline]:
     """One outline for each episode of a file.
 

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from analysis.outlines import Outline, episodes_in, settled
+from analysis.outlines import Outline, outlines_in
 from analysis.reader import InputError, Row, episode_rows
 from analysis.runs import Run
 from analysis.text import cell, harmless
@@ -16,9 +16,9 @@ _OUTCOMES = {"solved": "won", "unsolved": "lost", "error": "failed", "unknown": 
 
 def named_episode(run: Run, episode: str) -> Iterator[str]:
     for kind, step, path in _newest_first(run):
-        if episode_rows(path, episode):
-            [outline] = (one for one in _outlines(path) if one.id == episode)
-            yield from _transcript(outline, f"{kind} step {step}", episode_rows(path, episode))
+        if rows := episode_rows(path, episode):
+            [outline] = (one for one in outlines_in(path) if one.id == episode)
+            yield from _transcript(outline, f"{kind} step {step}", rows)
             return
     raise InputError(f"{run.folder} has no episode {episode}: `failures` and the report list ids")
 
@@ -27,7 +27,9 @@ def latest_losses(run: Run, count: int) -> Iterator[str]:
     """The first lost episodes of the latest step that has any, or else any of the latest step."""
     for wanted in (("unsolved",), tuple(_OUTCOMES)):
         for kind, step, path in _newest_first(run):
-            found = [one for one in _outlines(path) if one.outcome in wanted and not one.is_branch]
+            found = [
+                one for one in outlines_in(path) if one.outcome in wanted and not one.is_branch
+            ]
             for outline in _of_different_problems(found, count):
                 yield from _transcript(
                     outline, f"{kind} step {step}", episode_rows(path, outline.id)
@@ -40,10 +42,6 @@ def _newest_first(run: Run) -> list[tuple[str, int, Path]]:
     """Each file with its kind and step. At one step, evaluation comes before training."""
     files = [(kind, step, path) for kind, own in run.files.items() for step, path in own.items()]
     return sorted(files, key=lambda file: (-file[1], file[0]))
-
-
-def _outlines(path: Path) -> list[Outline]:
-    return settled([outline for outline, _ in episodes_in(path)])
 
 
 def _of_different_problems(outlines: Sequence[Outline], count: int) -> Iterator[Outline]:

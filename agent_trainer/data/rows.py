@@ -130,8 +130,8 @@ def _checked(place: str, row: Row, needs_prompt: bool, is_padded: bool) -> Row:
     prompt = plain(row.pop(spelt)) if spelt else None
     if prompt is None or prompt == [] or (isinstance(prompt, str) and not prompt.strip()):
         if needs_prompt:
-            others = f" Its columns are {', '.join(row)}, which env.prompt can name"
-            others = others if row and not spelt else ""
+            hint = f" Its columns are {', '.join(row)}, which env.prompt can name"
+            others = hint if row and not spelt else ""
             raise ValueError(f"{place} has no prompt: give it one, as text or as messages.{others}")
         return row
     if not isinstance(prompt, str | list):

@@ -110,7 +110,7 @@ class RunFolder:
             self.staging.write(self.path / "bank.jsonl", lines)
 
     def turn_files(self, kind: str) -> dict[int, Path]:
-        """The files in `traj` or `eval`, by step."""
+        """The `<step>.jsonl` files of a subfolder, such as `traj` or `eval`, by step."""
         files = (self.path / kind).glob("*.jsonl")
         return {int(file.stem): file for file in files if file.stem.isdecimal()}
 
@@ -159,8 +159,8 @@ class RunFolder:
         numbers = (n for n in itertools.count(1) if not (self.path / _SET_ASIDE / str(n)).exists())
         aside, rows = self.path / _SET_ASIDE / str(next(numbers)), self.read_metrics()
         for kind in ("traj", "eval", EVALUATION_JOURNAL):
-            for path in list((self.path / kind).glob("*.jsonl")):
-                if path.stem.isdecimal() and int(path.stem) > step:
+            for its_step, path in self.turn_files(kind).items():
+                if its_step > step:
                     (aside / kind).mkdir(parents=True, exist_ok=True)
                     path.rename(aside / kind / path.name)
         if later := [json.dumps(row) + "\n" for row in rows if row["step"] > step]:

@@ -6,15 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from analysis.failures.causes import CUT_OFF
-from analysis.outlines import Outline, episodes_in, settled
+from analysis.outlines import Outline, outlines_in
 from analysis.text import align
 
 Count = dict[str, Any]
 
 
 def count_step(kind: str, step: int, path: Path, examples: int) -> Count:
-    outlines = settled([outline for outline, _ in episodes_in(path)])
-    return {"kind": kind, "step": step, **count_causes(outlines, examples)}
+    return {"kind": kind, "step": step, **count_causes(outlines_in(path), examples)}
 
 
 def count_causes(outlines: Sequence[Outline], examples: int = 0) -> Count:
