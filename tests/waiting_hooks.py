@@ -61,6 +61,16 @@ class Hanging(Meeting):
         threading.Event().wait()
 
 
+class Computing(Meeting):
+    """It never waits: each step takes 10 ms of processor time."""
+
+    def step(self, action):
+        end = time.thread_time() + 0.01
+        while time.thread_time() < end:
+            pass
+        return super().step(action)
+
+
 class Signalling(Meeting):
     """Its step needs the main thread of its process, as math-verify's time limit does."""
 

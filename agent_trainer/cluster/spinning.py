@@ -13,12 +13,11 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
+
+from agent_trainer.thread_times import THREADS, thread_times
 
 # A look is one measurement of how long the threads wait for a core.
 _LOOK_SECONDS = 0.25
@@ -69,26 +68,12 @@ class SpinGuard:
     def _is_contended(self) -> bool:
         """Measures for a moment whether threads wait for a core. True if the kernel cannot say."""
         if time.monotonic() > self._next_survey:  # Reading all of Ray's threads each time is slow.
-            times = _thread_times(Path("/proc/self/task").glob("*/schedstat"))
+            times = thread_times(THREADS.glob("*/schedstat"))
             self._busiest = sorted(times, key=times.__getitem__)[-self._threads - 1 :]
             self._next_survey = time.monotonic() + _SURVEY_SECONDS
-        started, before = time.monotonic(), _thread_times(self._busiest)
+        started, before = time.monotonic(), thread_times(self._busiest)
         if self._stopped.wait(_LOOK_SECONDS):
             return False
-        after = _thread_times(before)
+        after = thread_times(before)
         waited = sum(after[file].waiting - before[file].waiting for file in after)
         return not after or waited > _CONTENDED_SHARE * (time.monotonic() - started)
-
-
-class _Seconds(NamedTuple):
-    running: float
-    waiting: float  # Ready to run, but without a core.
-
-
-def _thread_times(files: Iterable[Path]) -> dict[Path, _Seconds]:
-    times = {}
-    for file in files:
-        with suppress(FileNotFoundError, ProcessLookupError):  # The thread has ended.
-            running, waiting, _ = file.read_bytes().split()
-            times[file] = _Seconds(int(running) / 1e9, int(waiting) / 1e9)
-    return times

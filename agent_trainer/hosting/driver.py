@@ -16,6 +16,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from agent_trainer.thread_times import wants_a_core
+
 T = TypeVar("T")
 
 _LOOK_SECONDS = 0.01
@@ -59,7 +61,7 @@ class Driver:
     def run(self, main: Coroutine[Any, Any, T]) -> T:
         """Runs `main` to its end. Inside a running loop, as in a notebook, that loop waits."""
         with outside_any_loop(), asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            self._loop = runner.get_loop()
+            self._loop, self._thread_id = runner.get_loop(), threading.get_native_id()
             self._task = self._loop.create_task(main)
             self._task.add_done_callback(lambda _: self._loop.stop())
             _drivers[self._loop] = self
@@ -153,12 +155,14 @@ class Driver:
         """Whether the job has outlasted its patience, or has used next to no CPU for a while.
 
         Idleness counts from the last busy moment: a call may compute before it waits, and torch's
-        threads spin for a while after work.
+        threads spin for a while after work. On a busy machine, waiting for a core is not idleness.
         """
         now, used = time.monotonic(), time.process_time()
         if used - self._idle_since[1] > _IDLE_SHARE * _WAITING_SECONDS:
             self._idle_since = now, used
-        return now - self._started > job.patience or now - self._idle_since[0] > _WAITING_SECONDS
+        if now - self._started > job.patience:
+            return True
+        return now - self._idle_since[0] > _WAITING_SECONDS and not wants_a_core(self._thread_id)
 
     def _turn_away(self) -> None:
         for job in [job for job in self._jobs if job.can_leave]:

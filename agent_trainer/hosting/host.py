@@ -20,6 +20,7 @@ from agent_trainer.hosting.driver import Driver, Job, ThreadHeld, outside_any_lo
 from agent_trainer.hosting.pickling import MAX_COPY_BYTES, CannotSend, pickled
 from agent_trainer.hosting.processes import CORES, Pool, Seat, fork_server
 from agent_trainer.hosting.random_state import of_this_episode
+from agent_trainer.thread_times import wanted_time
 from agent_trainer.user_code.faults import HookError, HookTimeoutError
 
 Placement = Literal[
@@ -151,6 +152,10 @@ class Host:
             if driver.is_held and time.monotonic() > deadline:
                 self.note_waiting("are held up by another hook")
 
+    def busy_clock(self, what: str) -> Callable[[], float]:
+        """Measures how busy a call is. The fairer clock is slower, so it only checks a doubt."""
+        return wanted_time if self._short_waits[what] else time.process_time
+
     def note_call(self, what: str, seconds: float, busy_seconds: float) -> None:
         waited = seconds > _SHORT_WAIT_SECONDS and busy_seconds < seconds / 5
         self._short_waits[what] = self._short_waits[what] + 1 if waited else 0
@@ -223,11 +228,12 @@ class Hosted:
         host, took = self._host, [0.0, 0.0]
 
         def work() -> Any:
-            started = time.monotonic(), time.process_time()
+            busy = host.busy_clock(call.what)
+            started = time.monotonic(), busy()
             try:
                 return call.make(self._adapter)
             finally:
-                took[:] = time.monotonic() - started[0], time.process_time() - started[1]
+                took[:] = time.monotonic() - started[0], busy() - started[1]
 
         try:
             if driver is None:

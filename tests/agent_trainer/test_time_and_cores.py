@@ -21,6 +21,7 @@ from agent_trainer.learner.networks import PolicyNetwork
 from agent_trainer.learner.packing import pack
 from agent_trainer.limits import memory_left, usable_cores
 from agent_trainer.model.arithmetic import ActiveWeights
+from agent_trainer.thread_times import Seconds
 from agent_trainer.trajectory import Sample
 from tests.gateways import until
 from tests.helpers import jsonl, train
@@ -148,9 +149,9 @@ def test_spare_threads_outnumber_the_cores_only_while_those_are_contended(monkey
     speed, before = [0], threads()
 
     def times(files):  # By real files, since the guard of an earlier test's worker may call it too.
-        return dict.fromkeys(files, spinning._Seconds(1, waiting=speed[0] * time.monotonic()))
+        return dict.fromkeys(files, Seconds(1, waiting=speed[0] * time.monotonic()))
 
-    monkeypatch.setattr(spinning, "_thread_times", times)
+    monkeypatch.setattr(spinning, "thread_times", times)
     spin_guard.start()
     assert not any(spin_guard._is_contended() for _ in range(3))
     speed[0] = 1

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -40,6 +42,24 @@ def test_without_overlap_that_barrier_is_not_passed(tmp_path):
 
 def test_a_quick_environment_stays_in_this_process():
     assert processes(play(hooks.Meeting)) == {os.getpid()}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says who waits for a core")
+def test_an_environment_that_only_lacks_a_core_stays_in_this_process():
+    async def beside_busy_processes(source):
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, [min(cores)])
+        rivals = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(10)]
+        try:
+            return await source.group(0)
+        finally:
+            os.sched_setaffinity(0, cores)
+            for rival in rivals:
+                rival.kill()
+                rival.wait()
+
+    group = play(hooks.Computing, episodes=3, then=beside_busy_processes)
+    assert processes(group) == {os.getpid()}
 
 
 @pytest.mark.parametrize("env", [hooks.Signalling, hooks.Seeding])
