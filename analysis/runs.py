@@ -14,6 +14,7 @@ from analysis.reader import (
     CutShortError,
     InputError,
     Row,
+    episode_rows,
     parse_object,
     read_lines,
     step_files,
@@ -40,6 +41,13 @@ class LeftOut:
 
 
 @dataclass(frozen=True)
+class StepFile:
+    kind: str  # `training` or `evaluation`.
+    step: int
+    path: Path
+
+
+@dataclass(frozen=True)
 class Run:
     folder: Path
     settings: dict[str, Any]  # By dotted key.
@@ -56,6 +64,25 @@ class Run:
         if not (files or (settings and may_be_empty)):
             files = {kind: step_files(path)}
         return cls(path, settings, _read_metrics(path / "metrics.jsonl"), files)
+
+    def newest_first(self) -> list[StepFile]:
+        """The trajectory files. At one step, evaluation comes before training."""
+        files = (
+            StepFile(kind, step, path)
+            for kind, own in self.files.items()
+            for step, path in own.items()
+        )
+        return sorted(files, key=lambda file: (-file.step, file.kind))
+
+    def find_episode(self, episode: str) -> tuple[StepFile, list[Row]]:
+        """The newest file that has this episode, and the episode's turns."""
+        for file in self.newest_first():
+            if rows := episode_rows(file.path, episode):
+                return file, rows
+        raise InputError(
+            f"{self.folder} has no episode {episode}: take an id from its report, or from "
+            "`agent-analysis failures`"
+        )
 
     def series(self, name: str) -> dict[int, float]:
         return {r["step"]: r[name] for r in self.metrics if isinstance(r.get(name), int | float)}

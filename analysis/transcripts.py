@@ -4,44 +4,32 @@ import itertools
 import json
 import textwrap
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from analysis.outlines import Outline, outlines_in
-from analysis.reader import InputError, Row, episode_rows
-from analysis.runs import Run
+from analysis.reader import Row, episode_rows
+from analysis.runs import Run, StepFile
 from analysis.text import cell, harmless
 
 _OUTCOMES = {"solved": "won", "unsolved": "lost", "error": "failed", "unknown": "not judged"}
 
 
 def named_episode(run: Run, episode: str) -> Iterator[str]:
-    for kind, step, path in _newest_first(run):
-        if rows := episode_rows(path, episode):
-            [outline] = (one for one in outlines_in(path) if one.id == episode)
-            yield from _transcript(outline, f"{kind} step {step}", rows)
-            return
-    raise InputError(f"{run.folder} has no episode {episode}: `failures` and the report list ids")
+    file, rows = run.find_episode(episode)
+    [outline] = (one for one in outlines_in(file.path) if one.id == episode)
+    return _transcript(outline, file, rows)
 
 
 def latest_losses(run: Run, count: int) -> Iterator[str]:
     """The first lost episodes of the latest step that has any, or else any of the latest step."""
     for wanted in (("unsolved",), tuple(_OUTCOMES)):
-        for kind, step, path in _newest_first(run):
+        for file in run.newest_first():
             found = [
-                one for one in outlines_in(path) if one.outcome in wanted and not one.is_branch
+                one for one in outlines_in(file.path) if one.outcome in wanted and not one.is_branch
             ]
             for outline in _of_different_problems(found, count):
-                yield from _transcript(
-                    outline, f"{kind} step {step}", episode_rows(path, outline.id)
-                )
+                yield from _transcript(outline, file, episode_rows(file.path, outline.id))
             if found:
                 return
-
-
-def _newest_first(run: Run) -> list[tuple[str, int, Path]]:
-    """Each file with its kind and step. At one step, evaluation comes before training."""
-    files = [(kind, step, path) for kind, own in run.files.items() for step, path in own.items()]
-    return sorted(files, key=lambda file: (-file[1], file[0]))
 
 
 def _of_different_problems(outlines: Sequence[Outline], count: int) -> Iterator[Outline]:
@@ -51,10 +39,11 @@ def _of_different_problems(outlines: Sequence[Outline], count: int) -> Iterator[
     return itertools.islice(firsts.values(), count)
 
 
-def _transcript(outline: Outline, place: str, rows: Sequence[Row]) -> Iterator[str]:
+def _transcript(outline: Outline, file: StepFile, rows: Sequence[Row]) -> Iterator[str]:
     verdict = _OUTCOMES[outline.outcome]
     if outline.cause:
         verdict += f" ({outline.cause}, from turn {outline.cause_turn})"
+    place = f"{file.kind} step {file.step}"
     lines = [f"Episode {outline.id} of {place}: {verdict}, score {cell(outline.score, '+.3g')}"]
     if error := rows[0].get("error"):
         lines.append(f"Error: {error}")

@@ -11,8 +11,9 @@ from agent_trainer.plain import plain
 from agent_trainer.rollout.problem import Problem
 from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import Episode, Turn
-from analysis.reader import InputError, episode_rows, join_prompts, step_files
+from analysis.reader import InputError, join_prompts
 from analysis.replays import checksum
+from analysis.runs import Run
 
 
 @dataclass(frozen=True)
@@ -23,18 +24,11 @@ class Record:
     @classmethod
     def find(cls, folder: Path, episode: str) -> "Record":
         try:
-            for kind in ("eval", "traj"):
-                files = step_files(folder / kind) if any(folder.glob(f"{kind}/[0-9]*")) else {}
-                for path in reversed(files.values()):
-                    if rows := episode_rows(path, episode):
-                        join_prompts(rows)
-                        return cls(rows, kind == "eval")
+            file, rows = Run.read(folder, may_be_empty=True).find_episode(episode)
         except InputError as error:
             raise UserError(str(error)) from error
-        raise UserError(
-            f"{folder} has no episode {episode}: take an id from its report, or from "
-            "`agent-analysis failures`"
-        )
+        join_prompts(rows)
+        return cls(rows, file.kind == "evaluation")
 
     @property
     def checksum(self) -> int:
