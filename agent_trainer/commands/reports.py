@@ -30,6 +30,8 @@ def training_summary(config: Config, folder: RunFolder, labels: Labels) -> None:
             if last is not first:
                 results[f"final (step {last['step']})"] = last
             _success_table(results, section, problems, labels)
+            if last is not first and not _improved(first, last, section):
+                say("  Neither success nor the score rose. See docs/how-to/not-learning.md")
     if met := sum(row.get("groups/also_evaluated") or 0 for row in rows):
         say(
             f"  Not all of these were held out: {met:,} training group(s) had an evaluated problem."
@@ -54,6 +56,15 @@ def collection_summary(config: Config, folder: RunFolder) -> None:
 
 def _sections(config: Config, problems: str) -> dict[str, str]:
     return {f"eval/{task}": f"{problems} of {task}" for task in config.tasks} or {"eval": problems}
+
+
+def _improved(first: Mapping[str, Any], last: Mapping[str, Any], section: str) -> bool:
+    """Whether held-out success or the mean score rose, or every problem is solved."""
+    for name in (f"{section}/success", f"{section}/score"):
+        before, after = first.get(name), last.get(name)
+        if before is not None and after is not None and after > before:
+            return True
+    return bool(last[f"{section}/success"] == 1)
 
 
 def _success_table(

@@ -182,3 +182,19 @@ def test_training_on_an_evaluated_problem_is_said_once(tmp_path, capsys, test_ro
     assert [row["groups/also_evaluated"] for row in run.metrics[1:]] == [2 * warnings] * 3
     assert capsys.readouterr().out.count("held out: 6 training group(s)") == warnings
     assert (tmp_path / "report.html").read_text().count("had an evaluated problem") == warnings
+
+
+@pytest.mark.parametrize(("later", "hints"), [(0.25, 1), (0.5, 0)])
+def test_a_run_that_did_not_improve_points_to_the_how_to(tmp_path, capsys, later, hints):
+    score = [0.25]
+
+    def judged(completions):
+        return score * len(completions)
+
+    settings = [*SMALL_BASE, f"run.dir={tmp_path}"]
+    hooks = {"dataset": ROWS[:4], "eval_dataset": ROWS[4:8], "rewards": [judged]}
+    at.train(*settings, "run.steps=0", **hooks)
+    assert "nor the score rose" not in capsys.readouterr().out
+    score[0] = later
+    at.train(*settings, **hooks, resume=True)
+    assert capsys.readouterr().out.count("nor the score rose") == hints
