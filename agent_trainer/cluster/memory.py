@@ -127,7 +127,10 @@ def _sampling_bytes(config: Config, architecture: Any, episodes: float, on_gpu: 
         )
         grows = on_gpu and sampler.cache_share
         return WORKSPACE_BYTES + (least if grows else max(limit * 2**20, least))
-    replies = min(sampler.max_batch_replies, episodes / config.cluster.learners)
+    at_once = episodes  # Outside clients run as many as they like.
+    if not config.outside:
+        at_once = min(episodes, rollout.max_concurrent_episodes * len(config.mix))
+    replies = min(sampler.max_batch_replies, at_once / config.cluster.learners)
     own = _turns_in_a_context(config) * _turn_tokens(config)  # The system prompt is shared.
     tokens = replies * min(rollout.max_context_tokens, own)
     played = episodes / config.cluster.learners * rollout.max_turns

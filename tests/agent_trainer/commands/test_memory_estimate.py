@@ -131,3 +131,12 @@ def test_two_steps_of_the_3b_recipe_fit_the_estimate(tmp_path, warm_model, reque
             print({k: v for k, v in row.items() if not k.startswith("train/")}, f"{estimate=:.1f}")
     assert all(row["train/grad_norm"] > 0 and row["sampler/logprob_max_diff"] < 1 for row in steps)
     assert estimate == pytest.approx(steps[-1]["memory/gpu_peak_gb"], rel=0.35)
+
+
+def test_only_the_episodes_that_run_at_once_count_towards_sampling():
+    def needed(*overrides):
+        config = load_config(["experiment=pomdp_3b", "sampler=native", *overrides])
+        return evaluation_bytes(config, SHAPE_3B)
+
+    few_at_once = needed("rollout.max_concurrent_episodes=4")
+    assert few_at_once == needed("sampler.max_batch_replies=4") < needed()
