@@ -41,7 +41,9 @@ class Result:
     settings: dict[str, Any]  # The settings that define its condition.
     seed: int  # The training run's seed if that is known, and otherwise this run's.
     counts: Counts
+    silent: Counts  # The boards of tasks in which no episode said whether it succeeded.
     failed: int  # Episodes that ended in an error, which `counts` leaves out.
+    unjudged: int  # Episodes that got no verdict, which it leaves out too.
     summary: Summary
     source: Path | None  # The training run that an evaluated model is from.
 
@@ -61,7 +63,12 @@ class Condition:
 
     @property
     def counts(self) -> list[Counts]:
-        return [result.counts for result in self.results]
+        """By seed. If any seed reports success in a task, the silence of another is failure."""
+        judged = {task for result in self.results for task, _ in result.counts}
+        return [
+            {**result.counts, **{b: own for b, own in result.silent.items() if b[0] in judged}}
+            for result in self.results
+        ]
 
     @property
     def trained(self) -> bool:
@@ -103,7 +110,7 @@ def _read(path: Path) -> Result:
             outcomes[row["episode_id"]] = board, row.get("success")
     # Some tasks report success only at their end, so once an episode does, silence is failure.
     judged = {task for (task, _), success in outcomes.values() if success is not None}
-    played = Counter(board for board, _ in outcomes.values() if board[0] in judged)
+    played = Counter(board for board, _ in outcomes.values())
     solved = Counter(board for board, success in outcomes.values() if success)
     # An episode that failed before its first turn has no row.
     failed = int(run.series("eval/failed_episodes").get(step, tally.failed_episodes))
@@ -112,9 +119,17 @@ def _read(path: Path) -> Result:
         settings["run.steps"] = step
     source = _source(path, run.settings.get("model.path")) if settings["mode"] == "eval" else None
     seed = (read_settings(source[0]) if source else run.settings)["run.seed"]
-    counts = {board: (solved[board], count) for board, count in played.items()}
-    summary = tally.summary(step)
-    return Result(run, settings, seed, counts, failed, summary, source[0] if source else None)
+    return Result(
+        run=run,
+        settings=settings,
+        seed=seed,
+        counts={board: (solved[board], n) for board, n in played.items() if board[0] in judged},
+        silent={board: (0, n) for board, n in played.items() if board[0] not in judged},
+        failed=failed,
+        unjudged=int(run.series("eval/unjudged_episodes").get(step, 0)),
+        summary=tally.summary(step),
+        source=source[0] if source else None,
+    )
 
 
 def _condition(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:

@@ -43,18 +43,25 @@ def difference(
 def _spread(
     sides: Sequence[Sequence[Counts]], paired_seeds: bool
 ) -> tuple[float, float, float, int] | None:
-    """The first side's rate minus any second's, its variance, t quantile and number of boards."""
-    boards = sorted(set.intersection(*(set(run) for side in sides for run in side)))
+    """The first side's rate minus any second's, its variance, t quantile and number of boards.
+
+    A side's rate on a board is over the runs that have it, since errors may take it from others.
+    """
+    boards = sorted(set.intersection(*({board for run in side for board in run} for side in sides)))
     if not boards:
         return None
-    tables = [np.array([[run[board] for board in boards] for run in side]) for side in sides]
+    tables = [_table(side, boards) for side in sides]
     played = np.concatenate(tables)[..., 1].sum(0)
     weights = played / played.sum()
-    rates = [sign * t[..., 0] / t[..., 1] for sign, t in zip((1, -1), tables, strict=False)]
-    by_board, by_seed = np.sum([own.mean(0) for own in rates], 0), [own @ weights for own in rates]
+    rates = [
+        sign * np.ma.divide(table[..., 0], table[..., 1])  # Masked where a run lacks a board.
+        for sign, table in zip((1, -1), tables, strict=False)
+    ]
+    by_board = np.sum([own.mean(0) for own in rates], 0)
+    by_seed = [np.ma.average(own, 1, weights) for own in rates]
     mean, count = round(float(weights @ by_board), 12), len(boards)
     parts = [(np.sum((weights * (by_board - mean)) ** 2) * count / max(1, count - 1), count - 1)]
-    for own in [np.sum(by_seed, 0)] if paired_seeds else by_seed:
+    for own in map(np.ma.compressed, [sum(by_seed)] if paired_seeds else by_seed):
         parts += [(own.var(ddof=1) / len(own), len(own) - 1)] if len(own) > 1 else []
     variance = round(float(sum(part for part, _ in parts)), 12)
     if not variance:
@@ -62,6 +69,11 @@ def _spread(
     # Satterthwaite's approximation of the degrees of freedom.
     freedom = variance**2 / sum(part**2 / max(1, degrees) for part, degrees in parts)
     return mean, variance, _student(max(1, freedom)), count
+
+
+def _table(runs: Sequence[Counts], boards: Sequence[tuple[str, str]]) -> np.ndarray:
+    """The solved and the played episodes, by run and by board."""
+    return np.array([[run.get(board, (0, 0)) for board in boards] for run in runs])
 
 
 def _student(freedom: float) -> float:

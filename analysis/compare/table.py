@@ -97,6 +97,8 @@ def _failures(conditions: Sequence[Condition]) -> Iterator[str]:
         if failed := sum(result.failed for result in own.results):
             solved, played = sum(s for s, _ in boards), sum(n for _, n in boards)
             yield f"Warning: the success of {own.name} is {LeftOut.of(solved, played, failed)}"
+        if unjudged := sum(result.unjudged for result in own.results):
+            yield f"Warning: the success of {own.name} is without {unjudged} unjudged episode(s)"
     runs = [result.run for own in conditions for result in own.results]
     by_step = [run.left_out("eval/random_success") for run in runs]
     for left_out in dict.fromkeys(own[max(own)] for own in by_step if own):

@@ -54,6 +54,16 @@ def test_pairing_finds_a_small_gain_on_shared_boards():
     assert intervals.success(better).low < intervals.success(base).mean + 0.05
 
 
+def test_a_board_that_one_seed_lacks_still_counts_for_the_others():
+    runs = [counts([1] * 50 + [0] * 50) for _ in range(3)]
+    for seed, own in enumerate(runs):
+        for board in range(50 + 10 * seed, 60 + 10 * seed):
+            del own["task", str(board)]
+    estimate = intervals.success(runs)
+    assert (estimate.mean, estimate.boards) == (pytest.approx(150 / 270), 100)
+    assert intervals.difference(runs, [counts([1] * 50 + [0] * 50)], False).mean == 0
+
+
 def stored(folder, solved, *overrides):
     config = small_config(*overrides).model_dump(mode="json")
     rows = [
@@ -141,3 +151,20 @@ def test_evaluations_against_other_opponents_are_other_tests(tmp_path, capsys):
     ]
     assert main(["compare", *folders, "--out", str(tmp_path / "plot.png")]) == 0
     assert "same test: rollout.eval_opponents" in capsys.readouterr().out
+
+
+def test_a_seed_that_never_reported_success_counts_as_lost_beside_one_that_did(tmp_path):
+    folders = [tmp_path / "0", tmp_path / "1"]
+    for seed, (folder, solved) in enumerate(zip(folders, ([1, 1, 1, 0], [0] * 4), strict=True)):
+        stored(folder, solved, f"run.seed={seed}")
+        file = folder / "eval" / "2.jsonl"
+        file.write_text(file.read_text().replace('"success": false', '"success": null'))
+    [condition] = read_conditions(folders)
+    assert not condition.results[1].counts and intervals.success(condition.counts).mean == 3 / 8
+
+
+def test_unjudged_episodes_are_flagged(tmp_path, in_tmp_path, capsys):
+    folder = stored(tmp_path / "run", [1, 0])
+    (tmp_path / "run/metrics.jsonl").write_text('{"step": 2, "eval/unjudged_episodes": 90}\n')
+    assert main(["compare", folder]) == 0
+    assert "without 90 unjudged episode(s)" in capsys.readouterr().out
