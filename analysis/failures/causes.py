@@ -1,6 +1,6 @@
 """The cause of one lost episode. `docs/why-it-lost.md` gives the rules in words."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -68,14 +68,12 @@ def _repetition(rows: Rows) -> Found:
     states = [(row.get("info") or {}).get("state_key") for row in rows]
     if None in states:
         return _repeated_to_the_end(actions) if rows[-1].get("end_reason") in _ENDINGS else None
-    taken: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for place, move in enumerate(zip(map(repr, states), map(repr, actions), strict=True)):
-        taken[move].append(place)
-    places = max(taken.values(), key=len)
-    if len(places) < _TIMES:
-        return None
-    stood_still = places[-1] - places[-_TIMES] == _TIMES - 1
-    return "repeated action" if stood_still else "cycle", places[0]
+    moves = list(zip(map(repr, states), map(repr, actions), strict=True))
+    for place, move in enumerate(moves):
+        if moves[place : place + _TIMES] == [move] * _TIMES:
+            return "repeated action", place
+    [(commonest, times)] = Counter(moves).most_common(1)
+    return ("cycle", moves.index(commonest)) if times >= _TIMES else None
 
 
 def _repeated_to_the_end(actions: Sequence[object]) -> Found:

@@ -41,6 +41,7 @@ def turns(actions, states=None, end="max_turns", **fields):
         (turns("a  d", finish_reason="length"), ("cut-off replies", 1)),
         (turns("abcd", finish_reason="length"), ("turn limit", 3)),
         (turns("abbbc", "01112"), ("repeated action", 1)),
+        (turns("aaalrlrlrlr", "00001010101"), ("repeated action", 0)),
         (turns("bbbbb", "01234"), ("turn limit", 4)),
         (turns("xlrlrlr", "0121212"), ("cycle", 1)),
         (turns("xlrlr", "01212"), ("turn limit", 4)),
