@@ -119,6 +119,10 @@ def _with_result(episode: Episode, seat: str, section: str) -> Episode:
     is_over = episode.end_reason in ("terminated", "truncated")
     result = _result(episode.last_info["player_returns"], seat) if is_over else "unfinished"
     shares = {f"{section}/{name}": float(name == result) for name in _RESULTS}
+    if result == "draw" and episode.turns:
+        *turns, last = episode.turns
+        last = replace(last, failure_cause=last.failure_cause or "draw")
+        episode = replace(episode, turns=(*turns, last))
     return replace(episode, success=result == "win", metrics={**episode.metrics, **shares})
 
 

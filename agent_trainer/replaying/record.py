@@ -101,4 +101,5 @@ def _turn(row: dict[str, Any]) -> Turn:
         action=row["action"],
         reward_breakdown=row["reward_breakdown"],
         info=row["info"],
+        failure_cause=row.get("failure_cause"),
     )

@@ -23,7 +23,9 @@ def replay_lines(replay: Replay, episode: Episode) -> Iterator[str]:
     ]
     yield align([["Turn", "Action", "Before", "After"], *rows], left=4)
     if (turn := replay.lost_at) is not None:
-        yield f"\nThe game was lost at turn {turn}: no continuation from a later point won."
+        is_draw = episode.turns[-1].failure_cause == "draw"
+        what = "The win was missed" if is_draw else "The game was lost"
+        yield f"\n{what} at turn {turn}: no continuation from a later point won."
     elif by_success and replay.after[-1].success == 0:
         yield "\nNo continuation won from any turn, so no one turn lost this game."
     if change := replay.change:

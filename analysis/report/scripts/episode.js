@@ -28,7 +28,7 @@ function drawEpisode(pane, episode, wanted, goTo) {
     html("p", { class: "about quiet" }, known(about).map((pair) => pair.join(" ")).join(" · ")),
     findings(episode, goTo),
     turnStrip(episode, row, goTo),
-    episode.replays.map((replay) => replayStrip(replay, row, goTo)),
+    episode.replays.map((replay) => replayStrip(replay, episode, row, goTo)),
     row.turn !== wanted && html("p", { class: "note" }, `It has no turn ${wanted}, so this is turn ${row.turn}.`),
     html("div", { class: "state" }, boards(episode, row), pairs(facts(row), "facts")),
     row.board && legend(row),
@@ -59,7 +59,7 @@ function turnStrip({ turns }, current, goTo) {
     turns.map((row) => stripCell(row.turn, current, goTo, {}, String(row.turn), row.role, brief(row))));
 }
 
-function replayStrip(replay, current, goTo) {
+function replayStrip(replay, { turns }, current, goTo) {
   const bySuccess = replay.before[0].success != null;
   const value = (chance) => (bySuccess ? percent(chance.success) : number(chance.score));
   const span = (chance) => (bySuccess ? [chance.low, chance.high].map(percent) : [chance.score_low, chance.score_high].map(number));
@@ -73,9 +73,10 @@ function replayStrip(replay, current, goTo) {
     return stripCell(turn, current, goTo, look, String(turn), value(chance));
   });
   const { change } = replay;
+  const mishap = turns.at(-1).failure_cause === "draw" ? "The win was missed" : "The game was lost";
   const sentences = [
     `Before this turn ${whole(replay.before[current.turn])}, and after it ${whole(replay.after[current.turn])}.`,
-    replay.lost_at != null && `The game was lost at turn ${replay.lost_at}.`,
+    replay.lost_at != null && `${mishap} at turn ${replay.lost_at}.`,
     change && `With ${change.what} at turn ${change.turn}: ${whole(change.changed)}, against ${whole(change.unchanged)} without.`,
   ];
   return html("div", { class: "replay" },

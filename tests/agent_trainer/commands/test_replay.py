@@ -135,8 +135,23 @@ def test_a_game_is_replayed_against_its_opponent_who_moves_anew(monkeypatch):
         first, second = (next(r for r in rows if r["role"] == seat) for seat in ("first", "second"))
         [chance] = at.replay(run, first["episode_id"], *HERE).before
         assert 0 < chance.success < 1 and chance.low < 0.5 < chance.high
+        trial = ["replay.turn=0", "replay.action=2"]
+        change = at.replay(run, first["episode_id"], *HERE, *trial).change
+        assert 0 < change.changed.success == change.unchanged.success < 1
         [chance] = at.replay(run, second["episode_id"], *HERE).before
         assert chance.success == second["success"]  # The opponent's one move is in the past.
+
+
+def test_a_draw_is_not_called_a_loss(monkeypatch, capsys):
+    script_runs(monkeypatch, lambda prompt, seed: "2")
+    game = ["env=game", f"env.id={ROOT}/tests/agent_trainer/recipes/test_matches.py:Higher"]
+    game += ["rollout.reply_format=raw", "env.bonus=0", "rollout.opponent=random"]
+    run = at.train(*SMALL_BASE, *game, "eval.episodes=8")
+    rows = run.turns(evaluation=True)
+    assert all((row.get("failure_cause") == "draw") != row["success"] for row in rows)
+    drawn = next(row for row in rows if row["role"] == "first" and not row["success"])
+    at.replay(run, drawn["episode_id"], *HERE)
+    assert "The win was missed at turn 0" in capsys.readouterr().out
 
 
 def test_a_challengers_proposal_is_refused_by_name(tmp_path):
