@@ -236,7 +236,7 @@ async def load_weights(
     if config.mode == "train" and config.model.tiny and parameters > 2e7 and config.optim.lr > 1e-4:
         _log.warning(
             "model.path keeps the learning rates of model=tiny, which are too high for a model of "
-            "this size: start from experiment=pomdp_smollm2, or set optim.lr and warm_start.lr"
+            "this size: start from experiment=base, or set optim.lr and warm_start.lr"
         )
     if config.run.deterministic and config.sampler.backend == "vllm":
         _log.warning("vLLM batches by timing, so run.deterministic cannot make this run repeatable")

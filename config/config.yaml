@@ -23,8 +23,8 @@ run:
   steps: 100  # the total number of RL steps; raise it to extend a finished run
   save_every: 10  # steps between checkpoints; 0 saves only the last step
   eval_every: 10  # steps between evaluations; 0 never evaluates
-  keep_last: 2  # how many of the newest checkpoints are kept, besides step 0 and the best evaluated one
-  keep_every: 0  # checkpoints whose step is a multiple of this are kept too; 0 keeps no such checkpoints
+  keep_last: 2  # how many of the newest checkpoints are kept, besides a warm start's and the best evaluated one
+  keep_every: 0  # saved checkpoints whose step is a multiple of this are kept too, so make it a multiple of save_every; 0 keeps no such checkpoints
   fork_from: null  # a checkpoint to continue in a new run folder; a run folder stands for its newest checkpoint
   deterministic: false  # whether episodes take their turns in lockstep, so that a synchronous run repeats exactly
   stop_on_collapse: false  # whether signs of collapse stop the run; otherwise they only give a warning

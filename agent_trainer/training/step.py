@@ -35,12 +35,13 @@ class StepRecord:
         }
 
     def _why_skipped(self) -> str:
-        scores = {episode.score for group in self.batch.groups for episode in group.completed}
-        alike = f" Every episode scored {min(scores):g}." if len(scores) == 1 else ""
-        return (
-            f"no group has any reward variance, so the policy update was skipped.{alike} "
-            "See docs/how-to/not-learning.md"
-        )
+        by_group = [{episode.score for episode in group.completed} for group in self.batch.groups]
+        cause, alike = "no group has any reward variance", ""
+        if any(len(own) > 1 for own in by_group):
+            cause = "the filter kept no group with an advantage other than 0"
+        elif len(scores := set().union(*by_group)) == 1:
+            alike = f" Every episode scored {min(scores):g}."
+        return f"{cause}, so the policy update was skipped.{alike} See docs/how-to/not-learning.md"
 
     def warnings(self, metrics: Metrics, logprob_tolerance: float) -> list[str]:
         notes = [describe_failures(episodes_of(self.batch.groups))]
