@@ -77,11 +77,13 @@ def say_step(metrics: Mapping[str, Any], steps: int, mix: Iterable[str], labels:
         if metrics.get(key) is not None
     ]
     if parts:
-        say("  ".join([label, *parts]) + _left_out(metrics, "train/success"))
+        left_out = _left_out(metrics, "train/success") + _unjudged(metrics, "train/")
+        say("  ".join([label, *parts]) + left_out)
     for part in ("", *(f"{task}/" for task in mix)):
         section = f"eval/{part}"
         if metrics.get(f"{section}success") is not None:
             line = f"{label}  held-out {part}success {rate(metrics, f'{section}success')}"
+            line += _unjudged(metrics, section)
             if metrics[f"{section}random_success"] is not None:
                 line += f", random agent {rate(metrics, f'{section}random_success')}"
             say(line)
@@ -130,6 +132,12 @@ def _left_out(metrics: Mapping[str, Any], success: str) -> str:
     least, most = metrics.get(f"{success}_min"), metrics.get(f"{success}_max")
     with_them = "" if least is None else f"; {least:.1%} to {most:.1%} with them"
     return f" (without {failed} failed episode(s){with_them})"
+
+
+def _unjudged(metrics: Mapping[str, Any], section: str) -> str:
+    count = metrics.get(f"{section}unjudged_episodes")
+    has_rate = metrics.get(f"{section}success") is not None
+    return f" (success is without {count} unjudged episode(s))" if count and has_rate else ""
 
 
 @contextmanager

@@ -26,6 +26,7 @@ _log = logging.getLogger(__name__)
 @dataclass
 class Cautions:
     _given: set[str] = field(default_factory=set)
+    _had_success: dict[str, bool] = field(default_factory=dict)  # At first, by metric section.
 
     def give(self, metrics: Metrics) -> None:
         """Gives any new warning that a step's metrics call for."""
@@ -34,6 +35,24 @@ class Cautions:
                 if (value := metrics.get(key)) and name not in self._given:
                     self._given.add(name)
                     _log.warning("%s. From here on, see %s", text.format(value=value), key)
+        if "success" not in self._given and (section := self._changed_its_reporting(metrics)):
+            self._given.add("success")
+            _log.warning(
+                "%s/success is null at some steps, since no episode said whether it succeeded. "
+                "Curves skip those steps, and a mix's overall rate leaves the task out of them. "
+                'Report losses too, as with info["success"] = False from reset',
+                section,
+            )
+
+    def _changed_its_reporting(self, metrics: Metrics) -> str | None:
+        """A section that reports success now and did not at first, or the other way round."""
+        for section in (key.removesuffix("/episodes") for key in metrics):
+            played = metrics.get(f"{section}/episodes") or 0
+            if played > (metrics.get(f"{section}/unjudged_episodes") or 0):
+                has_success = metrics.get(f"{section}/success") is not None
+                if self._had_success.setdefault(section, has_success) != has_success:
+                    return section
+        return None
 
 
 @dataclass

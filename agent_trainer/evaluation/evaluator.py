@@ -159,10 +159,13 @@ def _score_interval(groups: Sequence[Group]) -> Metrics:
 
 
 def _pass_rates(groups: Sequence[Group], repeats: int) -> Metrics:
-    """pass@k for each power of two up to `repeats`, and for `repeats` itself."""
+    """pass@k for each power of two up to `repeats`, and for `repeats` itself.
+
+    A problem with fewer than k scored attempts counts with those, so that all k cover the same.
+    """
     counts = [(len(g.completed), sum(bool(e.success) for e in g.completed)) for g in groups]
     sizes = sorted({repeats, *(2**power for power in range(repeats.bit_length()))})
     return {
-        f"pass@{k}": mean(pass_at_k(played, solved, k) for played, solved in counts if played >= k)
+        f"pass@{k}": mean(pass_at_k(n, solved, min(k, n)) for n, solved in counts if n)
         for k in (sizes if repeats > 1 else ())
     }

@@ -20,19 +20,22 @@ def success_rate(outcomes: Sequence[tuple[str, bool]]) -> Rate:
     """The rate over (problem, solved) pairs, with a 95% interval over problems.
 
     Episodes of one problem are not independent, so this is Wilson's interval at the effective
-    sample size that the variance between problems implies.
+    sample size that the variance between problems implies. That variance is only estimated, so
+    Student's t then takes the place of the normal quantile.
     """
     played = Counter(problem for problem, _ in outcomes)
     solved = Counter(problem for problem, success in outcomes if success)
     total, problems = len(outcomes), len(played)
     mean = solved.total() / total
-    size = float(problems)
+    size, quantile = float(problems), _Z
     if problems > 1 and problems < total and 0 < mean < 1:
         squares = sum((solved[problem] - mean * count) ** 2 for problem, count in played.items())
         variance = squares / total**2 * problems / (problems - 1)
         size = min(total, mean * (1 - mean) / variance) if variance else total
-    centre = (mean + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
-    half = _Z * math.sqrt(mean * (1 - mean) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)
+        quantile = _student(problems - 1)
+    share = quantile**2 / size
+    centre = (mean + share / 2) / (1 + share)
+    half = math.sqrt(share * mean * (1 - mean) + share**2 / 4) / (1 + share)
     return Rate(mean, max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half)))
 
 
@@ -41,16 +44,21 @@ def mean_score(scores: Sequence[tuple[str, float]]) -> Rate | None:
 
     With fewer than two problems there is no interval, and the result is None.
     """
-    from scipy.special import stdtrit  # Slow to import.
-
     mean, errors = statistics.fmean(score for _, score in scores), defaultdict[str, float](float)
     for problem, score in scores:
         errors[problem] += score - mean
     if (problems := len(errors)) < 2:
         return None
     deviation = math.hypot(*errors.values()) / len(scores) * math.sqrt(problems / (problems - 1))
-    half = float(stdtrit(problems - 1, 0.975)) * deviation
+    half = _student(problems - 1) * deviation
     return Rate(mean, mean - half, mean + half)
+
+
+def _student(freedom: int) -> float:
+    """The 97.5% point of Student's t."""
+    from scipy.special import stdtrit  # Slow to import.
+
+    return float(stdtrit(freedom, 0.975))
 
 
 def pass_at_k(attempts: int, solved: int, k: int) -> float:

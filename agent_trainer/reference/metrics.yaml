@@ -30,7 +30,7 @@
   metrics:
     "eval/success_{low,high}": The interval of the success rate.
     "eval/score_{low,high}": The interval of the mean return.
-    "eval/pass@<k>": With `eval.repeats`, the unbiased estimate that at least one of k attempts succeeds. It is given for powers of two, and for all the repeats.
+    "eval/pass@<k>": With `eval.repeats`, the unbiased estimate that at least one of k attempts succeeds. It is given for powers of two, and for all the repeats. If errors leave a problem fewer than k attempts, it counts with those, which can only lower the estimate.
     eval/problems: The number of distinct problems that were evaluated.
     eval/temperature: The temperature at which they were sampled.
     "eval/<baseline>_success": A baseline's success rate on the same problems. `random` is the random agent. A skill run has `bare` and `placebo`, and a source can add its own.

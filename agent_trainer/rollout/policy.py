@@ -185,14 +185,17 @@ class Policy:
     def _as_message(
         self, key: object, text: str, tools: list[Any] | None, is_constrained: bool
     ) -> dict[str, Any]:
-        """Reads the reply of a turn, and marks that turn as invalid if a call is malformed."""
+        """Reads the reply of a turn. Its tool calls are its action, and a malformed one is None."""
         prompt = self._turns[key].prompt
         reading = self._format.read(text, prompt, tools)
         if is_constrained:
             reading = replace(reading, content=self._format.parts(reading.content, prompt)[1])
-        if reading.has_malformed_call:
-            self._turns[key] = replace(self._turns[key], action=None)
-        return reading.message()
+        message = reading.message()
+        calls = [call["function"] for call in message.get("tool_calls", ())]
+        if calls or reading.has_malformed_call:
+            written = "\n".join(f"{call['name']}({call['arguments']})" for call in calls)
+            self._turns[key] = replace(self._turns[key], action=written or None)
+        return message
 
     def _check_turns(self, wanted: int) -> None:
         if self._asked + wanted > (most := self._limits.max_turns):

@@ -171,8 +171,7 @@ class ToolRollout:
             messages.append(reply)
             if not (calls := [call["function"] for call in reply.get("tool_calls", ())]):
                 return "terminated"
-            written = "\n".join(f"{call['name']}({call['arguments']})" for call in calls)
-            policy.annotate(action=written, sent_action=written)
+            policy.annotate(sent_action=policy.turns[-1].action)
             for call in calls:
                 results.append(result := await use(call["name"], call["arguments"]))
                 messages.append({"role": "tool", "name": call["name"], "content": result.text})

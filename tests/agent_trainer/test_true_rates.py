@@ -8,14 +8,19 @@ import pytest
 import torch
 
 import agent_trainer as at
+from agent_trainer import console
 from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
 from agent_trainer.errors import UserError
+from agent_trainer.evaluation.cautions import Cautions
+from agent_trainer.evaluation.evaluator import measure
+from agent_trainer.evaluation.metrics import episode_metrics
 from analysis.cli import main as analysis
 from analysis.report.page import render
 from analysis.runs import LeftOut, Run
 from tests.careless_envs import draws
-from tests.helpers import ROWS, SMALL_BASE, jsonl, small_settings, toy_config
+from tests.helpers import ROWS, SMALL_BASE, episode, jsonl, small_settings, toy_config
+from tests.scripted import play_rows
 
 RAW = ("rollout.reply_format=raw", "rollout.require_think=false", "rollout.max_reply_tokens=2")
 
@@ -198,3 +203,46 @@ def test_a_run_that_did_not_improve_points_to_the_how_to(tmp_path, capsys, later
     score[0] = later
     at.train(*settings, **hooks, resume=True)
     assert capsys.readouterr().out.count("nor the score rose") == hints
+
+
+def test_pass_at_k_keeps_a_problem_that_lost_an_attempt_to_an_error():
+    won, lost = episode("w", [1], success=True), episode("l", [0], success=False)
+    broken = episode("b", [], end_reason="env_timeout", error="too slow")
+    groups = [at.Group("0", "t", (won,) * 4), at.Group("1", "t", (lost, lost, lost, broken))]
+    metrics = measure(groups, {}, 4, lambda task: True)
+    assert [metrics[f"pass@{k}"] for k in (1, 2, 4)] == [0.5] * 3
+
+
+def test_a_task_that_reports_success_only_at_some_steps_gets_one_warning(caplog):
+    cautions = Cautions()
+    for hard in (None, None, 0.3, None):
+        rates = {"easy": 0.6, "hard": hard, "unscored": None}
+        cautions.give(
+            {f"eval/{task}/episodes": 10 for task in rates}
+            | {f"eval/{task}/success": rate for task, rate in rates.items()}
+        )
+    assert len(caplog.records) == 1 and "eval/hard/success" in caplog.text
+
+
+def test_a_step_line_names_the_unjudged_episodes(capsys):
+    metrics = {"step": 1, "train/success": 0.9, "train/unjudged_episodes": 90}
+    console.say_step(metrics, 1, [], console.Labels())
+    assert "without 90 unjudged" in capsys.readouterr().out
+
+
+def test_the_good_calls_of_a_users_own_rollout_count_as_valid():
+    def add(a: int) -> int:
+        """Adds one.
+
+        Args:
+            a: A number.
+        """
+
+    async def play(problem, policy):
+        await policy.chat(problem["prompt"], [add])
+        return 0.0
+
+    good = '<tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>'
+    limits = ["rollout.max_reply_tokens=200", "rollout.max_context_tokens=4000"]
+    group = play_rows([good, good, "<tool_call>{add"], *limits, rollout=play)
+    assert episode_metrics([group])["invalid_share"] == pytest.approx(1 / 3)

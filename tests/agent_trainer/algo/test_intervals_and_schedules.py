@@ -18,7 +18,17 @@ def test_distinct_problems_give_wilsons_interval():
 
 def test_replaying_the_same_problems_does_not_narrow_the_interval():
     once = [(str(n), n < 20) for n in range(40)]
-    assert success_rate(once * 10).low == pytest.approx(success_rate(once).low, abs=0.005)
+    assert 0 <= success_rate(once).low - success_rate(once * 10).low < 0.01
+
+
+@pytest.mark.parametrize("problems", [2, 3, 5])
+def test_the_interval_covers_the_true_rate_with_few_problems(problems):
+    rng, covered = random.Random(0), 0
+    for _ in range(300):
+        chances = [rng.betavariate(2, 2) for _ in range(problems)] * 50
+        rate = success_rate([(str(chance), rng.random() < chance) for chance in chances])
+        covered += rate.low <= 0.5 <= rate.high
+    assert covered / 300 >= 0.92
 
 
 def test_the_interval_covers_the_true_rate_when_problems_differ():
