@@ -118,6 +118,7 @@ def _from_json(path: Path, text: str) -> Rows:
 
 
 def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
+    csv.field_size_limit(2**30)  # A cell of tests can be long.
     start, delimiter, header = _find_header(text, is_header)
     if not header:
         raise NoHeaderError(path, text)
@@ -125,7 +126,6 @@ def _from_csv(path: Path, text: str, is_header: HeaderTest) -> Rows:
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ValueError(f"{path} has two columns named {repeated[0]}: rename one")
     lines = itertools.islice(io.StringIO(text), start + 1, None)
-    csv.field_size_limit(2**30)  # A cell of tests can be long.
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
@@ -157,11 +157,13 @@ def _has_decimal_comma(cell: str, delimiter: str) -> bool:
 
 
 def _find_header(text: str, is_header: HeaderTest) -> tuple[int, str, list[str]]:
-    for index, line in enumerate(itertools.islice(io.StringIO(text), _MAX_TITLE_LINES)):
-        for delimiter in ",;\t|":
-            names = [name.strip().strip('"_ ') for name in line.split(delimiter)]
-            if is_header(list(map(column_name, names))):
-                return index, delimiter, names
+    """The index of the header's last line, its delimiter and its names."""
+    lines = list(itertools.islice(io.StringIO(text), _MAX_TITLE_LINES))
+    for index, delimiter in itertools.product(range(len(lines)), ",;\t|"):
+        reader = csv.reader(lines[index:], delimiter=delimiter, skipinitialspace=True)
+        names = [name.strip().strip('"_ ') for name in next(reader)]
+        if is_header(list(map(column_name, names))):
+            return index + reader.line_num - 1, delimiter, names
     return 0, "", []
 
 

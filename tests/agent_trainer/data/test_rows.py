@@ -142,3 +142,11 @@ def test_the_nulls_that_a_dataset_pads_calls_with_are_left_out():
 
     rows = [row(a=1), row(b=2)]
     assert read(datasets.Dataset.from_list(rows)) == read(rows)
+
+
+@pytest.mark.parametrize("name", ["Amount, USD", "Amount\n(USD)"])
+def test_a_quoted_name_in_the_header_shifts_no_column(tmp_path, name):
+    with (tmp_path / "a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["prompt", name, "answer"], ["Who owes?", 12, "Bob"]])
+    [row] = read(str(tmp_path / "a.csv"))
+    assert list(row.values()) == ["Who owes?", "12", "Bob"] and row["answer"] == "Bob"
