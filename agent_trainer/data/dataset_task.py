@@ -88,6 +88,8 @@ class DatasetTask(Task):
         self._template = PromptTemplate(dataset.prompt) if dataset.prompt else None
         training, held_out = self._read(dataset, needs_prompt=not (factory or self._users_rollout))
         self.problems = RowProblems(training, held_out, self.seed, self.config.mode == "collect")
+        if self.config.mode == "check" and self._is_only_evaluated:
+            self.problems._lend_held_out()
         for rows in filter(None, (training, held_out)):
             columns = [
                 *(name for name in rows[0] if name != "prompt"),
@@ -119,11 +121,7 @@ class DatasetTask(Task):
                 "no row is held out to evaluate on: raise env.eval_share above 0, give "
                 "env.eval_data, or train with run.eval_every=0"
             )
-        if (
-            not training
-            and config.mode != "eval"
-            and (self.settings.weight or self.settings.last_weight)
-        ):
+        if not training and config.mode != "eval" and not self._is_only_evaluated:
             raise UserError(
                 "every row is held out, so none is left to train on: lower env.eval_share"
             )

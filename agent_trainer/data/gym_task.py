@@ -122,7 +122,7 @@ class GymTask(Task):
         makes_problems = (
             r.makes_problems and r.covers(self.name, config) for r in config.recipes.values()
         )
-        if any(makes_problems) and not config.warm_start.steps:
+        if self._is_only_evaluated or (any(makes_problems) and not config.warm_start.steps):
             self.problems._lend_held_out()
         await self._first_system_prompt()
 

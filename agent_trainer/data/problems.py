@@ -9,6 +9,7 @@ from agent_trainer.errors import UserError
 from agent_trainer.plain import plain
 from agent_trainer.rollout.problem import Problem
 from agent_trainer.seeds import derive_seed
+from agent_trainer.user_code.fingerprint import fingerprint
 
 _FIRST_TRAINING_SEED = 2**30  # Evaluation takes the seeds from 0, the same for every run.
 
@@ -66,7 +67,7 @@ class Problems:
     def _lend_held_out(self) -> None:
         """Fills an empty training list with the held-out problems, for trial episodes.
 
-        Only for a task whose source makes its own problems, and so never trains on the list.
+        Only for a task that never trains on the list: it is only evaluated, or makes its problems.
         """
         self._training = self._training or list(self._listed or [])
 
@@ -89,4 +90,12 @@ class Problems:
 
 
 def _identity(item: Any) -> str:
-    return str(item["id"]) if isinstance(item, Mapping) and "id" in item else repr(plain(item))
+    if isinstance(item, Mapping) and "id" in item:
+        return str(item["id"])
+    return repr(plain(item, _stable_text))
+
+
+def _stable_text(value: Any) -> str:
+    """An object as text that is the same in every process, so its attributes and no address."""
+    text, attributes = str(value), getattr(value, "__dict__", None)
+    return fingerprint(dict(attributes)) if attributes and " at 0x" in text else text

@@ -205,9 +205,13 @@ class Task(ABC):
         return {}
 
     @property
+    def _is_only_evaluated(self) -> bool:
+        return not (self.settings.weight or self.settings.last_weight)
+
+    @property
     def _warms_up(self) -> bool:
-        """Whether the warm start imitates its teacher. A task with no weight is only evaluated."""
-        return self.can("teacher") and bool(self.settings.weight or self.settings.last_weight)
+        """Whether the warm start imitates its teacher."""
+        return self.can("teacher") and not self._is_only_evaluated
 
     @property
     def _opens_alike(self) -> bool:

@@ -152,3 +152,10 @@ def test_check_shows_every_task(capsys):
     printed = capsys.readouterr().out
     assert all(f"prompt 1 of {name}" in printed for name in ("sokoban", "lake", "bandit"))
     assert "Step 1 of sokoban: 8 groups x 8 = 64 episodes, at most 512 turns" in printed
+
+
+def test_a_task_that_is_only_evaluated_may_hold_out_all_its_problems(tmp_path):
+    settings = toy("trained", "Lottery") + toy("watched", "Listed", "weight=0")
+    folder = go(tmp_path, *settings, "eval.episodes=7", "run.steps=1", "run.eval_every=1")
+    last = jsonl(folder / "metrics.jsonl")[-1]
+    assert (last["eval/watched/problems"], last["train/watched/episodes"]) == (7, 0)

@@ -24,3 +24,14 @@ def test_generated_problems_are_split_and_evaluation_ignores_the_runs_seed():
 def test_holding_out_everything_is_an_error():
     with pytest.raises(UserError, match=r"lower eval\.episodes"):
         Problems(ITEMS, held_out=8, seed=0).training(0)
+
+
+def test_problems_that_are_objects_are_known_by_their_attributes():
+    class Level:
+        def __init__(self, number):
+            self.number = number
+
+    one, same, other = (
+        Problems([Level(n) for n in numbers], 1, 0) for numbers in ([1, 2], [1, 2], [1, 3])
+    )
+    assert one._split == same._split != other._split and one.count == 1
