@@ -212,16 +212,25 @@ class Group:
     def by_role(self) -> dict[str | None, "Group"]:
         """The completed episodes that are compared with each other, as a group for each role.
 
-        Episodes with no per-role returns are not split, and are listed under None.
+        If no episode has per-role returns, none is split, and all are listed under None. If only
+        some lack them, as after an early exit, their whole return counts for each role that spoke.
         """
+        has_roles = any(episode.role_returns for episode in self.completed)
         episodes: dict[str | None, list[Episode]] = {}
-        for episode in self.completed:
+        for episode in map(_with_role_returns, self.completed) if has_roles else self.completed:
             for role in episode.role_returns or [None]:
                 seen = episode if role is None else episode.as_role(role)
                 episodes.setdefault(role, []).append(seen)
         return {
             role: replace(self, episodes=tuple(its), followers=()) for role, its in episodes.items()
         }
+
+
+def _with_role_returns(episode: Episode) -> Episode:
+    roles = [turn.role for turn in episode.turns if turn.role is not None]
+    if episode.role_returns or len(roles) < len(episode.turns):
+        return episode
+    return replace(episode, role_returns=dict.fromkeys(roles, episode.score))
 
 
 def pass_rate(episodes: Sequence[Episode]) -> float:

@@ -97,9 +97,7 @@ class _Game:
                 return "gave_up"
             if seat.policy._past and (seed := seat.policy._past.new_luck) is not None:
                 await self._reseed(env, seed)
-            seat.policy.annotate(
-                action=None, info=step.info, role=name
-            )  # Even if the action fails.
+            seat.policy._set(action=None, info=step.info, role=name)  # Even if the action fails.
             recalled = await self._recall(env, seat.policy, reply)
             seat.history.append({"role": "assistant", "content": recalled})
             if moved := await self._act(env, seat.policy, reply, step):

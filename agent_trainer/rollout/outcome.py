@@ -76,6 +76,8 @@ def concluded(episode: Episode, outcome: Outcome) -> Episode:
     returns = _pay_roles(turns, by_role, math.fsum(named.values())) if by_role else {}
     if turns and (named or outcome.info):
         turns[-1] = replace(paid(turns[-1], named), info={**turns[-1].info, **plain(outcome.info)})
+    if not isinstance(outcome, Ending):  # A silent role is not paid, except as a seat in a game.
+        by_role = {role: by_role[role] for role in returns}
     metrics = {f"reward/{name}": value for name, value in (named | by_role).items()}
     metrics |= {f"logged/{name}": value for name, value in _named(outcome.metrics).items()}
     episode = replace(episode, turns=tuple(turns), success=success, role_returns=returns)

@@ -12,6 +12,7 @@ from agent_trainer.chat.renderer import PromptError
 from agent_trainer.chat.tool_schemas import tool_schema
 from agent_trainer.config.schema import EpisodeConfig
 from agent_trainer.errors import UserError
+from agent_trainer.plain import plain
 from agent_trainer.rollout.branch import Past
 from agent_trainer.seeds import derive_seed
 from agent_trainer.trajectory import UNPARSED, EndReason, Ids, Turn
@@ -179,6 +180,10 @@ class Policy:
 
     def annotate(self, **fields: Any) -> None:
         """Sets fields of the latest `Turn`, such as `action`, `info` or `failure_cause`."""
+        self._set(**fields | ({"info": plain(fields["info"])} if "info" in fields else {}))
+
+    def _set(self, **fields: Any) -> None:
+        """As `annotate`, for values that a trajectory file can already hold."""
         key = next(reversed(self._turns))
         self._turns[key] = Turn(**vars(self._turns[key]) | fields)  # Quicker than `replace`.
 

@@ -81,6 +81,7 @@ class Scorer:
             raise UserError(f"env.success_reward must be one of {', '.join(names)}")
         self._chosen, self._first = config.success_reward, next(iter(names), None)
         self._has_rollout, self._has_warned = bool(config.rollout), False
+        self._rollout_pays = False  # Whether it has been seen to give a reward of its own.
 
     @property
     def success_rule(self) -> str | None:
@@ -151,6 +152,7 @@ class Scorer:
         self, row: dict[str, Any], episodes: list[Episode], state: TrainerState
     ) -> list[Episode]:
         played = [episode for episode in episodes if not episode.failed]
+        self._rollout_pays |= any(turn.reward_breakdown for one in played for turn in one.turns)
         arguments: Callable[[], dict[str, Any]] = partial(_arguments, row, played, state)
         results = await together(
             self._ask(one, arguments() | ({"episodes": played} if one.sees_episodes else {}))
@@ -192,7 +194,8 @@ class Scorer:
             parts[self._environment] = metrics[f"reward/{self._environment}"] = value
         *turns, last = episode.turns
         last = replace(paid(last, parts), info={**last.info, **notes})
-        if not any(turn.reward_breakdown for turn in (*turns, last)):
+        lacks_a_part = self._rollout_pays and "limit" in episode.last_info
+        if lacks_a_part or not any(turn.reward_breakdown for turn in (*turns, last)):
             return _failed(episode, self._why_unscored(episode))
         shared = math.fsum(parts.values())
         returns = {role: value + shared for role, value in episode.role_returns.items()}

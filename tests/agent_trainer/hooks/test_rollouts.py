@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 
+import numpy as np
 import pytest
 
 import agent_trainer as at
@@ -137,3 +138,49 @@ def test_a_raw_reply_reaches_the_environment_as_it_was_written():
     [episode, *_] = play_rows([" two words\n"], *settings, dataset=None, env=Echo).episodes
     assert [turn.sent_action for turn in episode.turns] == [" two words\n"] * 2
     assert episode.score == 22 and "<answer>" not in episode.turns[1].prompt
+
+
+def test_an_early_exit_is_compared_with_the_episodes_of_the_roles_that_spoke():
+    goes_on = iter([False, True, True])
+
+    async def play(problem, policy):
+        await policy.chat("Move.", role="first")
+        if not next(goes_on):
+            return -1.0
+        await policy.chat("Move.", role="second")
+        return at.Outcome(role_rewards={"first": 1, "second": 1})
+
+    roles = play_rows("a", rollout=play).by_role()
+    returns = {role: sorted(e.score for e in own.episodes) for role, own in roles.items()}
+    assert returns == {"first": [-1, 1, 1], "second": [1, 1]}
+
+
+def test_a_role_that_never_spoke_does_not_decide_success():
+    async def play(problem, policy):
+        await policy.chat("Go.", role="solver")
+        return at.Outcome(role_rewards={"solver": 1, "critic": 0})
+
+    assert play_rows("a", rollout=play, rewards=lambda completions: [1] * 3).episodes[0].success
+
+
+@pytest.mark.parametrize(("reward", "completed"), [(-1.0, 2), (None, 3)])
+def test_running_into_a_limit_does_not_escape_the_rollouts_own_reward(reward, completed):
+    turns = iter([9, 1, 1])
+
+    async def play(problem, policy):
+        for _ in range(next(turns)):
+            await policy.chat("Go.")
+        return reward
+
+    hooks = {"rollout": play, "rewards": lambda completions: [1] * 3}
+    assert len(play_rows("a", "rollout.max_turns=2", **hooks).completed) == completed
+
+
+def test_an_annotated_info_is_made_fit_for_the_trajectory_file():
+    async def play(problem, policy):
+        await policy.chat("Go.")
+        policy.annotate(info={"ok": np.isclose(1, 1), "seen": {2}, "loss": math.nan})
+        return 0
+
+    info = play_rows("a", rollout=play).episodes[0].turns[0].info
+    assert info == {"ok": True, "seen": [2], "loss": None} and type(info["ok"]) is bool
