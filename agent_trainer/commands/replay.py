@@ -70,6 +70,8 @@ async def run(asked: Config, overrides: Sequence[str]) -> Path:
         checksum=record.checksum,
     )
     console.say("\n".join(replay_lines(replay, episode)))
+    if change and not settings.correct_map:
+        console.say("If the task is random, this holds for the luck that the recorded turn had.")
     file = _save(replay, asked, folder.path)
     console.say(f"\nIt took {seconds:.1f} s, and is in {console.shown(file)}.")
     return file

@@ -8,7 +8,7 @@ from agent_trainer.data.gym_task import GymTask
 from agent_trainer.data.task import Task
 from agent_trainer.errors import UserError
 from agent_trainer.rollout import reply_format
-from agent_trainer.rollout.branch import Branch, RetriedMove
+from agent_trainer.rollout.branch import Branch
 from agent_trainer.trajectory import Episode, Turn
 from envs.sokoban.maps import corrected, through_map
 
@@ -33,8 +33,7 @@ def trial_of(settings: ReplayConfig, task: Task, episode: Episode) -> Trial | No
     what, reply = "another reply", settings.reply or ""
     if settings.action is not None:
         what, reply = f"the action {settings.action}", _acting(task, episode, turn, settings.action)
-    changed = RetriedMove(episode, turn + 1, {turn: reply})
-    return Trial(what, turn, changed, RetriedMove(episode, turn + 1))
+    return Trial(what, turn, Branch(episode, turn + 1, {turn: reply}), Branch(episode, turn + 1))
 
 
 def _acting(task: Task, episode: Episode, turn: int, action: str) -> str:

@@ -49,19 +49,6 @@ class Branch:
         """The number of turns that are repeated before anything changes."""
         return min(self.replies, default=self.turn)
 
-    @property
-    def _first_new_draw(self) -> int:
-        """The turn whose action is the first to meet fresh luck."""
-        return self.turn
-
-
-class RetriedMove(Branch):
-    """A branch in which the last repeated reply already meets fresh luck, as a move on trial."""
-
-    @property
-    def _first_new_draw(self) -> int:
-        return self.turn - 1
-
 
 class Past:
     """Leads a policy through a branch's recorded turns, and checks that the prompts repeat."""
@@ -98,8 +85,7 @@ class Past:
     @property
     def new_luck(self) -> int | None:
         """A seed for the task's draws, if they begin anew with the prompt that was just taken."""
-        is_due = self._asked == self._branch._first_new_draw + 1
-        return self._seed if self._branch.fresh_luck and is_due else None
+        return self._seed if self._branch.fresh_luck and self._has_just_branched else None
 
     def divergence(self, has_failed: bool) -> str | None:
         """Says how the finished episode differed from the recorded one, or None if it did not."""
@@ -118,9 +104,7 @@ class Past:
 
     @property
     def _checked_turns(self) -> int:
-        branch = self._branch
-        last = min(branch.shared_turns, branch._first_new_draw)
-        return min(last + 1, len(branch.episode.turns))
+        return min(self._branch.shared_turns + 1, len(self._branch.episode.turns))
 
     def _compare(self, index: int, prompt: str, newest: str) -> None:
         recorded = self._branch.episode.turns[index]

@@ -118,8 +118,6 @@ class ToolRollout:
             reason = await self._converse(
                 policy, messages, partial(self._use, env, connections), results
             )
-            while messages[given:] and messages[-1]["role"] == "tool":
-                messages.pop()  # The model never saw it, and a reward could take it for the answer.
             record = {"prompt": prompt, "completion": messages[given:]}
             if env and self.environment and self.environment.has_reward:
                 record["environment_reward"] = await env.call(ToolEnvironment.get_reward)

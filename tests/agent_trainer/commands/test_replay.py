@@ -86,6 +86,7 @@ def test_another_action_or_reply_changes_the_past(monkeypatch, capsys):
     assert cli.main([*arguments, "replay.turn=0", "replay.reply=a", "rollout.max_turns=9"]) == 0
     printed = capsys.readouterr()
     assert "lost at turn 0" in printed.out and "With another reply at turn 0" in printed.out
+    assert "the luck that the recorded turn had" in printed.out
     assert "rollout.max_turns has no effect" in printed.err and "replay.run has" not in printed.err
     stored = [json.loads(file.read_text()) for file in run.path.glob("replays/*")]
     assert [one["format_version"] for one in stored] == [1, 1]
@@ -135,9 +136,6 @@ def test_a_game_is_replayed_against_its_opponent_who_moves_anew(monkeypatch):
         first, second = (next(r for r in rows if r["role"] == seat) for seat in ("first", "second"))
         [chance] = at.replay(run, first["episode_id"], *HERE).before
         assert 0 < chance.success < 1 and chance.low < 0.5 < chance.high
-        trial = ["replay.turn=0", "replay.action=2"]
-        change = at.replay(run, first["episode_id"], *HERE, *trial).change
-        assert 0 < change.changed.success == change.unchanged.success < 1
         [chance] = at.replay(run, second["episode_id"], *HERE).before
         assert chance.success == second["success"]  # The opponent's one move is in the past.
 

@@ -156,14 +156,3 @@ def test_a_tool_with_no_docstring_or_a_taken_name_is_refused():
         episode_of([], tools=[lambda a: a])
     with pytest.raises(at.UserError, match="two tools are named divide"):
         episode_of([], tools=[divide, divide])
-
-
-def test_a_result_that_the_model_never_saw_is_not_taken_for_its_answer():
-    def roles(completions, log_extra):
-        log_extra("roles", [[message["role"] for message in completions[0]]])
-        return [0]
-
-    episode = episode_of(
-        [call("divide", a=9, b=2)], "rollout.max_turns=2", dataset=CHATS, rewards=roles
-    )
-    assert episode.turns[-1].info["roles"] == ["assistant", "tool", "assistant"]
