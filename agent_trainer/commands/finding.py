@@ -33,12 +33,17 @@ class Found:
 
     def record(self, inputs: dict[str, str]) -> None:
         """Stores the config, the command and the digests of its files. Call it under the lock."""
-        origin = Origin.read(self.folder)
+        config, origin = self.config.model_dump(mode="json"), Origin()
+        # A command that left no result here has no claim on the folder.
+        if (stored := self.folder.read_config()) and self.folder.has_results():
+            origin = Origin.read(self.folder)
+            if not stored["run"]["dir"]:  # Commands without `run.dir` must still find this run.
+                config["run"]["dir"] = None
         commands = list(origin.commands)
         if self.signature and self.signature not in commands:
             commands.append(self.signature)
         replace(origin, commands=commands, inputs=inputs).write(self.folder)
-        self.folder.write_config(self.config.model_dump(mode="json"))
+        self.folder.write_config(config)
 
     def warn_of_changed_inputs(self, inputs: dict[str, str]) -> None:
         if changed := Origin.read(self.folder).changed_inputs(inputs):
@@ -102,10 +107,12 @@ class Search:
         It matches by the command, then by what the command meant in the first release, then by the
         settings. Under `resume`, it lastly ignores changes in the objects passed from Python.
         """
-        runs = list(self._read(named, others))
+        runs = sorted(self._read(named, others), key=lambda run: not self._has_these_objects(run))
+        resume = bool(self.command and self.command.resume)
         wanted, signature = self._settings(self.config), self.signature
         for run in runs:
-            if signature in run.origin.commands and self._has_these_objects(run):
+            made_it = signature in run.origin.commands and run.folder.has_results()
+            if made_it and (resume or self._has_these_objects(run)):
                 return self._adopting(run, "the presets have changed since this command made it")
         if first_runs := [run for run in runs if run.origin.first_release]:
             meant = self._first_release_settings()
@@ -115,7 +122,7 @@ class Search:
         for run in runs:
             if not identity.differences(self._settings(run.config), wanted):
                 return Found(self.config, run.folder, signature)
-        for run in runs if self.command and self.command.resume else ():
+        for run in runs if resume else ():
             if not identity.other_differences(self._settings(run.config), wanted):
                 return Found(self.config, run.folder, signature)
         return None
@@ -150,7 +157,7 @@ class Search:
 
     def _has_these_objects(self, run: _Stored) -> bool:
         old, new = (identity.objects_in(self._settings(one)) for one in (run.config, self.config))
-        return old == new or bool(self.command and self.command.resume)
+        return old == new
 
     def _first_release_settings(self) -> dict[str, Any]:
         if self.command and not self.command.objects:

@@ -32,6 +32,9 @@ _TASK_PROMPT_KEYS = (".id", ".prompt", ".rollout.history_turns")
 def find_results(config: Config, command: Command | None) -> Found:
     """Chooses the model and the output folder, which is never that of a training run."""
     training = find_training(config, command)
+    if config.run.dir and not training.folder.holds_training():
+        # The run that `run.dir` names is meant, even if it had other rows or functions.
+        training = Found(config, RunFolder(identity.new_folder(config)))
     trained, is_run = training.folder, training.folder.holds_training()
     config = training.config
     path = _model_path(config, trained) if _runs_a_model(config) else config.model.path
@@ -62,8 +65,7 @@ def find_results(config: Config, command: Command | None) -> Found:
 
 
 def refuse_other_results(config: Config, folder: RunFolder) -> None:
-    started = folder.progress.exists() and folder.progress.stat().st_size
-    if (stored := folder.read_config()) and (started or folder.read_metrics()):
+    if (stored := folder.read_config()) and folder.has_results():
         old, new = identity.evaluation_settings(stored), identity.evaluation_settings(config)
         if changes := identity.other_differences(old, new):
             kind = "evaluation" if stored["mode"] == "eval" else "collection"

@@ -38,7 +38,8 @@ async def run(session: Session, found: Found) -> None:
             found.warn_of_changed_inputs(session.inputs)
         if start.on_record and start.step >= config.run.steps:
             console.say(f"This run is at step {start.step}. A higher run.steps extends it.")
-            prune(folder)  # In case it was killed just after its last save.
+            if stored := folder.read_config():  # In case it was killed just after its last save.
+                prune(folder, stored["run"]["keep_last"])
         else:
             console.say(f"Run folder: {console.shown(folder.path)}")
             if start.checkpoint:
@@ -63,11 +64,10 @@ async def _train_from(session: Session, found: Found, start: Start, stack: Async
         open_dashboards(config.log, folder.path, config.model_dump(mode="json"))
     )
     await load_weights(config, worker, path)
+    prune(folder, config.run.keep_last)  # A lower value must free space before anything is written.
     found.record(session.inputs)
-    add_trained_rows(
-        folder, {key for task in session.tasks for key in task.problems._training_keys()}
-    )
-    prune(folder)  # A lower run.keep_last must free space before the next save needs it.
+    rows = {key for task in session.tasks for key in task.problems._training_keys()}
+    add_trained_rows(folder, rows | start.inherited_rows(config))
     policy = PolicyFiles(config, folder, worker, tokenizer)
     await policy.set_base(path)
     saver = Saver(config, folder, worker, policy, splits(session.tasks))

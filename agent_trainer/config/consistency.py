@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from agent_trainer.config.overrides import keys_of
 from agent_trainer.config.schema import Config, ReplayConfig
 from agent_trainer.config.schema.algo import LOSSES
+from agent_trainer.config.schema.rollout import EpisodeConfig
 from agent_trainer.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -68,12 +69,29 @@ def warn_of_idle_overrides(config: Config, overrides: Sequence[str]) -> None:
             "model.lora.rank",
         ),
         ("eval.temperature",): (config.mode != "collect", "an evaluation: set rollout.temperature"),
+        ("warm_start.lr", "warm_start.episodes_per_step", "warm_start.random_action_share"): (
+            config.warm_start.steps > 0,
+            "warm_start.steps",
+        ),
+        ("gateway.collection",): (bool(config.outside), "an outside task"),
+        ("model.tiny",): (not (config.trains and config.model.path), "model.path=null"),
     }
-    given = set(keys_of(overrides))
-    for keys, (met, lacking) in needs.items():
-        for key in keys:
-            if key in given and not met:
+    for key in dict.fromkeys(keys_of(overrides)):
+        for keys, (met, lacking) in needs.items():
+            if not met and any(f"{key}.".startswith(f"{one}.") for one in keys):
                 _log.warning("%s has no effect without %s", key, lacking)
+        if _every_task_overrides(key, config):
+            _log.warning("%s has no effect, as each task has its own: set tasks.NAME.%s", key, key)
+
+
+def _every_task_overrides(key: str, config: Config) -> bool:
+    section, _, name = key.partition(".")
+    if section != "rollout" or name not in EpisodeConfig.model_fields:
+        return False
+    if name == "max_context_tokens":  # The run's own value also sizes the sampler.
+        return False
+    own_values = [getattr(task.rollout, name) for task in config.mix.values()]
+    return getattr(config.rollout, name) not in own_values
 
 
 def _tasks(config: Config) -> Iterator[str]:

@@ -96,6 +96,12 @@ class RunFolder:
     def holds_training(self) -> bool:
         return (self.read_config() or {}).get("mode") == "train"
 
+    def has_results(self) -> bool:
+        """Whether the folder has a checkpoint, a row of metrics or a finished episode."""
+        has_checkpoint = any(self.path.glob("checkpoints/*/state.json"))
+        has_episodes = self.progress.exists() and self.progress.stat().st_size > 0
+        return has_checkpoint or has_episodes or bool(self.read_metrics())
+
     def write_config(self, config: Mapping[str, Any]) -> None:
         text = yaml.safe_dump(
             {"format_version": FORMAT_VERSION, **config}, sort_keys=False, allow_unicode=True

@@ -90,7 +90,7 @@ class Saver:
             # Written after the checksums, since `_save_again` may replace it.
             await asyncio.to_thread(buffer.write, draft)
         self._folder.write_bank(buffer.bank_lines())
-        prune(self._folder)
+        prune(self._folder, self._config.run.keep_last)
         # The journal still reaches back to the checkpoint before, in case this one gets damaged.
         forget_arrivals(self._folder.path, self._saved_before)
         self._saved_before = buffer
@@ -126,8 +126,6 @@ def _success(evaluation: Evaluation | None) -> float | None:
     return evaluation.metrics["eval/success"]
 
 
-def prune(folder: RunFolder) -> None:
-    """Removes surplus checkpoints, by the `run.keep_last` that the folder last trained under."""
-    keep_last = (folder.read_config() or {})["run"]["keep_last"]
+def prune(folder: RunFolder, keep_last: int) -> None:
     for checkpoint in surplus(list_checkpoints(folder.path), keep_last):
         folder.staging.remove(checkpoint.folder)

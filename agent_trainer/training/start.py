@@ -46,6 +46,13 @@ class Start:
         """The folder of the tokenizer. With LoRA, the base in `weights` may have another."""
         return str(self.checkpoint.model) if self.checkpoint else weights
 
+    def inherited_rows(self, config: Config) -> set[int]:
+        """The hashes of the rows that the starting weights were trained on in another run."""
+        parent = self.checkpoint
+        if parent is None and config.model.path:
+            parent = find_checkpoint(Path(config.model.path).expanduser().resolve())
+        return read_trained_rows(parent.folder.parents[1]) if parent else set()
+
     def buffer(self, tasks: set[str]) -> BufferState:
         if self.rl_checkpoint is None:
             return BufferState()

@@ -124,6 +124,28 @@ def test_evaluating_on_training_rows_gets_a_warning(capsys):
     assert f"{40 - run.metrics[0]['eval/problems']} of the rows" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("key", ["run.fork_from", "model.path"])
+def test_a_run_inherits_the_training_rows_of_the_run_that_it_starts_from(capsys, key):
+    others = [row | {"prompt": f"Again: {row['prompt']}"} for row in ROWS]
+    child = train(f"{key}={train().path}", "run.steps=3", dataset=others)
+    capsys.readouterr()
+    at.evaluate(*SMALL_BASE, model=child, eval_dataset=ROWS, rewards=lottery)
+    assert "training rows" in capsys.readouterr().err
+
+
+def test_an_evaluation_with_another_reward_takes_the_model_in_run_dir_and_writes_beside_it():
+    run = train("run.dir=out")
+    result = at.evaluate(*SMALL_BASE, "run.dir=out", dataset=ROWS, rewards=constant)
+    assert result.path != run.path and result.config["model"]["path"] == str(run.model_path)
+
+
+def test_resume_prefers_the_run_that_has_these_very_functions_to_a_newer_one():
+    first = train()
+    assert train("run.steps=3", rewards=[constant], resume=True) == first
+    assert train(rewards=[lambda completions: lottery(completions)]) != first
+    assert train("run.steps=4", rewards=[constant], resume=True) == first
+
+
 def test_a_collection_with_no_evaluation_takes_every_row():
     run = train("mode=collect", "run.eval_every=0", "run.steps=99", dataset=ROWS[:7])
     assert sum(row["train/episodes"] for row in run.metrics) == 7 * 3

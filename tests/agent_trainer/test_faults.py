@@ -80,8 +80,9 @@ def test_a_disk_that_is_full_from_the_start_gives_the_same_message(tmp_path, cap
         assert "free some" in refusal(capsys, tmp_path)
 
 
-def test_a_lower_keep_last_frees_space_before_it_is_needed(folder, capsys):
-    with no_file_above(100_000):
+@pytest.mark.parametrize("size", [1_000, 100_000])
+def test_a_lower_keep_last_frees_space_before_it_is_needed(folder, capsys, size):
+    with no_file_above(size):
         refusal(capsys, folder, "run.keep_last=1")
     assert [one.state.step for one in list_checkpoints(folder)] == [2]
 

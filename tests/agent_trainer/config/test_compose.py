@@ -153,6 +153,22 @@ def test_a_key_that_the_other_settings_leave_idle_gets_a_warning(capsys, key, pu
     assert f"{key.partition('=')[0]} has no effect without" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("key", "idle_in", "useful_in"),
+    [
+        ("warm_start.lr=0.1", "base", "pomdp_tiny"),
+        ("model.tiny.layers=9", "pomdp_tiny model.path=a/b", "pomdp_tiny"),
+        ("gateway.collection=finish_enough_episodes", "base", "swarm_tiny"),
+        ("rollout.max_turns=3", "cocktail", "pomdp_tiny"),
+    ],
+)
+def test_a_key_that_an_experiment_leaves_idle_gets_a_warning(capsys, key, idle_in, useful_in):
+    assert main([*f"experiment={useful_in}".split(), key, "--cfg", "job"]) == 0
+    assert not capsys.readouterr().err
+    assert main([*f"experiment={idle_in}".split(), key, "--cfg", "job"]) == 0
+    assert f"{key.partition('=')[0]} has no effect" in capsys.readouterr().err
+
+
 def test_a_key_that_a_later_release_adds_as_null_moves_no_folder():
     settings = training_settings(load_config())
     assert digest(settings) == digest(settings | {"algo.new": None})

@@ -135,6 +135,33 @@ def test_the_same_command_resumes_under_its_stored_settings_when_a_preset_has_ch
     assert at.open_run(runs()[0]).metrics[1]["train/lr"] == 0.002
 
 
+def test_a_mended_preset_replaces_one_under_which_the_run_never_got_a_result(files):
+    (preset := Path("presets/experiment/mine.yaml")).parent.mkdir(parents=True)
+    Path("mine.py").write_text(f"{REWARD}def broken(completions):\n    raise KeyError\n")
+    command = ["--config-dir", "presets", *SMALL_BASE, "experiment=mine", "env.data=rows.jsonl"]
+    head = "# @package _global_\ndefaults: [base, {override /env: dataset}, _self_]\n"
+    for reward, status in (("broken", 1), ("score", 0)):
+        preset.write_text(f"{head}env: {{rewards: ['mine.py:{reward}']}}\n")
+        assert main(command) == status
+
+
+def test_a_command_that_left_no_result_does_not_adopt_the_next_run_in_its_folder(files, capsys):
+    Path("mine.py").write_text("def score(completions):\n    raise KeyError\n")
+    assert main([*DATASET, "run.dir=out", "optim.lr=0.1"]) == 1
+    Path("mine.py").write_text(REWARD)
+    assert main([*DATASET, "run.dir=out", "optim.lr=0.2"]) == 0
+    assert main([*DATASET, "run.dir=out", "optim.lr=0.1", "run.steps=3"]) == 1
+    assert "optim.lr was 0.2, now 0.1" in capsys.readouterr().err
+
+
+def test_a_run_that_was_once_named_by_its_folder_is_still_found_without_it(files):
+    assert main(DATASET) == 0
+    moved = runs()[0].rename("runs/renamed")
+    assert main([*DATASET, "run.steps=3", f"run.dir={moved}"]) == 0
+    assert main([*DATASET, "run.steps=4"]) == 0
+    assert runs() == [moved] and took_steps(at.open_run(moved)) == [1, 2, 3, 4]
+
+
 def test_a_run_is_found_by_its_settings_whatever_its_folder_is_called(files):
     assert main(DATASET) == 0
     moved = runs()[0].rename("runs/renamed")
