@@ -12,6 +12,7 @@ import inspect
 import itertools
 import json
 import logging
+import math
 import os
 import random
 import time
@@ -87,18 +88,24 @@ class Episode:
     ) -> None:
         """Reports the episode's reward, and whether it succeeded.
 
-        `metadata` goes into the trajectory file, and `metrics` are averaged over each step.
+        `metadata` goes into the trajectory file, and `metrics` are averaged over each step. In
+        both, NaN and infinity count as missing. Only the first call has an effect.
         """
         if success is not None and success not in (0, 1):
             raise ValueError(f"success must be True, False or None, not {success!r}")
+        if not math.isfinite(reward := float(reward)):
+            raise ValueError(f"reward must be a finite number, not {reward}")
+        if not self._open:
+            return
+        numbers = {name: float(value) for name, value in (metrics or {}).items()}
         output = {
-            "reward": float(reward),
+            "reward": reward,
             "is_success": None if success is None else bool(success),
-            "metadata": dict(metadata or {}),
-            "log_metrics": {name: float(value) for name, value in (metrics or {}).items()},
+            "metadata": json.loads(json.dumps(dict(metadata or {})), parse_constant=lambda _: None),
+            "log_metrics": {name: value for name, value in numbers.items() if math.isfinite(value)},
         }
         self._close("end_episode", task_id=self.problem_id, workflow_output=output)
-        self.reward = float(reward)
+        self.reward = reward
 
     def abort(self) -> None:
         """Gives the episode up, so that it is neither scored nor trained on."""
@@ -193,7 +200,8 @@ class Swarm:
 
         `play` is an ordinary function, which runs in one of `workers` threads. It calls
         `episode.end`, or returns the reward. If it raises, the episode is aborted and tried again,
-        and the error of the last of its `attempts` is raised here.
+        and the error of the last of its `attempts` is raised here. An error that comes after the
+        trainer has recorded the episode is only logged.
         This method returns early when the run finishes. A problem is identified by its `id`, or
         else by its text, which is hashed if it is long.
         """
@@ -314,6 +322,8 @@ class _Pool:
     def __post_init__(self) -> None:
         if inspect.iscoroutinefunction(self.play):
             raise TypeError("play runs in a thread: define it with def, and use asyncio.run in it")
+        if self.attempts < 1:
+            raise ValueError("attempts counts the first try too: give 1 or more")
 
     def played(
         self,
@@ -327,6 +337,8 @@ class _Pool:
         `interrupts` is called after each try at a claim, and returns True if it has interrupted the
         work, after aborting any claimed episode.
         """
+        if repeats < 1:
+            raise ValueError(f"a problem cannot be played {repeats} times: give 1 or more")
         swarm, fresh = self.swarm, (_Job(problem, repeats) for problem in problems)
         step = None  # The step at which an evaluation starts, and under which it is recorded.
         waiting: deque[_Job] = deque()
@@ -378,7 +390,13 @@ class _Pool:
 
     def _play(self, problem: Any, episode: Episode) -> Episode:
         with episode:
-            reward = self.play(problem, episode)
+            try:
+                reward = self.play(problem, episode)
+            except Exception:
+                if not episode.recorded:
+                    raise
+                # To play it again would count the problem twice.
+                _log.exception("play failed after %s was recorded", episode.problem_id)
             if episode._open:
                 if reward is None:
                     raise TypeError("play returned without calling episode.end(reward) or abort()")

@@ -91,8 +91,9 @@ class Guard:
         ):
             raise Refusal(
                 401,
-                f"send the trainer's {TOKEN_VARIABLE} as a Bearer token or as /token/<it> in the "
-                "URL. An episode's key serves in its place only while the episode is open",
+                "send the api_key of an episode that is still open. A client in another process "
+                f"can send the trainer's {TOKEN_VARIABLE}, as a Bearer token or as /token/<it> in "
+                "the URL",
                 "invalid_api_key",
             )
 

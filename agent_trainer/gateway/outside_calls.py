@@ -84,5 +84,5 @@ class OutsideCall(Call):
 async def _notice(episode: OpenEpisode, count: int, reason: str) -> Growing:
     """Replies with an overflow notice. The episode stays open, so its client can still score it."""
     with episode.calling(0):
-        episode.overflowed = True
+        episode.turns_at_overflow = len(episode.policy.turns)
     yield [Reply(text=f"{OVERFLOW}: {reason}", finish_reason="length")] * count

@@ -1,5 +1,6 @@
 """The gateway's errors: an HTTP status, and the reason in OpenAI's or Anthropic's format."""
 
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Request
@@ -55,6 +56,22 @@ def parse(model: type[Model], data: Any) -> Model:
     try:
         return model.model_validate({key: v for key, v in data.items() if v is not None})
     except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        place = ".".join(map(str, first["loc"]))
-        raise Refusal(400, f"{place}: {first['msg']}") from error
+        raise Refusal(400, _explain(error, data)) from error
+
+
+def _explain(error: ValidationError, data: dict[str, Any]) -> str:
+    """Describes the first faulty key. Of a union, it takes the branch that has the value's type."""
+    faults = error.errors()
+    faults = [fault for fault in faults if fault["loc"][:1] == faults[0]["loc"][:1]]
+    fault = min(faults, key=lambda one: one["type"].endswith(("_type", "_parsing")))
+    place: list[int | str] = []
+    value: Any = data
+    for part in fault["loc"]:
+        with suppress(LookupError, TypeError):  # The name of a union's branch is not in the data.
+            value = value[part]
+            place.append(part)
+    if fault["type"] == "missing":
+        place.append(fault["loc"][-1])
+    is_unknown_name = fault["type"] == "literal_error" and isinstance(fault["input"], str)
+    given = f", not {fault['input'][:64]!r}" if is_unknown_name else ""
+    return f"{'.'.join(map(str, place))}: {fault['msg']}{given}"

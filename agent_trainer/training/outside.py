@@ -1,6 +1,7 @@
 """What the gateway adds to a run's files: its counts, and the evaluations that clients ran."""
 
 import json
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from agent_trainer.store.dashboards import Dashboards
 from agent_trainer.store.run_folder import RunFolder
 from agent_trainer.store.trajectories import TrainingNotes, trajectory_lines
 from agent_trainer.trajectory import Group, episodes_of
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -64,3 +67,15 @@ class OutsideRecord:
         self.folder.amend_metrics(metrics)
         self.dashboards.log(metrics, episodes_of(groups))
         console.say_step(metrics, config.run.steps, config.tasks, console.Labels())
+        _warn_of_other_weights(step, groups)
+
+
+def _warn_of_other_weights(step: int, groups: list[Group]) -> None:
+    turns = (turn for episode in episodes_of(groups) for turn in episode.turns)
+    if others := {version for turn in turns for version in turn.versions or ()} - {step}:
+        _log.warning(
+            "the clients' evaluation of step %d has replies by the weights of step %s, since "
+            "training went on beside it",
+            step,
+            " and ".join(map(str, sorted(others))),
+        )

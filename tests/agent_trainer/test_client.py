@@ -3,6 +3,8 @@
 import ast
 import importlib.util
 import json
+import logging
+import math
 import shutil
 import signal
 import subprocess
@@ -99,6 +101,41 @@ def test_play_may_return_its_reward_but_may_not_be_async(tmp_path):
         assert (episode.recorded, episode.reward) == (True, 0.0)
         with pytest.raises(TypeError, match="define it with def"):
             Swarm(gate.url).run(waiting, ["p"])
+
+
+def test_an_error_after_the_end_is_logged_and_the_episode_counts_once(tmp_path, caplog):
+    played = []
+
+    def play(problem, episode):
+        played.append(problem)
+        player(gate)(problem, episode)
+        raise OSError("the clean-up's")
+
+    with served(tmp_path) as gate:
+        logging.getLogger(client.__name__).addHandler(caplog.handler)
+        [episode] = Swarm(gate.url).run(play, ["p"], repeats=1)
+        logging.getLogger(client.__name__).removeHandler(caplog.handler)
+    assert played == ["p"] and episode.recorded and "the clean-up's" in caplog.text
+
+
+def test_the_first_finite_reward_counts_and_a_note_that_is_nan_is_missing(tmp_path):
+    def play(problem, episode):
+        gate.say({"openai_api_key": episode.api_key})
+        with pytest.raises(ValueError, match="finite"):
+            episode.end(math.nan)
+        episode.end(0.25, metadata={"ratio": [math.inf]}, metrics={"mean": math.nan, "calls": 2})
+        episode.end(0.75)
+
+    with served(tmp_path) as gate:
+        episodes = Swarm(gate.url).run(play, "pq", attempts=1)
+        assert {episode.reward for episode in episodes} == {gate.metrics(1)["train/score"]}
+        assert '"ratio": [null]' in json.dumps(gate.rows(1)[0])
+
+
+@pytest.mark.parametrize("counts", [{"attempts": 0}, {"repeats": -1}])
+def test_a_count_below_one_is_refused(counts):
+    with pytest.raises(ValueError, match="1 or more"):
+        Swarm(retries=0).run(print, ["p"], **{"repeats": 1} | counts)
 
 
 def test_the_pool_is_bounded_and_fills_groups_with_nothing_to_spare(tmp_path):

@@ -72,9 +72,10 @@ def _joined(blocks: list[_Text]) -> str:
 
 
 class _Tool(Body):
+    type: Literal["custom"] | None = None  # Anthropic's own tools have other types.
     name: str
     description: str | None = None
-    input_schema: Json  # Anthropic's own server tools have none, and so are refused.
+    input_schema: Json
 
     def as_in_chat(self) -> Json:
         described = {} if self.description is None else {"description": self.description}

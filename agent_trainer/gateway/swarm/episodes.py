@@ -36,9 +36,14 @@ class OpenEpisode:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     key: str = field(default_factory=lambda: KEY_PREFIX + secrets.token_hex(24))
     problem_hint: str = ""  # The task_id that its client means to end it with, if it has said.
-    overflowed: bool = False
+    turns_at_overflow: int | None = None  # How many turns it had when a prompt last did not fit.
     replies_in_progress: int = 0
     _last_call: float = field(default_factory=time.monotonic)
+
+    @property
+    def overflowed(self) -> bool:
+        """Whether a prompt did not fit, and the agent has had no reply since."""
+        return self.turns_at_overflow == len(self.policy.turns)
 
     @property
     def idle_seconds(self) -> float:
@@ -170,7 +175,7 @@ class Swarm:
             f"{episode.pool.prefix}{episode.id}",
             outcome.problem_id,
             (*turns, last),
-            "truncated" if episode.overflowed else "terminated",
+            "context_full" if episode.overflowed else "terminated",
             outcome.success,
         )
         if episode.evaluation:

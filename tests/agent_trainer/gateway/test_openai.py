@@ -124,6 +124,26 @@ def test_other_options_are_refused_by_name(gate, claim, option):
     assert raised.value.type == "invalid_request_error" and not claim["turns"]
 
 
+@pytest.mark.parametrize(
+    ("route", "body", "reason"),
+    [
+        ("chat/completions", {"stop": ["x"] * 17}, "stop: List should have at most 16"),
+        ("chat/completions", {"messages": [{"content": "x"}]}, "messages.0.role: Field required"),
+        ("completions", {"prompt": ["a", "b"]}, "prompt: List should have at most 1"),
+        ("completions", {"prompt": "a", "logprobs": 5}, "logprobs: Input should be less than"),
+        (
+            "chat/completions",
+            {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
+            "messages.0.content.0.type: Input should be 'text', not 'image_url'",
+        ),
+        ("messages", {"tools": [{"type": "web_search", "name": "w"}]}, "not 'web_search'"),
+    ],
+)
+def test_a_refusal_names_the_key_and_what_is_wrong_with_its_value(gate, route, body, reason):
+    hello = {"messages": [{"role": "user", "content": "x"}], "max_tokens": 1}
+    assert reason in gate.post(f"v1/{route}", **hello | body).json()["error"]["message"]
+
+
 @pytest.mark.parametrize("length", [1021, 10**6])
 def test_overflow_is_reported_to_episodes_as_agentjet_does_and_to_others_as_openai(
     gate, claim, length

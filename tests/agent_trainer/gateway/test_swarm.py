@@ -357,3 +357,29 @@ def test_a_late_episode_does_not_replace_a_closed_evaluation(tmp_path):
         gate.say(late)
         assert "is closed" in gate.end(late, "late", 0).json()["reason"]
     assert problems(gate.rows(0, "eval")) == ["e0"] and gate.metrics(0)["eval/score"] == 1
+
+
+def test_an_episode_ends_as_context_full_only_if_no_reply_follows_its_overflow(tmp_path):
+    too_long = [{"role": "user", "content": "x" * 5000}]
+    with served(tmp_path) as gate:
+        for problem, recovers in (("p", False), ("p", False), ("q", True), ("q", True)):
+            gate.say(claim := gate.claim())
+            gate.say(claim, too_long)
+            if recovers:
+                gate.say(claim)
+            gate.end(claim, problem)
+        assert gate.metrics(1)["train/context_full_episodes"] == 2
+        ends = {(row["problem_id"], row["end_reason"]) for row in gate.rows(1)}
+    assert ends == {("p", "context_full"), ("q", "terminated")}
+
+
+def test_an_evaluation_by_later_weights_than_its_steps_gets_a_warning(tmp_path, capsys):
+    with served(tmp_path) as gate:
+        for step in (1, 2):
+            if step == 2:
+                gate.play("held out", [1], episode_type="eval", evaluates_step=0)
+            gate.play("p", [0, 1])
+            gate.play("q", [0, 1])
+            gate.metrics(step)
+        gate.rows(0, "eval")
+    assert "evaluation of step 0 has replies by the weights of step 1" in capsys.readouterr().err
