@@ -23,6 +23,7 @@ from agent_trainer import (
 
 _CACHED_VERDICTS = 2**16
 _CHARACTERS_OF_A_REASON = 300  # Enforced by the grammar, so a small model reaches its score.
+_OPENING = r"\s*[{`]"  # How the verdicts begin: as JSON, or as a block of code.
 _INSTRUCTIONS = """You judge the work of an AI agent by this rubric:
 
 {rubric}
@@ -95,6 +96,8 @@ class _Judging:
     ) -> list[Any]:
         if missing := [name for name in self._judge.columns if name not in columns]:
             raise UserError(f"the rows have no column {missing[0]}: correct the Judge's columns")
+        if self._task.config.mode == "check" and not (self._model.api or self._model.pool):
+            return [0.0] * len(episodes)  # The check shows only the prompts of this first episode.
         shown = {name: columns[name][0] for name in self._judge.columns}
         cases = [
             (_json(prompt or episode.turns[0].prompt), _json(_attempt(episode)))
@@ -173,7 +176,7 @@ def _schema(names: list[str], top: int) -> dict[str, Any]:
 
 def _read(reply: str, names: list[str], top: int) -> list[Verdict]:
     """Parses the verdicts. The reply must be one JSON object, so a quoted score never counts."""
-    said = reply.partition("</think>")[2] if re.match(r"[^{]*</?think>", reply) else reply
+    said = reply if re.match(_OPENING, reply) else re.split(f"</think>(?={_OPENING})", reply)[-1]
     try:
         entries = json.loads(said.strip().removeprefix("```json").strip("`"))
         verdicts = [

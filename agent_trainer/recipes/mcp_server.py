@@ -1,6 +1,7 @@
 """The tools of an MCP server."""
 
 import json
+import os
 import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -36,7 +37,7 @@ class McpServer(Toolbox):
         target: Any = self.server
         if not self.server.startswith(("http://", "https://")):
             program, *arguments = shlex.split(self.server)
-            target = mcp.StdioServerParameters(command=program, args=arguments)
+            target = mcp.StdioServerParameters(command=program, args=arguments, env={**os.environ})
         async with mcp.Client(target) as client:
             page = await client.list_tools()
             tools = list(page.tools)

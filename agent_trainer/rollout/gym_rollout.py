@@ -177,6 +177,9 @@ class _Game:
         if limits.reply_format == "answer":
             must_think = limits.require_think and not policy._reasoning_is_off()
             action = reply_format.parse_action(reply, must_think, policy.turns[-1].prompt)
+        elif policy.turns[-1].finish_reason == "length" and "</think>" not in reply:
+            # With neither tag, reasoning that was cut off would read as a move.
+            action = reply_format.with_opening_tag(reply, policy.turns[-1].prompt)
         if action is not None:
             policy.annotate(sent_action=action)
             moved = step = await env.call(EnvAdapter.step, action)

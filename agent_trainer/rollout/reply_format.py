@@ -8,10 +8,13 @@ _MIN_THINK_CHARACTERS = 10
 
 def split_thinking(reply: str, prompt: str) -> tuple[str, str]:
     """A reply up to its last `</think>`, and what follows. The prompt may have opened the block."""
-    if prompt[-32:].rstrip().endswith("<think>"):  # Some chat templates open the block.
-        reply = "<think>" + reply
-    thinking, _, rest = reply.rpartition("</think>")
+    thinking, _, rest = with_opening_tag(reply, prompt).rpartition("</think>")
     return thinking, rest
+
+
+def with_opening_tag(reply: str, prompt: str) -> str:
+    """The reply, after the `<think>` with which some chat templates end the prompt."""
+    return "<think>" + reply if prompt[-32:].rstrip().endswith("<think>") else reply
 
 
 def parse_action(reply: str, require_think: bool, prompt: str = "") -> str | None:

@@ -6,6 +6,7 @@ import json
 import random
 import re
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import lru_cache, partial
 from typing import Any
 
@@ -84,13 +85,14 @@ class TextArenaEnv(gymnasium.Env[str, str]):
         return reason, reward - self._paid, True, False, info
 
     def _progress(self) -> float:
-        """Pays 2048's reward as it accrues. The game pays only at its end, and has no turn limit.
+        """Pays a puzzle's partial reward as it accrues. The game itself pays only at its end.
 
         Without it, a player who lasts until `rollout.max_turns` would get less than one who loses.
         """
-        if not self._id.startswith("2048-"):
+        if self.player_names or not hasattr(self._game, "_get_percentage_completion"):
             return 0.0
-        before, self._paid = self._paid, self._game._get_percentage_completion()
+        with redirect_stdout(None):  # LogicPuzzle prints its count.
+            before, self._paid = self._paid, self._game._get_percentage_completion()
         return self._paid - before
 
     def _legal_actions(self) -> list[str]:

@@ -44,14 +44,12 @@ class TextWorldEnv(gymnasium.Env[str, str]):
             self._names = [str(seed) for seed in range(games)]
         else:
             path = path.expanduser()
-            files = (
-                [path] if path.is_file() else sorted([*path.rglob("*.z8"), *path.rglob("*.ulx")])
-            )
+            files = [path] if path.is_file() else sorted(path.rglob("*.z8"))
             self._names = list(map(str, files))
         self._is_generated = source in challenges
         if not self._names:
             raise ValueError(
-                f"there is no game at {source}: give a .z8 or .ulx file, a folder of them, or one "
+                f"there is no game at {source}: give a .z8 file, a folder of them, or one "
                 f"of {', '.join(challenges)}"
             )
 

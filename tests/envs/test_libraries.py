@@ -135,6 +135,14 @@ def test_2048_pays_its_progress_as_it_goes_and_the_librarys_reward_in_all():
     assert sum(rewards[:10]) > 0 and sum(rewards) == pytest.approx(env._game.close()[0][0])
 
 
+def test_a_puzzle_that_is_not_over_has_paid_its_progress():
+    env = TextArenaEnv("FrozenLake-v0")
+    env.reset(seed=0)
+    steps = [env.step(move) for move in ("[down]", "[right]")]
+    assert not steps[-1][2]
+    assert sum(step[1] for step in steps) == env._game._get_percentage_completion() > 0
+
+
 def test_a_solved_fifteen_puzzle_is_a_success():
     env = TextArenaEnv("FifteenPuzzle-v0")
     env.reset(seed=0)

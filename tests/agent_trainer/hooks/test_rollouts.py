@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 import agent_trainer as at
+from agent_trainer.config.python_call import command_of
 from agent_trainer.training.scoring import Algorithm, score_groups
-from tests.helpers import small_config, wait
-from tests.scripted import play_rows
+from tests import scripted
+from tests.helpers import SMALL_BASE, small_config, wait
+from tests.scripted import byte_tokenizer, play_rows
 
 LONG = "rollout.max_reply_tokens=50"
 
@@ -138,6 +140,15 @@ def test_a_raw_reply_reaches_the_environment_as_it_was_written():
     [episode, *_] = play_rows([" two words\n"], *settings, dataset=None, env=Echo).episodes
     assert [turn.sent_action for turn in episode.turns] == [" two words\n"] * 2
     assert episode.score == 22 and "<answer>" not in episode.turns[1].prompt
+
+
+def test_raw_reasoning_that_is_cut_off_gets_the_tag_that_its_prompt_ended_with():
+    tokenizer = byte_tokenizer("{% for m in messages %}{{ m.content }}</s>{% endfor %}<think>")
+    cut_off = tokenizer.encode("If I take [0]", add_special_tokens=False)
+    settings = [*SMALL_BASE, "rollout.reply_format=raw", "rollout.max_turns=1", LONG]
+    config = command_of("train", settings, {"env": Echo}).config()
+    [episode, *_] = scripted.play(config, [cut_off], tokenizer)[0].episodes
+    assert episode.turns[0].sent_action == "<think>If I take [0]"
 
 
 def test_an_early_exit_is_compared_with_the_episodes_of_the_roles_that_spoke():

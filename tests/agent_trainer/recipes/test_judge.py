@@ -107,6 +107,23 @@ def test_an_episodes_text_stays_data(server):
     }
 
 
+@pytest.mark.parametrize(
+    "thinking", ['I will answer as {"1": ...}.\n', "<think>After its </think> tag it says 4."]
+)
+def test_a_verdict_is_read_whatever_the_reasoning_before_it_holds(server, thinking):
+    async def answer(attempts):
+        return completion(thinking + '</think>\n{"1": {"reason": "</think>", "score": 9}}')
+
+    server.answer = answer
+    assert [one.score for one in judged(server, ["a", "b"])] == [0.9, 0.9]
+
+
+def test_a_check_passes_and_asks_the_judge(server, tmp_path):
+    judge = at.Judge("Longer is better.", server.model, top_score=100)
+    at.train(*SMALL_BASE, "mode=check", f"run.dir={tmp_path}", dataset=ROWS, rewards=[judge])
+    assert server.asked
+
+
 NONSENSE = {
     "prose": "I would say 0.",
     "empty": "",

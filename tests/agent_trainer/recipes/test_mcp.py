@@ -97,6 +97,15 @@ def test_the_models_mistake_is_told_to_it_but_a_server_that_dies_fails_the_episo
         assert "the MCP server" in episode.error if fails else "Error:" in episode.turns[1].prompt
 
 
+@pytest.mark.slow
+def test_a_command_gets_the_trainers_environment_variables(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("START", "40")
+    (tmp_path / "counter.py").write_text(SERVER.replace("), 0", '), int(os.environ["START"])'))
+    tools = [at.McpServer(command)]
+    group = play_rows([call(2)], *ROOMY, "rollout.max_turns=2", rewards=[nothing], tools=tools)
+    assert "<tool_response>\n42\n" in group.episodes[0].turns[1].prompt
+
+
 def test_a_server_that_is_not_there_stops_the_run_before_it_starts():
     with pytest.raises(at.UserError, match="cannot list the tools: the MCP server http"):
         at.train(
