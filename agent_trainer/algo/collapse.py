@@ -14,10 +14,10 @@ _INFORMATION = re.compile("information/(.+)/mutual_summed")
 _INFORMATION_FLOOR = 0.2  # In nats. A fall from less than this is noise too.
 
 
-def collapse_signs(rows: Sequence[Row]) -> list[str]:
+def collapse_signs(rows: Sequence[Row], expects_variance: bool = True) -> list[str]:
     """Describes each sign of collapse in `rows`, the latest steps' metrics, oldest first."""
     signs = []
-    if _always_zero(rows, "train/score_std"):
+    if expects_variance and _always_zero(rows, "train/score_std"):
         signs.append(f"no group has had any reward variance for {_STREAK} steps")
     if _always_zero(rows, "train/kept_share"):
         signs.append(f"the filter has kept nothing for {_STREAK} steps")

@@ -207,6 +207,7 @@ class Learner:
             path = self._reference_folder if name == "reference" else name
             if name != "reference":
                 check_same_tokens(name, self._reference_folder)
+                path = _exact_weights(name, settings.dtype)
             frozen = load_policy(path, model.device, settings.dtype, self._ranks)
             as_trees = not enable_trees(frozen.requires_grad_(False), settings.max_context_tokens)
             scorer = self._ranks.shard(PolicyNetwork(frozen, settings.dtype), settings.dtype)
@@ -304,3 +305,10 @@ def _metrics(tally: Tally, lr: float) -> Metrics:
         "tokens/total": tally.count("total"),
         "tokens/unique": tally.count("unique"),
     }
+
+
+def _exact_weights(model: str, dtype: str) -> str:
+    """A merged model's adapter if it has one, since bfloat16 would round most of it away."""
+    adapter = Path(model).parent / "adapter"
+    is_merged = Path(model).name == "model" and is_adapter(adapter)
+    return str(adapter) if is_merged and dtype == "bfloat16" else model

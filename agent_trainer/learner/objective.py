@@ -79,7 +79,7 @@ class Objective:
         algo = self._algo
         # The reference goes first, so that its pass does not add to the policy's peak memory.
         reference = self._reference_logprobs(batch)
-        with counting_routes(self._policy, self._loads if batch.samples else {}):
+        with counting_routes(self._policy, self._loads if batch.samples else {}, batch.unpadded):
             logprobs, entropy = self._policy(batch, self._temperature)
         if not self.frozen:
             self._record_old(batch, logprobs)

@@ -22,9 +22,12 @@ class Optimizer:
         self._parameters = {n: p for n, p in network.named_parameters() if p.requires_grad}
         self._max_grad_norm = config.max_grad_norm
         inner = layer_matrices(self._parameters.items())
-        rest = [p for p in self._parameters.values() if not any(p is other for other in inner)]
-        decay = config.weight_decay
+        experts = [p for name, p in self._parameters.items() if p.ndim == 3 and "experts." in name]
+        decaying, decay = {*inner, *experts}, config.weight_decay
+        rest = [p for p in self._parameters.values() if p not in decaying]
         self._parts = [_adamw(rest, 0.0)] if rest else []
+        if experts:  # Their matrices are stacked, and Muon takes only single ones.
+            self._parts.append(_adamw(experts, decay))
         self._parts.append(Muon(inner, decay) if config.name == "muon" else _adamw(inner, decay))
 
     def step(self, lr: float) -> float | None:

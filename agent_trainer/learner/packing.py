@@ -57,6 +57,8 @@ class MicroBatch:
         sources = pairs // base
         outputs, output_of = np.unique(sources, return_inverse=True)
         self.tree = None
+        # The flat positions that hold a token, for rows. A tree has no padding.
+        self.unpadded = tensor(np.concatenate(paths)) if samples and not tree else None
         if tree:
             self.tree = tensor(tree.positions)[None], TreeAttention(tree, device, outputs=outputs)
         self.sources_U = tensor(sources)  # The flat position that predicts the token,

@@ -83,11 +83,17 @@ def adapter_factors(
 
 
 @contextmanager
-def counting_routes(model: nn.Module, loads: dict[str, Tensor]) -> Iterator[None]:
-    """Within the block, adds the number of tokens that each expert gets to `loads`, by layer."""
+def counting_routes(
+    model: nn.Module, loads: dict[str, Tensor], places: Tensor | None
+) -> Iterator[None]:
+    """Within the block, adds the number of tokens that each expert gets to `loads`, by layer.
+
+    If `places` is given, only the tokens at those flat positions count.
+    """
 
     def count(name: str, experts: int, _: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-        loads[name] = loads.get(name, 0) + arguments[1].flatten().bincount(minlength=experts)
+        chosen_NK = arguments[1] if places is None else arguments[1][places]
+        loads[name] = loads.get(name, 0) + chosen_NK.flatten().bincount(minlength=experts)
 
     hooks = [
         # An adapter's wrapper is called in the place of its experts.

@@ -99,7 +99,7 @@ class Logbook:
 
     def _watch_for_collapse(self, step: int, metrics: Metrics) -> None:
         self._history.append(metrics)
-        found = collapse_signs(list(self._history))
+        found = collapse_signs(list(self._history), _expects_reward_variance(self.config))
         if is_informative(metrics):
             found += template_collapse(list(filter(is_informative, self.folder.read_metrics())))
         signs = " and ".join(found)
@@ -116,3 +116,11 @@ class Logbook:
         self.folder.write_turns(
             kind, step, trajectory_lines(step, groups, notes, self.config.log.token_ids)
         )
+
+
+def _expects_reward_variance(config: Config) -> bool:
+    """Whether the run learns from rewards, and has groups in which they could differ."""
+    algo = config.algo
+    ignores_rewards = algo.surrogate == "opsd" or (algo.teacher and not algo.teacher.reward_weight)
+    has_groups = any(task.rollout.episodes_per_group > 1 for task in config.mix.values())
+    return has_groups and not ignores_rewards

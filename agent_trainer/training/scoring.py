@@ -1,8 +1,9 @@
 """From the groups that the filter kept to samples with advantages."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
@@ -33,6 +34,8 @@ class Algorithm:
     settings: AlgoConfig
     advantage: Advantage
     loss_needs: Needs
+    # Resolves each model's name once, so that a teacher whose run goes on does not change.
+    find_model: Callable[[str], str] = field(default_factory=lambda: cache(named_model))
 
     @classmethod
     def of(cls, settings: AlgoConfig) -> "Algorithm":
@@ -108,7 +111,7 @@ async def score_groups(
     samples = [sample for group in groups for sample in _samples_of_group(group, version, chat)]
     if not samples:
         return []
-    layout = _Layout(groups, samples, worker)
+    layout = _Layout(groups, samples, worker, algorithm.find_model)
     logged = {} if logged is None else logged
     batch = AdvantageBatch(
         layout.groups, algorithm.settings, layout.values, layout.logprobs, logged
@@ -141,9 +144,13 @@ class _Layout:
     """The groups as an advantage function sees them, with each role apart from the others."""
 
     def __init__(
-        self, groups: Sequence[Group], samples: list[Sample], worker: WorkerHandle
+        self,
+        groups: Sequence[Group],
+        samples: list[Sample],
+        worker: WorkerHandle,
+        find_model: Callable[[str], str],
     ) -> None:
-        self._samples, self._worker = samples, worker
+        self._samples, self._worker, self._find_model = samples, worker, find_model
         whole = {episode.id: episode for episode in episodes_of(groups)}
         parts = [part for group in groups for part in group.by_role().items()]
         self.groups = [group for _, group in parts]
@@ -160,7 +167,7 @@ class _Layout:
         return self._nested(self._values)
 
     async def logprobs(self, model: str) -> PerToken:
-        model = model if model in ("policy", "reference") else named_model(model)
+        model = model if model in ("policy", "reference") else self._find_model(model)
         return self._nested(await self._worker.call(Worker.score, self._samples, model))
 
     def by_turn(self, nested: PerToken) -> dict[Key, np.ndarray]:

@@ -92,3 +92,10 @@ def test_a_collapse_warns_or_stops_even_across_a_resume(tmp_path, capsys):
 def test_check_says_that_gigpo_needs_states():
     with pytest.raises(UserError, match="state_key"):
         run(toy_config("Bare", "algo=gigpo", "mode=check"))
+
+
+def test_groups_of_one_are_no_sign_of_collapse(tmp_path):
+    single = ["algo=ppo", "rollout.episodes_per_group=1", "rollout.max_reply_tokens=2"]
+    watched = ["run.steps=5", "run.stop_on_collapse=true", f"run.dir={tmp_path}"]
+    run(toy_config("Bare", *single, *watched))
+    assert weights(tmp_path, 5)

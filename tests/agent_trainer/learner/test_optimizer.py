@@ -44,3 +44,16 @@ def test_weight_decay_spares_embeddings_and_norms():
     Optimizer(model, small_config("optim.weight_decay=0.5").optim).step(0.1)
     for name, parameter in model.named_parameters():
         torch.testing.assert_close(parameter.data, before[name] * (0.95 if "_proj" in name else 1))
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_weight_decay_reaches_a_mixtures_experts(optimizer):
+    model = stock_model("mixtral", num_local_experts=4)
+    experts = [weight for weight in model.parameters() if weight.ndim == 3]
+    expected = [0.95 * weight.detach() for weight in experts]
+    for parameter in model.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    config = small_config("optim.weight_decay=0.5", f"optim.name={optimizer}")
+    Optimizer(model, config.optim).step(0.1)
+    assert experts
+    torch.testing.assert_close([weight.data for weight in experts], expected)

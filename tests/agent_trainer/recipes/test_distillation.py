@@ -1,8 +1,11 @@
 """On-policy distillation: its gradient against the reverse KL's, and whole runs."""
 
 import functools
+import json
 import random
+import shutil
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +13,7 @@ import torch
 
 import agent_trainer as at
 from agent_trainer.errors import UserError
+from agent_trainer.learner import learner as learner_module
 from agent_trainer.learner.networks import PolicyNetwork
 from agent_trainer.training.scoring import Algorithm, score_groups
 from agent_trainer.trajectory import Episode, Group, Turn
@@ -24,6 +28,7 @@ from tests.models import (
     relative_error,
     stock_distributions,
 )
+from tests.users_hooks import lottery
 
 DISTILL = ("algo=distill", "algo.teacher.path=teacher")
 TEMPERATURE = 0.8
@@ -127,3 +132,26 @@ def test_another_tokenizer_and_a_teacher_without_a_use_are_refused(tmp_path, war
         small_config("algo=distill")
     with pytest.raises(UserError, match="algo=distill"):
         small_config("algo.teacher.path=x")
+
+
+def test_a_teacher_stays_the_same_while_its_run_goes_on_and_keeps_its_adapter(
+    tmp_path, monkeypatch
+):
+    loaded, load_policy = [], learner_module.load_policy
+
+    def spy(path, *arguments):
+        loaded.append(Path(path))
+        if len(loaded) == 1:
+            shutil.copytree(first, newer := first.with_name("step_9"))
+            state = json.loads((first / "state.json").read_text())
+            (newer / "state.json").write_text(json.dumps(state | {"step": 9}))
+        return load_policy(path, *arguments)
+
+    data = {"dataset": ROWS, "rewards": [lottery]}
+    merged = ["model.lora.rank=2", "model.lora.adapter_only=false"]
+    teacher = at.train(*SMALL_BASE, *merged, f"run.dir={tmp_path / 'teacher'}", **data)
+    first = teacher.model_path.parent
+    monkeypatch.setattr(learner_module, "load_policy", spy)
+    distil = ["algo=distill", f"algo.teacher.path={teacher.path}", "model.dtype=bfloat16"]
+    at.train(*SMALL_BASE, *distil, f"run.dir={tmp_path / 'student'}", **data)
+    assert teacher.model_path.name == "model" and loaded == [first / "adapter"]
