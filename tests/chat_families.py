@@ -178,7 +178,7 @@ FAMILIES = {
         args={"enable_thinking": True},
     ),
     "Gemma 4, not thinking": replace(_GEMMA, template="gemma4_v10", thought_after_result=_CHANNEL),
-    "Mistral v0.2": Family("mistral", "</s>", _QWEN.call, "</s>"),
+    "Mistral v0.2": Family("mistral", "</s>", _QWEN.call, "</s>", thought=" <think>{}</think>"),
     "Mistral v0.3": Family(
         _LISTED_CALLS,
         _MISTRAL.special,

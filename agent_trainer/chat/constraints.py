@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agent_trainer.chat.argument_types import Schema, alternatives
 from agent_trainer.chat.messages import Function
 from agent_trainer.chat.renderer import Json, PromptError
 from agent_trainer.chat.template import Chat
@@ -13,6 +14,7 @@ from agent_trainer.model.grammar import Matcher, grammar_error
 from agent_trainer.trajectory import Grammar, Ids
 
 _PROBE = '{"probe": "value"}'
+_FREE_TEXT = "/[^<]+/"
 _FIRST_HOLE = 7_310_000  # The first placeholder for an argument's value in a written call.
 # With free white space, a weak model can write nothing else until its reply is cut off.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -82,6 +84,10 @@ def _function(tool: Json) -> Json:
     return function
 
 
+def _is_text(kind: Schema) -> bool:
+    return kind["type"] == "string"
+
+
 class _Rules:
     """Builds a grammar's rules from the chat template.
 
@@ -105,24 +111,33 @@ class _Rules:
 
     def _tagged_call(self, name: str, schema: Json) -> str:
         """The rule for a call with tags around each argument. It has only the required ones."""
-        definitions = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+        definitions: Schema = {
+            key: schema[key] for key in ("$defs", "definitions") if key in schema
+        }
         kinds, arguments = {}, {}
         for hole, key in enumerate(schema.get("required", ()), _FIRST_HOLE):
-            kind = kinds[str(hole)] = schema.get("properties", {}).get(key, {"type": "string"})
-            arguments[key] = str(hole) if kind.get("type") == "string" else hole
+            argument = schema.get("properties", {}).get(key)
+            own = kinds[str(hole)] = list(alternatives(argument, schema))
+            arguments[key] = str(hole) if any(map(_is_text, own)) else hole
         text = self._written_call(name, json.dumps(arguments))
         parts, follows_text = [], False
         for piece in re.split(f"({'|'.join(kinds)})", text) if kinds else [text]:
-            if (kind := kinds.get(piece)) is None:  # Free text takes the white space after it.
+            if piece in kinds:
+                parts.append(self._tagged_value(kinds[piece], definitions))
+            else:  # Free text takes the white space after it.
                 parts += self._literal(piece.lstrip() if follows_text else piece)
-            elif kind.get("type") != "string":
-                parts.append(self._json(kind | definitions))
-            elif "enum" in kind:
-                parts.append(f"({' | '.join(map(json.dumps, kind['enum']))})")
-            else:
-                parts.append("/[^<]+/")
-            follows_text = parts[-1:] == ["/[^<]+/"]
+            follows_text = parts[-1:] == [_FREE_TEXT]
         return " ".join(parts)
+
+    def _tagged_value(self, kinds: Sequence[Schema], definitions: Schema) -> str:
+        """Between tags, a string has no quotes, and any other value is JSON."""
+        if any(_is_text(kind) and "const" not in kind for kind in kinds):
+            return _FREE_TEXT
+        rules = (
+            json.dumps(kind["const"]) if _is_text(kind) else self._json({**kind, **definitions})
+            for kind in kinds
+        )
+        return f"({' | '.join(rules)})"
 
     def _written_call(self, name: str, arguments: str) -> str:
         call = Function(name=name, arguments=arguments)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agent_trainer.chat.argument_types import with_plain_types
 from agent_trainer.chat.messages import Function, Reading, parsed_json, read_json_calls
 from agent_trainer.chat.syntaxes import THINK, CallSyntax, Reasoning
 
@@ -25,6 +26,7 @@ class ReplyFormat:
     """
 
     reasoning: Reasoning = THINK
+    gap: str = ""  # The space, if any, with which every reply starts. It is not content.
     lists_tools: bool = False  # Whether the template itself tells the model about tools.
     calls: CallSyntax | None = None  # None stands for JSON inside `<tool_call>` tags.
     call_end: str = ""  # The special token that follows a reply's last call.
@@ -54,7 +56,7 @@ class ReplyFormat:
         Until the reply has `ended`, this is only the part that later tokens cannot change.
         """
         if self.reasoning == THINK and self.response_template is None:
-            return text
+            return text.removeprefix(self.gap)
         return self._parse(text, prompt, None, ended).content
 
     def parts(self, content: str, prompt: str, ended: bool = True) -> tuple[str, str]:
@@ -73,7 +75,7 @@ class ReplyFormat:
         return thought if thought.strip() else "", text.lstrip()
 
     def _parse(self, text: str, prompt: str, tools: Sequence[Any] | None, ended: bool) -> Reading:
-        events, unclosed = self._scan(text, prompt, tools, ended)
+        events, unclosed = self._scan(text.removeprefix(self.gap), prompt, tools, ended)
         starts_inside = self.reasoning != THINK and self.reasoning.is_open_after(prompt)
         content, said = THINK.open if starts_inside else "", ""
         calls: list[Function] = []
@@ -100,7 +102,9 @@ class ReplyFormat:
 
         if self.response_template is None:
             prompt = _ANCHOR + (self.reasoning.open if self.reasoning.is_open_after(prompt) else "")
-        parser = ResponseParser(self._template(tools is not None), prompt, tools=list(tools or ()))
+        casts_values = tools and self.calls and not self.calls.is_json
+        schemas = list(map(with_plain_types, tools or ())) if casts_values else None
+        parser = ResponseParser(self._template(tools is not None), prompt, tools=schemas)
         # After each marker the parser searches all that it was fed, so long replies go in pieces.
         pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
         events = [event for piece in pieces for event in parser.feed(piece)]
@@ -127,7 +131,7 @@ class ReplyFormat:
 
     def _calls(self, value: Any, is_closed: bool) -> list[Function]:
         assert self.calls is not None
-        if not is_closed and self.calls.field.get("content") != "json":  # JSON shows its own end.
+        if not is_closed and not self.calls.is_json:  # JSON shows its own end.
             raise ValueError("the reply ends inside a call")
         return list(map(_function, value if isinstance(value, list) and value else [value]))
 

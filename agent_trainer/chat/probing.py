@@ -9,7 +9,7 @@ from agent_trainer.chat.formats import REASONING_FIELDS, ReplyFormat
 from agent_trainer.chat.messages import Function, parsed_json, split_calls
 from agent_trainer.chat.renderer import ANY_QUESTION, REPLY, Renderer
 from agent_trainer.chat.syntaxes import CALL_SYNTAXES, OTHER_REASONING, THINK, CallSyntax, Reasoning
-from agent_trainer.chat.writing import reply_of
+from agent_trainer.chat.writing import gap_before_reply, reply_of
 from agent_trainer.errors import UserError
 
 _CALL = Function(name="probe_tool")
@@ -31,7 +31,8 @@ def find_format(renderer: Renderer, stop_tokens: Sequence[str]) -> ReplyFormat:
     """The model's reply format. `stop_tokens` are known to end a reply in any format."""
     source = str(renderer.tokenizer.chat_template)
     published = getattr(renderer.tokenizer, "response_template", None) or {}
-    plain = ReplyFormat(_reasoning(source, published.get("fields", {})))
+    reasoning = _reasoning(source, published.get("fields", {}))
+    plain = ReplyFormat(reasoning, gap_before_reply(renderer, reasoning))
     try:
         prompt = renderer.apply([ANY_QUESTION], _TOOLS)
     except UserError:  # The template refuses tools. If it is broken, the next use reports that.

@@ -11,11 +11,13 @@ from typing import Any
 import jinja2
 
 from agent_trainer.chat.messages import Function, Message
+from agent_trainer.chat.syntaxes import THINK
 from agent_trainer.errors import UserError, one_line
 from agent_trainer.trajectory import Ids
 
 # Placeholders, made of noncharacters, which Unicode reserves for this kind of use.
 REPLY = "\ufdd0reply\ufdd0"
+_UNMERGED = "\ufdd2"  # No vocabulary joins this character with the text after it.
 _ESCAPED = re.compile("\ufdd1([0-9a-f]+)\ufdd1")
 
 _COUNTED_CHARACTERS = 2**15
@@ -69,8 +71,13 @@ class Renderer:
         self.tokenizer, self._args = tokenizer, dict(template_args)
         added = tokenizer.added_tokens_decoder.values()
         self.special = [token.content for token in added if token.special]
-        markers = sorted([*self.special, "\ufdd0", "\ufdd1"], key=len, reverse=True)
-        self._markers = re.compile("|".join(map(re.escape, markers)))
+        self._role_markers = self._unflagged_role_markers()
+        markers = [*self.special, *self._role_markers, "\ufdd0", "\ufdd1"]
+        self._markers = re.compile("|".join(map(re.escape, sorted(markers, key=len, reverse=True))))
+        # SentencePiece adds a space to the start of a text, and drops one when it decodes. So a
+        # piece from the middle of a prompt is encoded and decoded behind some other text.
+        self._adds_space = "".join(tokenizer.tokenize("a")).startswith("\u2581")
+        self._word = tokenizer.encode("a", add_special_tokens=False)
         self.encode = PieceCache(self._encode)
 
     def apply(self, messages: Sequence[Json], tools: Any = None, to_reply: bool = True) -> str:
@@ -119,9 +126,12 @@ class Renderer:
             return self._markers.sub(lambda match: f"\ufdd1{match[0].encode().hex()}\ufdd1", value)
         return value
 
-    def piece(self, rendered: str) -> Piece:
+    def piece(self, rendered: str, first: bool = False) -> Piece:
+        """Encodes rendered text. `first` says that nothing comes before it in the prompt."""
         return joined(
-            self.encode(bytes.fromhex(part).decode(), True) if n % 2 else self.encode(part, False)
+            self._as_text(bytes.fromhex(part).decode())
+            if n % 2
+            else self.encode(part, False, first and n == 0)
             for n, part in enumerate(_ESCAPED.split(rendered))
         )
 
@@ -136,14 +146,36 @@ class Renderer:
         return count
 
     def decode(self, ids: Ids) -> str:
+        if self._adds_space:
+            return self.tokenizer.decode([*self._word, *ids], clean_up_tokenization_spaces=False)[
+                1:
+            ]
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
-    def _encode(self, text: str, as_text: bool) -> Piece:
-        if surrogate := re.search("[\ud800-\udfff]", text):
-            raise PromptError(f"the tokenizer cannot encode {surrogate[0]!a}: send valid Unicode")
-        ids = tuple(
+    def _unflagged_role_markers(self) -> list[str]:
+        """The added tokens that separate turns, but that the tokenizer does not call special."""
+        between = self.apply([ANY_QUESTION, ANY_REPLY, ANY_QUESTION]).rpartition(REPLY)[2]
+        added = (token.content for token in self.tokenizer.added_tokens_decoder.values())
+        tags = {text for text in added if text.startswith(("<", "[")) and text in between}
+        return sorted(tags - {*self.special, THINK.open, THINK.close})
+
+    def _as_text(self, marker: str) -> Piece:
+        """The tokenizer can split only special tokens, so any other marker is given in parts."""
+        parts = [marker[:1], marker[1:]] if marker in self._role_markers else [marker]
+        return joined(self.encode(part, True, False) for part in parts)
+
+    def _ids(self, text: str, as_text: bool) -> Ids:
+        return tuple(
             self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=as_text)
         )
+
+    def _encode(self, text: str, as_text: bool, first: bool) -> Piece:
+        if surrogate := re.search("[\ud800-\udfff]", text):
+            raise PromptError(f"the tokenizer cannot encode {surrogate[0]!a}: send valid Unicode")
+        if self._adds_space and not first:
+            ids = self._ids(_UNMERGED + text, as_text)[len(self._ids(_UNMERGED, as_text)) :]
+        else:
+            ids = self._ids(text, as_text)
         decoded = self.decode(ids)
         if decoded != text and _essence(decoded) != _essence(text):
             lost = [c for c in text if _essence(c) not in _essence(decoded)] or [text[:40]]

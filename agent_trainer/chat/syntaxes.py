@@ -52,6 +52,10 @@ class CallSyntax:
     field: Mapping[str, Any]
     marker: str | None = None  # Content that holds this was meant as a call, and is malformed.
 
+    @property
+    def is_json(self) -> bool:
+        return self.field.get("content") == "json"
+
 
 THINK = Reasoning("<think>", "</think>")
 
@@ -70,16 +74,21 @@ OTHER_REASONING = (
 _NAMED = {"function": {"name": "{name}", "arguments": "{content}"}}
 
 
-def _tagged(opening: str, argument: str) -> CallSyntax:
+def _tagged(opening: str, argument: tuple[str, str, str], closing: str = "") -> CallSyntax:
     """A syntax in which each argument has its own tags, and the tool's schema gives its type.
 
-    An argument that is not closed matches with no key, which the parser takes for an error.
+    `argument` has the patterns before an argument's key, between that and its value, and after
+    the value. `closing` may follow the last argument. An argument that is not closed, and any text
+    outside the arguments, match with no key, which the parser takes for an error.
     """
+    start, middle, end = argument
+    next_or_last = rf"\s*(?:{start}|(?:{closing}\s*)?\Z)"
+    whole = rf"(?P<key>[^<>\n]+){middle}(?P<value>(?:(?!{start}).)*?){end}(?={next_or_last})"
     field = {
         "open_pattern": opening,
         "close": "</tool_call>",
         "content": "xml-inline",
-        "content_args": {"tag_pattern": argument},
+        "content_args": {"tag_pattern": rf"{start}(?:{whole})?|\A(?!{next_or_last})"},
         "transform": _NAMED,
     }
     return CallSyntax(field, "<tool_call>")
@@ -90,12 +99,13 @@ CALL_SYNTAXES = (
     # The template puts a value on lines of its own. Any further white space is part of the value.
     _tagged(
         r"<tool_call>\s*<function=(?P<name>[^<>\s]+)>",
-        r"<parameter=(?:(?P<key>[^<>\n]+)>\n?(?P<value>.*?)\n?</parameter>)?",
+        ("<parameter=", r">\n?", r"\n?</parameter>"),
+        "</function>",
     ),
     # <tool_call>add<arg_key>a</arg_key><arg_value>1</arg_value></tool_call>
     _tagged(
         r"<tool_call>\s*(?P<name>[\w.-]+)\s*(?=<arg_key>|</tool_call>)",
-        r"<arg_key>(?:(?P<key>[^<]+)</arg_key>\s*<arg_value>(?P<value>.*?)</arg_value>)?",
+        ("<arg_key>", r"</arg_key>\s*<arg_value>", "</arg_value>"),
     ),
     # <|channel|>commentary to=functions.add <|constrain|>json<|message|>{"a": 1}
     # The recipient may also come before the channel.

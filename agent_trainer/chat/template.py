@@ -45,6 +45,7 @@ class Chat:
         self.opening = PieceCache(self._render_opening)
         self.bridge = PieceCache(self._render_bridge)
         self.sampled_reply = lru_cache(maxsize=4096)(self._sampled_reply)
+        self.steering = lru_cache(maxsize=256)(self._steering)
         self._has_system_role = self._accepts_system_role()
         self._between = self._renderer.piece(self._after_reply([ANY_REPLY, ANY_QUESTION]))
         self._closer = self._first_marker(self._between)
@@ -64,12 +65,20 @@ class Chat:
             )
 
     def following(
-        self, reply: Piece, calls: Sequence[Function], messages: Sequence[Message], tools_json: str
+        self,
+        reply: Piece,
+        calls: Sequence[Function],
+        messages: Sequence[Message],
+        tools_json: str,
+        system: tuple[Message, ...] = (),
     ) -> Piece:
-        """What follows a reply that made `calls`, up to where the next reply starts."""
+        """What follows a reply that made `calls`, up to where the next reply starts.
+
+        `system` is what `steering` gave for the conversation.
+        """
         results = list(takewhile(lambda message: message[0] == "tool", messages))
         answered = tuple(calls[: len(results)]) if self.format.calls else ()
-        bridge = self.bridge(tuple(messages), answered, tools_json if answered else "[]")
+        bridge = self.bridge(tuple(messages), answered, tools_json if answered else "[]", system)
         if not reply.ids or reply.ids[-1] not in self.stop_ids:
             return bridge
         # The bridge must not close the reply a second time. Some models end a call, or a last
@@ -89,7 +98,7 @@ class Chat:
 
     def raw(self, text: str, first: bool) -> Piece:
         """Encodes part of a prompt that no template made. Special tokens in it stay special."""
-        piece, start = self._renderer.encode(text, False), self._tokenizer.bos_token_id
+        piece, start = self._renderer.encode(text, False, first), self._tokenizer.bos_token_id
         starts = first and self._tokenizer.encode("")[:1] == [start] and piece.ids[:1] != (start,)
         return Piece(text, (start, *piece.ids)) if starts else piece
 
@@ -135,7 +144,7 @@ class Chat:
         if own != THINK and not own.is_off_after(prompt):  # Records always use `<think>` tags.
             output = output.replace(THINK.open, "" if own.is_open_after(prompt) else own.open, 1)
             output = output.replace(THINK.close, own.close + own.resume, 1)
-        return self.raw(output, first=False).ids
+        return self.raw(self.format.gap + output, first=False).ids
 
     def ended(self, ids: Ids, prompt: str, tools: Sequence[Any]) -> Ids:
         """Adds the stop token to a reply. Some models use a different one after a tool call."""
@@ -172,13 +181,17 @@ class Chat:
         """A prompt up to where its first reply starts. `opening` is this with a cache."""
         renderer, tools = self._renderer, json.loads(tools_json)
         if not messages:
-            return renderer.piece(renderer.apply([ANY_REPLY], tools).partition(REPLY)[0])
+            return renderer.piece(renderer.apply([ANY_REPLY], tools).partition(REPLY)[0], True)
         if not self._has_system_role and [role for role, _ in messages[:2]] == ["system", "user"]:
             messages = (Message("user", f"{messages[0][1]}\n\n{messages[1][1]}"), *messages[2:])
-        return renderer.piece(renderer.apply(self._without_calls(messages), tools))
+        return renderer.piece(renderer.apply(self._without_calls(messages), tools), True)
 
     def _render_bridge(
-        self, messages: tuple[Message, ...], calls: tuple[Function, ...], tools_json: str
+        self,
+        messages: tuple[Message, ...],
+        calls: tuple[Function, ...],
+        tools_json: str,
+        system: tuple[Message, ...],
     ) -> Piece:
         """The messages between one reply and the start of the next. `bridge` has a cache.
 
@@ -186,10 +199,10 @@ class Chat:
         """
         others = self._without_calls(messages[len(calls) :])
         if not calls:
-            return self._renderer.piece(self._after_reply([ANY_REPLY, *others]))
+            return self._renderer.piece(self._after_reply([ANY_REPLY, *others], None, system))
         results = [text for _, text in messages[: len(calls)]]
         exchange = self._renderer.exchange("", [(c, {"text": REPLY}) for c in calls], results)
-        after = self._after_reply([*exchange, *others], json.loads(tools_json))
+        after = self._after_reply([*exchange, *others], json.loads(tools_json), system)
         return self._renderer.piece("".join(after.partition(self.format.call_end)[1:]))
 
     def _without_calls(self, messages: Sequence[Message]) -> list[Json]:
@@ -201,8 +214,22 @@ class Chat:
             messages = without_tool_roles(messages, ())
         return self._renderer.escaped(messages)
 
-    def _after_reply(self, messages: list[Json], tools: Any = None) -> str:
-        _, found, after = self._renderer.apply([ANY_QUESTION, *messages], tools).rpartition(REPLY)
+    def _steering(self, first: tuple[Message, ...]) -> tuple[Message, ...]:
+        """A conversation's first message, if it is a system message that changes later turns.
+
+        SmolLM3's `/no_think` is one. A template that repeats the message there does not count.
+        """
+        if not (self._has_system_role and first and first[0][0] == "system"):
+            return ()
+        between = self._after_reply([ANY_REPLY, ANY_QUESTION], None, first)
+        repeats = self._renderer.escape(first[0][1]).strip() in between
+        return () if repeats or between == self._between.text else first
+
+    def _after_reply(
+        self, messages: list[Json], tools: Any = None, system: Sequence[Message] = ()
+    ) -> str:
+        conversation = [*self._renderer.escaped(system), ANY_QUESTION, *messages]
+        _, found, after = self._renderer.apply(conversation, tools).rpartition(REPLY)
         if not found:
             raise UserError(
                 "the chat template leaves out earlier replies: give another as model.chat_template"

@@ -20,24 +20,33 @@ def tool_schema(tool: Callable[..., Any] | Mapping[str, Any]) -> dict[str, Any]:
     from transformers.utils import chat_template_utils as utils  # Slow to import.
 
     try:
-        return utils.get_json_schema(_with_every_argument_described(tool))
+        return utils.get_json_schema(_as_plain_function(tool))
     except (utils.DocstringParsingException, utils.TypeHintParsingException, NameError) as error:
         raise UserError(
             f"{describe('tool', tool)} needs a docstring, and a type hint on each argument: {error}"
         ) from error
 
 
-def _with_every_argument_described(tool: Callable[..., Any]) -> Callable[..., Any]:
-    """The tool, with an `Args:` section added if its docstring has none.
+def _as_plain_function(tool: Callable[..., Any]) -> Callable[..., Any]:
+    """A function with the tool's name, docstring and free arguments, which transformers can read.
 
-    transformers requires that section, though a simple tool does not need it.
+    A `functools.partial` hides the arguments that it binds. transformers requires an `Args:`
+    section, so one is added if the docstring has none.
     """
-    text, names = inspect.getdoc(tool), inspect.signature(tool).parameters
-    if not text or not names or "Args:" in text:
-        return tool
-    described = functools.wraps(tool)(lambda: None)
-    described.__name__ = name_of(tool)
-    described.__signature__ = inspect.signature(tool)  # type: ignore[attr-defined]
-    summary = text.partition("Returns:")[0].strip()
-    described.__doc__ = "\n    ".join([f"{summary}\n\nArgs:", *(f"{n}: {n}" for n in names)])
-    return described
+    function, bound = tool, set[str]()
+    if isinstance(tool, functools.partial):
+        function = tool.func
+        bound = set(inspect.signature(function).bind_partial(*tool.args, **tool.keywords).arguments)
+    signature = inspect.signature(function, eval_str=True)
+    free = {name: one for name, one in signature.parameters.items() if name not in bound}
+    hints = {name: one.annotation for name, one in free.items()}
+    hints["return"] = signature.return_annotation
+    plain = functools.wraps(function)(lambda: None)
+    plain.__name__ = name_of(tool)
+    plain.__signature__ = signature.replace(parameters=[*free.values()])  # type: ignore[attr-defined]
+    plain.__annotations__ = {n: hint for n, hint in hints.items() if hint is not signature.empty}
+    text = plain.__doc__ = inspect.getdoc(function)
+    if text and free and "Args:" not in text:
+        summary = text.partition("Returns:")[0].strip()
+        plain.__doc__ = "\n    ".join([f"{summary}\n\nArgs:", *(f"{n}: {n}" for n in free)])
+    return plain

@@ -68,9 +68,13 @@ class Transcript:
                 between[-1].append(message)
             context = hash((context, role, text))
         pieces = [chat.opening(tuple(between[0]), tools_json)]
+        system = chat.steering(tuple(between[0][:1])) if replies else ()
         for reply, later in zip(replies, between[1:], strict=True):
             said = self._written(reply, pieces[-1].text) if isinstance(reply, str) else reply
-            pieces += [said.piece, chat.following(said.piece, said.calls, later, tools_json)]
+            pieces += [
+                said.piece,
+                chat.following(said.piece, said.calls, later, tools_json, system),
+            ]
         return Prompt(joined(pieces), context, tools, pieces[-1].text)
 
     def text_prompt(self, text: str) -> Prompt:

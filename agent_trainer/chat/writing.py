@@ -22,7 +22,7 @@ def write_reply(
     """
     head, rest = _reasoning_first(renderer, form.reasoning, content, prompt)
     if not (calls or form.reasoning.framing or form.response_template):
-        return head + renderer.escape(rest)
+        return form.gap + head + renderer.escape(rest)
     rest = renderer.escape(rest.strip())
     body = _with_calls(renderer, form, calls, bool(rest)) if calls else _plain(renderer, form)
     if form.reasoning.is_off_after(prompt):
@@ -61,6 +61,14 @@ def reply_of(
     return whole.removeprefix(header)
 
 
+def gap_before_reply(renderer: Renderer, reasoning: Reasoning) -> str:
+    """The space, if any, that the template or the tokenizer puts at the start of a reply."""
+    header = reasoning.without_block(renderer.apply([ANY_QUESTION]))
+    start = reply_of(renderer, reasoning, [ANY_REPLY]).partition(REPLY)[0]
+    before, whole = renderer.piece(header).ids, renderer.piece(f"{header}{start}a").ids
+    return " " if renderer.decode(whole[len(before) :]) == " a" else ""
+
+
 def _reasoning_first(
     renderer: Renderer, reasoning: Reasoning, content: str, prompt: str
 ) -> tuple[str, str]:
@@ -68,6 +76,8 @@ def _reasoning_first(
 
     An opening marker that the prompt has already written is left out.
     """
+    if content.lstrip().startswith(THINK.open):
+        content = content.lstrip()
     thought, closed, rest = content.removeprefix(THINK.open).partition(THINK.close)
     ending = reasoning.close + reasoning.resume
     if reasoning.is_open_after(prompt):

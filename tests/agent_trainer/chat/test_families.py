@@ -304,7 +304,7 @@ def test_the_warm_start_teaches_the_models_own_syntax(tmp_path, name):
         name,
         {"role": "assistant", "content": "<think>Hm.</think>", "tool_calls": [CALL]},
         {"role": "tool", "content": "Rain."},
-        {"role": "assistant", "content": "<think>So.</think>Wet."},
+        {"role": "assistant", "content": "\n<think>So.</think>Wet."},
     )
     assert decode(first.reply_ids).replace("\n", "") == family.calling().replace("\n", "")
     assert calls_of(reply_to(name, decode(first.reply_ids))[0]) == [("forecast", ARGUMENTS)]

@@ -71,8 +71,6 @@ def test_a_prompt_is_what_the_template_makes_of_the_window(request, template, tu
     )[-1]
     window = turns if history is None else turns[max(0, len(turns) - history) :]
     expected = stock_prompt(tokenizer, window, last, template != "no system role")
-    if template == "brackets":  # The model writes the space that leads a reply itself.
-        expected = expected.replace("[/INST] ", "[/INST]")
     assert prompt.text == expected
     assert list(prompt.ids) == tokenizer.encode(expected, add_special_tokens=False)
 
