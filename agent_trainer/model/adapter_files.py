@@ -24,6 +24,13 @@ from agent_trainer.store.adapters import (
 )
 
 _BASE_CHECKSUM = "base_checksum.txt"
+_MERGE_WITH_PEFT = "merge it with peft's merge_and_unload(), and set model.path to the result"
+_EXTRAS = (
+    *("use_dora", "modules_to_save", "lora_bias"),
+    *("trainable_token_indices", "alora_invocation_tokens"),
+)
+# The other ways to start an adapter, such as PiSSA, also change the weights beneath it.
+_PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 
 
 def load_policy(
@@ -72,11 +79,16 @@ def write_adapter(
 @torch.no_grad()
 def load_adapter(model: Any, folder: str | Path) -> None:
     """Loads the folder into the model's adapter. A model that has none gets the folder's kind."""
-    settings = adapter_settings(folder)
+    settings, kind = adapter_settings(folder), _plain_lora(folder)
     if not has_adapter(model):
-        inject(model, _plain_lora(folder))
+        inject(model, kind)
     stored, ours = dict(stored_adapter(folder)), adapter_weights(model)
-    same_shapes = {n: t.shape for n, t in stored.items()} == {n: p.shape for n, p in ours.items()}
+    if others := sorted(stored.keys() ^ ours.keys()):
+        raise UserError(
+            f"the adapter in {folder} is on other layers than this run would adapt, such as "
+            f"{others[0]}: {_MERGE_WITH_PEFT}"
+        )
+    same_shapes = all(stored[name].shape == parameter.shape for name, parameter in ours.items())
     scaling = ("lora_alpha", "use_rslora", "alpha_pattern")
     if not same_shapes or any(
         (settings.get(key) or None) != (model.adapter_settings[key] or None) for key in scaling
@@ -121,11 +133,11 @@ def _plain_lora(folder: str | Path) -> Any:
     import peft
 
     settings = peft.PeftConfig.from_pretrained(str(folder))
-    extras = ("use_dora", "modules_to_save", "lora_bias", "trainable_token_indices")
-    if not isinstance(settings, peft.LoraConfig) or any(getattr(settings, n) for n in extras):
-        raise UserError(
-            f"{folder} is more than a plain LoRA adapter: merge it with peft's "
-            "merge_and_unload(), and set model.path to the result"
-        )
-    settings.init_lora_weights = True  # Some other kinds would change the base.
+    if (
+        not isinstance(settings, peft.LoraConfig)
+        or any(getattr(settings, name, None) for name in _EXTRAS)
+        or settings.init_lora_weights not in _PLAIN_STARTS
+    ):
+        raise UserError(f"{folder} is more than a plain LoRA adapter: {_MERGE_WITH_PEFT}")
+    settings.init_lora_weights = True  # The stored weights replace these.
     return settings

@@ -162,6 +162,8 @@ def load_model(
             "model.path must be a whole causal language model"
         )
     model.__class__ = stock
+    if model.base_model is model:  # Llama 4 gives a wrong name for its backbone.
+        model.base_model_prefix = "model"
     _forget_the_source(model, quantised)
     if dtype == "float32":
         model.float()  # Some quantised formats expand to bfloat16 whatever is asked for.

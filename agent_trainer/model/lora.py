@@ -18,18 +18,15 @@ from agent_trainer.model.experts import adapter_factors, experts_of, matrix_name
 from agent_trainer.model.sharding import own_share, whole
 
 _NAME = "default"
+# Their fused kernels would bypass an adapter on `out_proj`, so peft refuses one.
+_MAMBA_MODELS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 
 
 def add_adapter(model: Any, config: LoraConfig, seed: int) -> None:
     """Adds LoRA to every expert and every linear layer but the head, and freezes all else."""
     import peft
 
-    head = model.get_output_embeddings()
-    linear = [
-        name
-        for name, module in model.named_modules()
-        if isinstance(module, nn.Linear | Conv1D) and module is not head
-    ]
+    linear = [name for name, module in model.named_modules() if _is_adapted(model, name, module)]
     experts = [f"{name}.{m}" for name, one in experts_of(model).items() for m in matrix_names(one)]
     settings = peft.LoraConfig(
         r=config.rank,
@@ -39,6 +36,15 @@ def add_adapter(model: Any, config: LoraConfig, seed: int) -> None:
         task_type="CAUSAL_LM",
     )
     inject(model, settings, seed)
+
+
+def _is_adapted(model: Any, name: str, module: nn.Module) -> bool:
+    return (
+        isinstance(module, nn.Linear | Conv1D)
+        and module is not model.get_output_embeddings()
+        and not type(module).__name__.endswith("Router")
+        and not (name.endswith(".out_proj") and model.config.model_type in _MAMBA_MODELS)
+    )
 
 
 def inject(model: Any, settings: Any, seed: int = 0) -> None:

@@ -32,6 +32,7 @@ def enable_trees(model: CausalLM, max_tokens: int) -> str | None:
     if getattr(model.config, "attn_logit_softcapping", None):
         stock = "eager"  # transformers' default kernel leaves the cap out.
     model.set_attn_implementation(stock)
+    _fix_long_rope(model, max_tokens)
     rows = torch.tensor(_SEQUENCES, device=model.device)
     with _InFloat32(), _short_window(model, max_tokens):
         expected = model.base_model(input_ids=rows, use_cache=False).last_hidden_state
@@ -49,16 +50,40 @@ def enable_trees(model: CausalLM, max_tokens: int) -> str | None:
 def _try_tree(model: CausalLM, expected: Tensor) -> str | None:
     tree, device = build_tree(_SEQUENCES), model.device
     ids, positions = (torch.from_numpy(a)[None].to(device) for a in (tree.ids, tree.positions))
+    attention = _CountedAttention(tree, device)
     try:
         take_over_mixing(model)
-        hidden = hidden_states(model.base_model, ids, positions, TreeAttention(tree, device))
+        hidden = hidden_states(model.base_model, ids, positions, attention)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # Whatever the architecture raises is the answer.
         return f"a test of prefix trees at start-up raised {one_line(error)}"
+    if len(set(attention.layers)) < len(attention.layers):
+        return "a layer attends several times, and the cache holds one set of keys for each"
     if _close(torch.stack([hidden[0, path] for path in tree.paths]), expected):
         return None
     return "in a test at start-up, a prefix tree gave other results than plain rows"
+
+
+class _CountedAttention(TreeAttention):
+    layers: tuple[int, ...] = ()  # That of each call so far.
+
+    def attend(self, layer: int, *args: Any, **kwargs: Any) -> Tensor:
+        self.layers += (layer,)
+        return super().attend(layer, *args, **kwargs)
+
+
+def _fix_long_rope(model: CausalLM, max_tokens: int) -> None:
+    """Makes LongRoPE keep the frequencies that it has for `max_tokens`, as vLLM does.
+
+    transformers chooses them by the longest sequence of each pass. A token's log-prob would then
+    depend on the rest of its batch.
+    """
+    last = torch.tensor([[max_tokens - 1]], device=model.device)
+    for rotary in model.modules():
+        if getattr(rotary, "rope_type", None) == "longrope":
+            rotary(last.float(), last)
+            rotary.rope_type = "default"  # Only the switch between frequencies reads this now.
 
 
 def _unknown_layers(model: CausalLM) -> str | None:

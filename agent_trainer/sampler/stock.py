@@ -1,6 +1,7 @@
 """The engine for models that trees cannot serve: transformers' `generate`, with our own draws."""
 
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -12,8 +13,12 @@ from agent_trainer.model.architecture import kv_values_per_token
 from agent_trainer.model.loading import CausalLM
 from agent_trainer.sampler.drawing import OpenReply, constrain, draw
 from agent_trainer.sampler.interface import Completion, Request
+from agent_trainer.trajectory import Ids
+
+_log = logging.getLogger(__name__)
 
 _PREFILL_TOKENS = 2**14
+_TRIAL_PROMPTS = [(3, 1, 4), (2, 7, 1, 8, 2, 8, 4, 5)]
 
 
 class StockEngine:
@@ -23,6 +28,12 @@ class StockEngine:
         self._model, self._batch_size, self._version = model, config.max_batch_replies, 0
         token_bytes = kv_values_per_token(model.config) * model.dtype.itemsize
         self._cached_tokens = config.cache_mb * 2**20 / max(1, token_bytes)
+        if not self._ignores_padding():
+            _log.warning(
+                "%s does not ignore padding, so its replies are sampled one at a time",
+                type(model).__name__,
+            )
+            self._batch_size = 1
 
     def reset(self, version: int) -> None:
         self._version = version
@@ -54,8 +65,6 @@ class StockEngine:
         )
 
     def _generate(self, replies: list[OpenReply]) -> None:
-        model: Any = self._model
-
         def choose(_: Tensor, logits: Tensor) -> Tensor:
             live = [index for index, reply in enumerate(replies) if not reply.done]
             temperatures = [replies[index].request.temperature for index in live]
@@ -70,20 +79,36 @@ class StockEngine:
         def ended(ids: Tensor, *_: Any, **__: Any) -> Tensor:
             return torch.tensor([reply.done for reply in replies], device=ids.device)
 
-        prompts = [list(reply.request.prompt_ids) for reply in replies]
-        width = max(map(len, prompts))
-        ids = [[0] * (width - len(prompt)) + prompt for prompt in prompts]
+        self._call_generate(
+            [reply.request.prompt_ids for reply in replies],
+            max_new_tokens=max(reply.request.max_tokens for reply in replies),
+            logits_processor=LogitsProcessorList([choose]),
+            stopping_criteria=[ended],
+        )
+
+    @torch.inference_mode()
+    def _ignores_padding(self) -> bool:
+        """Whether a prompt's next token is as likely beside a longer prompt as it is alone."""
+        options = {"max_new_tokens": 1, "output_logits": True, "return_dict_in_generate": True}
+        alone, padded = (
+            self._call_generate(prompts, **options).logits[0][0].log_softmax(-1)
+            for prompts in (_TRIAL_PROMPTS[:1], _TRIAL_PROMPTS)
+        )
+        rounding = 1e-3 if self._model.dtype == torch.float32 else 0.2
+        return bool((alone.exp() * (alone - padded).abs()).sum() < rounding)
+
+    def _call_generate(self, prompts: Sequence[Ids], **options: Any) -> Any:
+        model, width = self._model, max(map(len, prompts))
+        ids = [[0] * (width - len(prompt)) + list(prompt) for prompt in prompts]
         mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
         # The model's own generation settings, such as a repetition penalty, must not apply.
         published, model.generation_config = model.generation_config, GenerationConfig()
         try:
-            model.generate(
+            return model.generate(
                 input_ids=torch.tensor(ids, device=model.device),
                 attention_mask=torch.tensor(mask, device=model.device),
-                max_new_tokens=max(reply.request.max_tokens for reply in replies),
-                logits_processor=LogitsProcessorList([choose]),
-                stopping_criteria=[ended],
                 use_cache=True,
+                **options,
             )
         finally:
             model.generation_config = published
