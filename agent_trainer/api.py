@@ -184,6 +184,8 @@ def _prepared(
 def _requeue() -> None:
     """Reports the pause and requeues any SLURM job, unless `slurm/train.sbatch` will do that."""
     job = os.environ.get("SLURM_JOB_ID")
+    if task := os.environ.get("SLURM_ARRAY_TASK_ID"):  # One task's own id names the whole array.
+        job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}"
     print("Saved and paused on SIGUSR1. The same call goes on.", file=sys.stderr, flush=True)
     if job and not os.environ.get("AGENT_TRAINER_JOB_REQUEUES"):
         try:

@@ -120,13 +120,17 @@ def listen() -> None:
 
 @contextmanager
 def listening() -> Iterator[None]:
-    """Handles SIGUSR1 and SIGTERM during a call from Python, then restores the old handlers."""
+    """Handles SIGUSR1 and SIGTERM during a call from Python, then restores the old handlers.
+
+    If the call finishes in spite of a warning, the script's next call heeds that warning.
+    """
     with _handling(_SCHEDULER_HANDLERS if on_main_thread() else {}):
         try:
             yield
-        finally:
+        except BaseException:
             if on_main_thread():
                 requested.clear()
+            raise
 
 
 @contextmanager

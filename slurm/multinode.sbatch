@@ -27,7 +27,8 @@ export RAY_AUTH_TOKEN=${RAY_AUTH_TOKEN:-$(od -An -N32 -tx1 /dev/urandom | tr -d 
 export RAY_FOLDER=/tmp/ray-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
 
 log=$(mktemp)
-srun --export=ALL --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit bash -c '
+cpus=${SLURM_CPUS_PER_TASK:+--cpus-per-task=$SLURM_CPUS_PER_TASK}
+srun --export=ALL "${cpus:---whole}" --kill-on-bad-exit bash -c '
     [[ $SLURMD_NODENAME == "$HEAD_NODE" ]] && role=head || role=worker
     exec "$1/ray_node.sh" $role "$HEAD" "$RAY_FOLDER" \
         --num-cpus="${SLURM_GPUS_ON_NODE:-$SLURM_CPUS_ON_NODE}"' bash "$scripts" >"$log" 2>&1 &
@@ -40,6 +41,11 @@ until (($(grep -c 'Ray runtime started' "$log") >= SLURM_JOB_NUM_NODES)); do
     sleep 1
 done
 
-source "$scripts/train.sbatch" "cluster.address=$HEAD" "cluster.interface=${INTERFACE:-null}" \
-    "cluster.rendezvous_port=$((port + 1))" \
-    "cluster.learners=$((SLURM_JOB_NUM_NODES * ${SLURM_GPUS_ON_NODE:-1}))" "$@"
+overrides=("cluster.address=$HEAD" "cluster.interface=${INTERFACE:-null}")
+overrides+=("cluster.rendezvous_port=$((port + 1))")
+overrides+=("cluster.learners=$((SLURM_JOB_NUM_NODES * ${SLURM_GPUS_ON_NODE:-1}))")
+if [[ ${1:-} == *.py && $1 != *=* ]]; then # A script of your own gets them as its arguments.
+    overrides=("$1" "${overrides[@]}")
+    shift
+fi
+source "$scripts/train.sbatch" "${overrides[@]}" "$@"

@@ -31,5 +31,6 @@ else
 fi
 # Free ports, since other jobs may share the node.
 options+=(--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
-HOME=$folder exec "${PYTHON:-$python}" -P -m ray.scripts.scripts start --block \
-    "${options[@]}" "$@"
+# If it finds grpc, Ray also starts a server for remote clients, on a fixed port. We need none.
+ray='import sys; sys.modules["grpc"] = None; from ray.scripts.scripts import main; main()'
+HOME=$folder exec "${PYTHON:-$python}" -P -c "$ray" start --block "${options[@]}" "$@"

@@ -18,7 +18,9 @@ program=(main.py)
 warned=0
 trap 'warned=1; kill -USR1 "${trainer:-}" 2>/dev/null' USR1
 [[ ${1:-} == *.py && $1 != *=* ]] || set -- "${program[@]}" "$@"
-AGENT_TRAINER_JOB_REQUEUES=1 "${PYTHON:-$python}" "$@" &
+# In a terminal, Ctrl-C goes to the trainer, which bash would otherwise start deaf to it.
+trap : INT
+(trap - INT && AGENT_TRAINER_JOB_REQUEUES=1 exec "${PYTHON:-$python}" "$@") &
 trainer=$!
 
 # A trapped signal ends a wait early.
@@ -28,7 +30,9 @@ status=$?
 
 # 75: it saved and paused. 138: the warning came before it was listening.
 if ((warned && (status == 75 || status == 138))); then
-    scontrol requeue "$SLURM_JOB_ID"
+    job=$SLURM_JOB_ID # For one task of an array, that would name them all.
+    if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; fi
+    scontrol requeue "$job"
     exit
 fi
 exit "$status"

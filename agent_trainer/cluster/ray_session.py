@@ -9,6 +9,7 @@ import secrets
 import shlex
 import shutil
 import signal
+import site
 import socket
 import sys
 import tempfile
@@ -116,7 +117,8 @@ def _start_private(folder: Path, actors: int, options: dict[str, Any]) -> None:
     # Even with usage stats off, Ray asks cloud metadata addresses where it is running, unless
     # it finds this file in the home folder.
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
-    with variables({"HOME": str(folder)}):
+    # What pip installed with --user must still be found under that other home.
+    with variables({"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}):
         ray.init(
             address="local",
             include_dashboard=False,

@@ -7,6 +7,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from agent_trainer.config.schema import Config
 from agent_trainer.errors import UserError
 
@@ -32,7 +34,9 @@ def reserve(config: Config) -> Reservation:
 
     count, apart, total = config.cluster.learners, config.samplers_apart, _resources()
     span = config.sampler.tensor_parallel
-    on_gpu = config.model.device == "cuda" or (config.model.device == "auto" and total["GPU"] > 0)
+    # Ray also counts GPUs that torch cannot use, such as a Mac's. Of other nodes, only Ray knows.
+    has_gpu = total["GPU"] > 0 and (bool(config.cluster.address) or torch.cuda.is_available())
+    on_gpu = config.model.device == "cuda" or (config.model.device == "auto" and has_gpu)
     gpus = [devices if on_gpu else 0 for devices in [1] * count + [span] * apart]
     wish = f"cluster.learners={count}" + (f" with cluster.samplers={apart}" if apart else "")
     for kind, needed in (("GPU", sum(gpus)), ("CPU", len(gpus))):

@@ -311,6 +311,23 @@ def test_a_script_saves_on_sigusr1_requeues_its_job_and_goes_on(tmp_path):
     assert "checkpoints/step_2" in printed and printed.endswith("4\n")
 
 
+def test_a_warning_in_a_calls_last_step_pauses_the_next_call_and_requeues_one_task(monkeypatch):
+    def warned(completions, trainer_state):
+        if trainer_state.global_step == 1:
+            signal.raise_signal(signal.SIGUSR1)
+        return lottery(completions)
+
+    Path("scontrol").write_text('#!/bin/sh\necho "$@" > requeued\n')
+    Path("scontrol").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=":")
+    for name, value in {"JOB_ID": "7", "ARRAY_JOB_ID": "7", "ARRAY_TASK_ID": "0"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    train("run.steps=2", "rollout.max_processes=0", rewards=warned)
+    with pytest.raises(SystemExit, match="75"):
+        train("run.steps=3", "run.seed=1")
+    assert Path("requeued").read_text() == "requeue 7_0\n"
+
+
 @pytest.mark.parametrize(
     ("call", "kind", "message"),
     [

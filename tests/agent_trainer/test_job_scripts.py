@@ -1,7 +1,9 @@
 """`agent-trainer slurm`. `tests/slurm` submits what it writes to a real SLURM."""
 
 import os
+import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,23 @@ def test_a_script_runs_from_any_folder_and_python_names_another_interpreter():
 
     assert "mode: eval" in output("eval.sbatch")
     assert output("train.sbatch", PYTHON="echo") == f"{ROOT / 'main.py'} --cfg job\n"
+
+
+def test_ctrl_c_reaches_the_trainer_and_the_script_waits_for_its_status():
+    Path("mine.py").write_text(
+        "import time\ntry:\n    print(flush=True)\n    time.sleep(20)\n"
+        "except KeyboardInterrupt:\n    time.sleep(0.2)\n    exit(42)\n"
+    )
+    with subprocess.Popen(
+        ["bash", ROOT / "slurm/train.sbatch", "mine.py"],
+        env=os.environ | {"PYTHON": sys.executable},
+        stdout=subprocess.PIPE,
+        process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as shell:
+        shell.stdout.readline()
+        os.killpg(shell.pid, signal.SIGINT)
+    assert shell.returncode == 42
 
 
 def test_an_edited_script_is_replaced_only_by_force(capsys):

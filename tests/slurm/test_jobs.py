@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -149,3 +150,32 @@ def test_a_python_script_saves_and_is_requeued_once(tmp_path, monkeypatch, own_j
     assert re.findall(r"^step +(\d+)/20  succ", log.read_text(), re.M) == [
         str(n) for n in range(1, 21)
     ]
+
+
+def test_a_script_trains_on_all_nodes_though_rays_client_port_is_taken(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    folder, log, script = tmp_path / "run", tmp_path / "log", tmp_path / "mine.py"
+    script.write_text(SCRIPT)
+    settings = [*SMALL_BASE, "cluster=ray", "run.steps=1", f"run.dir={folder}"]
+    with socket.create_server(("127.0.0.2", 10001)):
+        job = submit(log, "multinode.sbatch", script, *settings, nodes=2)
+        assert ending(job) == ("COMPLETED", 0), log.read_text()
+    assert len(list((folder / "checkpoints" / "step_1" / "optimizer").iterdir())) == 2
+
+
+def test_a_warned_task_of_an_array_requeues_only_itself(tmp_path):
+    (script := tmp_path / "mine.py").write_text(
+        "import os, pathlib, time\n"
+        f"pathlib.Path({str(tmp_path)!r}, os.environ['SLURM_ARRAY_TASK_ID']).touch()\n"
+        "time.sleep(200)\n"
+    )
+    options = ["--parsable", "--array=0-1", f"--output={tmp_path / 'log'}"]
+    array = call("sbatch", *options, "slurm/train.sbatch", script).strip()
+    until(lambda: (tmp_path / "0").exists() and (tmp_path / "1").exists())
+    call("scancel", "--batch", "--signal=USR1", f"{array}_1")  # The last has the array's own id.
+    until(lambda: field(f"{array}_1", "Restarts") == "1")
+    other = field(f"{array}_0", "JobState"), field(f"{array}_0", "Restarts")
+    call("scancel", array)
+    assert other == ("RUNNING", "0")

@@ -2,13 +2,17 @@
 
 import contextlib
 import signal
+import site
 import subprocess
 import sys
 
 import psutil
 import pytest
+import torch
 
-from tests.helpers import MAIN, ROOT, SMALL, train, weights
+from agent_trainer.cluster import reservation
+from agent_trainer.errors import UserError
+from tests.helpers import MAIN, ROOT, SMALL, small_config, train, weights
 from tests.processes import addresses, is_loopback, named, survivors, wait_for_file
 
 pytestmark = pytest.mark.slow
@@ -93,6 +97,27 @@ ray.init = lambda **_: print(ray._private.ray_constants.ENABLE_RAY_CLUSTER)
 with open_ray(load_config().cluster): pass
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT) == b"False\n"
+
+
+def test_rays_processes_find_the_packages_of_pip_install_user():
+    """Nothing is started here: the check comes in place of `ray.init`."""
+    script = """
+import ray, subprocess, sys
+from agent_trainer.cluster.ray_session import open_ray
+from agent_trainer.config.compose import load_config
+child = [sys.executable, "-c", "import site; print(site.getuserbase())"]
+ray.init = lambda **_: subprocess.run(child)
+with open_ray(load_config().cluster): pass
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+    assert printed.strip() == site.getuserbase()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch must see no GPU")
+def test_a_gpu_that_only_ray_counts_is_not_used(monkeypatch):
+    monkeypatch.setattr(reservation, "_resources", lambda: {"CPU": 0, "GPU": 1})
+    with pytest.raises(UserError, match="needs 2 CPU"):
+        reservation.reserve(small_config("cluster=ray", "cluster.learners=2"))
 
 
 def test_inline_needs_no_ray(tmp_path):
