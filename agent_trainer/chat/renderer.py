@@ -77,7 +77,7 @@ class Renderer:
         # SentencePiece adds a space to the start of a text, and drops one when it decodes. So a
         # piece from the middle of a prompt is encoded and decoded behind some other text.
         self._adds_space = "".join(tokenizer.tokenize("a")).startswith("\u2581")
-        self._word = tokenizer.encode("a", add_special_tokens=False)
+        self._lead = self._ids("a", False) if self._adds_space else ()
         self.encode = PieceCache(self._encode)
 
     def apply(self, messages: Sequence[Json], tools: Any = None, to_reply: bool = True) -> str:
@@ -146,11 +146,8 @@ class Renderer:
         return count
 
     def decode(self, ids: Ids) -> str:
-        if self._adds_space:
-            return self.tokenizer.decode([*self._word, *ids], clean_up_tokenization_spaces=False)[
-                1:
-            ]
-        return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+        text = self.tokenizer.decode([*self._lead, *ids], clean_up_tokenization_spaces=False)
+        return text.removeprefix("a") if self._adds_space else text
 
     def _unflagged_role_markers(self) -> list[str]:
         """The added tokens that separate turns, but that the tokenizer does not call special."""

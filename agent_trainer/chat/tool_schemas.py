@@ -45,7 +45,8 @@ def _as_plain_function(tool: Callable[..., Any]) -> Callable[..., Any]:
     plain.__name__ = name_of(tool)
     plain.__signature__ = signature.replace(parameters=[*free.values()])  # type: ignore[attr-defined]
     plain.__annotations__ = {n: hint for n, hint in hints.items() if hint is not signature.empty}
-    text = plain.__doc__ = inspect.getdoc(function)
+    has_own_doc = "__doc__" in getattr(tool, "__dict__", ())
+    text = plain.__doc__ = inspect.getdoc(tool if has_own_doc else function)
     if text and free and "Args:" not in text:
         summary = text.partition("Returns:")[0].strip()
         plain.__doc__ = "\n    ".join([f"{summary}\n\nArgs:", *(f"{n}: {n}" for n in free)])

@@ -152,9 +152,7 @@ def test_a_python_script_saves_and_is_requeued_once(tmp_path, monkeypatch, own_j
     ]
 
 
-def test_a_script_trains_on_all_nodes_though_rays_client_port_is_taken(
-    tmp_path, monkeypatch
-):
+def test_a_script_trains_on_all_nodes_though_rays_client_port_is_taken(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     folder, log, script = tmp_path / "run", tmp_path / "log", tmp_path / "mine.py"
     script.write_text(SCRIPT)

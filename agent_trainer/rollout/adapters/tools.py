@@ -1,6 +1,7 @@
 """Tools: plain functions, and the methods of an object that lasts for one episode."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -101,6 +102,8 @@ def _use(tool: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         except Exception as error:
             return failed(error)
 
+    if isinstance(tool, functools.partial) and (bound := tool.keywords.keys() & arguments):
+        return ToolResult.of_error(f"this tool has no argument {min(bound)}", place_of(tool))
     try:
         result = tool(**arguments)
     except Exception as error:

@@ -9,6 +9,7 @@ import agent_trainer as at
 from agent_trainer.chat.constraints import Constraint
 from agent_trainer.chat.messages import Function
 from agent_trainer.model.grammar import Matcher
+from agent_trainer.rollout.adapters.tools import FunctionTool
 from tests.chat_families import FAMILIES, forecast
 
 DEFINITIONS = {
@@ -105,3 +106,7 @@ def test_a_partial_function_is_offered_without_the_arguments_that_it_binds(is_wr
         "properties": {"query": {"type": "string", "description": "What to find."}},
         "required": ["query"],
     }
+    assert FunctionTool(tool).use({"query": "a"}).text == "a"
+    assert FunctionTool(tool).use({"query": "a", "top_k": 9}).fault
+    tool.__doc__ = "Finds a note."
+    assert at.tool_schema(tool)["function"]["description"] == "Finds a note."
