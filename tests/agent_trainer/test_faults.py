@@ -34,6 +34,12 @@ SETTINGS = (
 )
 
 
+def only_message(errors):
+    """`SMALL` sets keys of the warm start that it turns off, and each gets a warning."""
+    [line] = (one for one in errors.splitlines() if "no effect without warm_start" not in one)
+    return line
+
+
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     """The same run, left alone for two steps and for three."""
@@ -162,7 +168,7 @@ def test_a_step_whose_evaluation_fails_is_saved(tmp_path):
 def test_sigterm_inside_an_environment_stops_the_run(tmp_path):
     command = [*MAIN, *toy_settings("Terminating"), "cluster=ray", f"run.dir={tmp_path}"]
     stopped = subprocess.run(command, capture_output=True, text=True)
-    [line] = stopped.stderr.splitlines()
+    line = only_message(stopped.stderr)
     assert stopped.returncode == 143 and line.startswith("Interrupted.")
 
 
@@ -215,7 +221,7 @@ def test_a_second_run_on_the_folder_is_refused(folder, finished):
     command = [*MAIN, *SMALL, *SETTINGS, f"run.dir={folder}", "run.steps=3"]
     with RunFolder(folder).locked():
         second = subprocess.run(command, capture_output=True, text=True)
-    [line] = second.stderr.splitlines()
+    line = only_message(second.stderr)
     assert second.returncode == 1 and "another run is using" in line
     assert not differing(finished[2], folder)
 

@@ -151,9 +151,10 @@ def test_the_fallback_engine_gives_stock_logprobs(architecture):
 @pytest.mark.parametrize(("cache_mb", "most_rows"), [(64, 16), (0.5, 2)])
 def test_the_fallback_engine_bounds_what_it_prefills_at_once(cache_mb, most_rows):
     model = stock_model("llama")
+    engine = StockEngine(model, limits(max_batch_replies=256, cache_mb=cache_mb))
     counts = count_tokens(model)
     requests = [Request((n % 9,) * 1000, 1, 1.0, n, ()) for n in range(18)]
-    complete(StockEngine(model, limits(max_batch_replies=256, cache_mb=cache_mb)), requests)
+    complete(engine, requests)
     assert max(counts) == most_rows * 1000 and sum(counts) == 18_000
 
 
