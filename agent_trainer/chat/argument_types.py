@@ -45,7 +45,7 @@ def with_plain_types(tool: Any) -> Any:
     """The tool as transformers' parser needs it, which follows no `$ref` and reads no `enum`."""
     match tool.get("function", tool) if isinstance(tool, Mapping) else None:
         case {"name": name, "parameters": {"properties": dict(arguments)} as parameters}:
-            plain = {
+            plain = {  # The argument itself stays among them, for its `nullable`.
                 key: {"anyOf": [*alternatives(argument, parameters), argument]}
                 for key, argument in arguments.items()
             }

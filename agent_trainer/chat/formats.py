@@ -102,7 +102,7 @@ class ReplyFormat:
 
         if self.response_template is None:
             prompt = _ANCHOR + (self.reasoning.open if self.reasoning.is_open_after(prompt) else "")
-        casts_values = tools and self.calls and not self.calls.is_json
+        casts_values = self.calls is not None and not self.calls.is_json
         schemas = list(map(with_plain_types, tools or ())) if casts_values else None
         parser = ResponseParser(self._template(tools is not None), prompt, tools=schemas)
         # After each marker the parser searches all that it was fed, so long replies go in pieces.

@@ -70,7 +70,7 @@ class Chat:
         calls: Sequence[Function],
         messages: Sequence[Message],
         tools_json: str,
-        system: tuple[Message, ...] = (),
+        system: tuple[Message, ...],
     ) -> Piece:
         """What follows a reply that made `calls`, up to where the next reply starts.
 

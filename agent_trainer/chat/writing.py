@@ -24,7 +24,10 @@ def write_reply(
     if not (calls or form.reasoning.framing or form.response_template):
         return form.gap + head + renderer.escape(rest)
     rest = renderer.escape(rest.strip())
-    body = _with_calls(renderer, form, calls, bool(rest)) if calls else _plain(renderer, form)
+    if calls:
+        body = _with_calls(renderer, form, calls, bool(rest))
+    else:
+        body = _plain(renderer, form.reasoning)
     if form.reasoning.is_off_after(prompt):
         body = form.reasoning.without_empty_block(body).lstrip()
     elif head:
@@ -64,7 +67,7 @@ def reply_of(
 def gap_before_reply(renderer: Renderer, reasoning: Reasoning) -> str:
     """The space, if any, that the template or the tokenizer puts at the start of a reply."""
     header = reasoning.without_block(renderer.apply([ANY_QUESTION]))
-    start = reply_of(renderer, reasoning, [ANY_REPLY]).partition(REPLY)[0]
+    start = _plain(renderer, reasoning).removesuffix(REPLY)
     before, whole = renderer.piece(header).ids, renderer.piece(f"{header}{start}a").ids
     return " " if renderer.decode(whole[len(before) :]) == " a" else ""
 
@@ -89,8 +92,8 @@ def _reasoning_first(
     return "", content
 
 
-def _plain(renderer: Renderer, form: ReplyFormat) -> str:
-    return reply_of(renderer, form.reasoning, [ANY_REPLY]).partition(REPLY)[0] + REPLY
+def _plain(renderer: Renderer, reasoning: Reasoning) -> str:
+    return reply_of(renderer, reasoning, [ANY_REPLY]).partition(REPLY)[0] + REPLY
 
 
 def _with_calls(

@@ -23,7 +23,7 @@ _MAMBA_MODELS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 
 
 def add_adapter(model: Any, config: LoraConfig, seed: int) -> None:
-    """Adds LoRA to every expert and every linear layer but the head, and freezes all else."""
+    """Adds LoRA to every expert and to the linear layers that can take it, and freezes all else."""
     import peft
 
     linear = [name for name, module in model.named_modules() if _is_adapted(model, name, module)]
