@@ -27,7 +27,7 @@ from agent_trainer.model.loading import CausalLM, check_same_tokens
 from agent_trainer.model.lora import has_adapter
 from agent_trainer.model.sharding import ALONE, Ranks, skeleton
 from agent_trainer.model.trial import enable_trees
-from agent_trainer.store.adapters import is_adapter
+from agent_trainer.store.adapters import adapter_in_place_of, is_adapter
 from agent_trainer.store.checkpoints import damaged
 from agent_trainer.trajectory import Sample
 
@@ -207,7 +207,7 @@ class Learner:
             path = self._reference_folder if name == "reference" else name
             if name != "reference":
                 check_same_tokens(name, self._reference_folder)
-                path = _exact_weights(name, settings.dtype)
+                path = str(adapter_in_place_of(Path(name), settings.dtype) or name)
             frozen = load_policy(path, model.device, settings.dtype, self._ranks)
             as_trees = not enable_trees(frozen.requires_grad_(False), settings.max_context_tokens)
             scorer = self._ranks.shard(PolicyNetwork(frozen, settings.dtype), settings.dtype)
@@ -305,10 +305,3 @@ def _metrics(tally: Tally, lr: float) -> Metrics:
         "tokens/total": tally.count("total"),
         "tokens/unique": tally.count("unique"),
     }
-
-
-def _exact_weights(model: str, dtype: str) -> str:
-    """A merged model's adapter if it has one, since bfloat16 would round most of it away."""
-    adapter = Path(model).parent / "adapter"
-    is_merged = Path(model).name == "model" and is_adapter(adapter)
-    return str(adapter) if is_merged and dtype == "bfloat16" else model

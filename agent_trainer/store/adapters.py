@@ -16,6 +16,13 @@ def is_adapter(path: str | Path) -> bool:
     return Path(path, SETTINGS_FILE).is_file() and not Path(path, "config.json").exists()
 
 
+def adapter_in_place_of(model: Path, dtype: str) -> Path | None:
+    """The adapter that a checkpoint's model was merged from, if `dtype` would round it away."""
+    adapter = model.parent / "adapter"
+    is_merged = model.name == "model" and is_adapter(adapter)
+    return adapter if is_merged and dtype == "bfloat16" else None
+
+
 def adapter_settings(folder: str | Path) -> dict[str, Any]:
     file = Path(folder, SETTINGS_FILE)
     try:

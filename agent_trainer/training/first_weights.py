@@ -7,11 +7,9 @@ from agent_trainer.config.schema import Config
 from agent_trainer.config.schema.algo import LOSSES
 from agent_trainer.data.conversations import conversation_texts
 from agent_trainer.data.task import Task, with_variants
-from agent_trainer.model.loading import (
-    load_tokenizer,
-)
+from agent_trainer.model.loading import load_tokenizer
 from agent_trainer.model.tiny import build_tiny
-from agent_trainer.store.adapters import adapter_settings, base_of, is_adapter
+from agent_trainer.store.adapters import adapter_in_place_of, adapter_settings, base_of, is_adapter
 from agent_trainer.store.atomic import explaining
 from agent_trainer.store.checkpoints import Checkpoint, find_checkpoint
 
@@ -47,7 +45,7 @@ async def initial_model(
     if config.model.path:
         path = Path(name := named_model(config.model.path))
         if path.name in ("model", "adapter") and (owner := find_checkpoint(path)):
-            if is_adapter(owner.adapter) and config.model.dtype == "bfloat16":
+            if adapter_in_place_of(path, config.model.dtype):
                 name = str(path := _without_rounding(config, owner))
             owner.verify(f"{path.name}/")
         return name
@@ -72,7 +70,7 @@ def _without_rounding(config: Config, checkpoint: Checkpoint) -> Path:
     stored, lora = adapter_settings(checkpoint.adapter), config.model.lora
     if not config.trains or (stored["r"], stored["lora_alpha"]) == (lora.rank, lora.alpha):
         return checkpoint.adapter
-    if lora.rank and checkpoint.model != checkpoint.adapter:
+    if lora.rank:
         _log.warning(
             "rounding this merged model to bfloat16 loses much of a small adapter: train with its "
             "own rank and alpha, or start from the output of `agent-trainer merge --dtype bfloat16`"
