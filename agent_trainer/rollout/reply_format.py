@@ -1,5 +1,7 @@
 """The reply format: `<think>…</think><answer>…</answer>`."""
 
+from agent_trainer.chat.syntaxes import THINK
+
 DEFAULT_SYSTEM_PROMPT = (
     "Think inside <think> and </think>, then give your action inside <answer> and </answer>."
 )
@@ -14,7 +16,7 @@ def split_thinking(reply: str, prompt: str) -> tuple[str, str]:
 
 def with_opening_tag(reply: str, prompt: str) -> str:
     """The reply, after the `<think>` with which some chat templates end the prompt."""
-    return "<think>" + reply if prompt[-32:].rstrip().endswith("<think>") else reply
+    return THINK.open + reply if THINK.is_open_after(prompt) else reply
 
 
 def parse_action(reply: str, require_think: bool, prompt: str = "") -> str | None:
