@@ -7,10 +7,11 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from agent_trainer.store.checkpoints import FORMAT_VERSION, damaged
+from agent_trainer.store.checkpoints import damaged
 from agent_trainer.trajectory import Episode, Group, episodes_of
 
 BUFFER_FILE = "buffer.json"
+_BANK_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class BufferState:
 
     def bank_lines(self) -> list[str]:
         tasks = (task for supply in self.supplies.values() for task in supply.bank)
-        return [json.dumps({**task, "format_version": FORMAT_VERSION}) + "\n" for task in tasks]
+        return [json.dumps({**task, "format_version": _BANK_VERSION}) + "\n" for task in tasks]
 
     def as_json(self) -> str:
         return json.dumps(self, default=vars) + "\n"  # Unlike asdict, this copies no token.

@@ -151,6 +151,7 @@ def test_both_roles_train_in_one_step_and_the_bank_outlasts_a_restart(tmp_path, 
     assert len(proposals) == 4 * 6 * 8 and all(row["kept"] for row in proposals.values())
     bank = jsonl(whole / "bank.jsonl")
     assert len({task["id"] for task in bank}) == len(bank) > 8
+    assert {task["format_version"] for task in bank} == {1}
     for task in bank:
         attempts = [r for r in rows if r["group_id"] == task["proposal"] and r["turn"] == 0]
         assert attempts[0]["info"]["board"] == Board.parse(task["board"]).rows()
