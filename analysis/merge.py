@@ -117,10 +117,7 @@ class Merger:
             for group, rows in own.items():
                 if groups.setdefault(group, rows) != rows:
                     new = f"{group}@{number}"
-                    groups[new] = [
-                        row | {"group_id": new, "episode_id": f"{row['episode_id']}@{number}"}
-                        for row in rows
-                    ]
+                    groups[new] = [_renamed(row, f"@{number}") for row in rows]
                     self.conflicts.append(f"group {group} of {folder / name} is kept as {new}")
         return [row for group in sorted(groups, key=_naturally) for row in groups[group]]
 
@@ -142,6 +139,11 @@ class Merger:
             with (folder / name).open("w", encoding="utf-8", errors="backslashreplace") as file:
                 file.writelines(lines)
         self.counts[name.partition("/")[0]] += len(lines)
+
+
+def _renamed(row: Row, suffix: str) -> Row:
+    names = ("group_id", "episode_id", "parent_id")
+    return row | {name: f"{row[name]}{suffix}" for name in names if row.get(name) is not None}
 
 
 def _steps(folder: Path) -> set[str]:

@@ -72,3 +72,13 @@ def test_gzipped_steps_are_merged_like_plain_ones(tmp_path):
     (tmp_path / "shard" / "traj" / "1.jsonl.gz").write_bytes(gzip.compress(row))
     Merger([tmp_path / "shard"]).write(tmp_path / "out")
     assert [row["output"] for row in jsonl(tmp_path / "out" / "traj" / "1.jsonl")] == ["x"]
+
+
+def test_a_renamed_branch_follows_its_own_parent(tmp_path):
+    def shard(name):
+        branch = turn("0", name) | {"episode_id": "0-0.t1b0", "parent_id": "0-0"}
+        return collection(tmp_path / name, traj=[turn("0", name) | {"parent_id": None}, branch])
+
+    assert cli.main(["merge", shard("one"), shard("two"), "--out", str(tmp_path / "out")]) == 0
+    rows = jsonl(tmp_path / "out" / "traj" / "1.jsonl")
+    assert [row["parent_id"] for row in rows] == [None, "0-0", None, "0-0@2"]
