@@ -5,6 +5,7 @@ import json
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from analysis.failures.causes import CUT_OFF
 from analysis.outlines import Outline, outlines_in
 from analysis.reader import Row, episode_rows
 from analysis.runs import Run, StepFile
@@ -45,6 +46,8 @@ def _transcript(outline: Outline, file: StepFile, rows: Sequence[Row]) -> Iterat
         verdict += f" ({outline.cause}, from turn {outline.cause_turn})"
     place = f"{file.kind} step {file.step}"
     lines = [f"Episode {outline.id} of {place}: {verdict}, score {cell(outline.score, '+.3g')}"]
+    if outline.cause == CUT_OFF and any(one.won_though_cut_off for one in outlines_in(file.path)):
+        lines.append("Others of this step were cut off too and won, so it may simply be wrong.")
     if error := rows[0].get("error"):
         lines.append(f"Error: {error}")
     if problem := (rows[0].get("reset_options") or {}).get("problem"):

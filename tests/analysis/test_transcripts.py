@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 import agent_trainer as at
 from analysis.cli import main
 from tests.dumps import write
@@ -55,3 +57,11 @@ def test_a_task_with_no_success_is_shown_and_text_stays_text(tmp_path, capsys):
 def test_it_reads_a_run_of_the_first_release(tmp_path, capsys):
     [stored] = ROOT.glob("tests/fixtures/format_1/ppo-*")
     assert "Turn 1" in shown(capsys, shutil.copytree(stored, tmp_path / "run"))
+
+
+@pytest.mark.parametrize(("winner_ends", "doubts"), [("length", True), ("stop", False)])
+def test_a_cut_off_is_a_doubtful_cause_if_winners_had_one(tmp_path, capsys, winner_ends, doubts):
+    lost = turn("lost", success=False, finish_reason="length")
+    write(tmp_path / "traj", [lost, turn("won", success=True, finish_reason=winner_ends)])
+    printed = shown(capsys, tmp_path)
+    assert "lost (cut-off replies" in printed and ("may simply be wrong" in printed) == doubts
