@@ -90,7 +90,7 @@ class GymTask(Task):
         self.players, most = self._abilities.players, self._abilities.max_instances
         self._instances = asyncio.Semaphore(most) if most else nullcontext()
         self._check_opponents()
-        is_ours = self.settings.env_args.id.startswith(("agent_trainer/", "envs."))
+        is_ours = self.settings.env_args.id.startswith("agent_trainer/")
         host = Host(
             label,
             make,
@@ -216,7 +216,9 @@ def _placement(abilities: Abilities, is_ours: bool) -> Placement:
         return "process"
     if abilities.in_thread:
         return "thread"
-    return "loop" if abilities.is_async or is_ours else "auto"
+    if abilities.is_async or (is_ours and not abilities.uses_signals):
+        return "loop"
+    return "auto"
 
 
 async def _ask(host: Host, method: Any, complaint: str) -> Any:

@@ -11,6 +11,8 @@ from envs.maths.problems import fault_of_problem, read_problems
 class MathsEnv(TextEnv):
     """`config/env/maths.yaml` explains the arguments."""
 
+    _uses_signals = True  # For the time limit on comparing answers.
+
     def __init__(
         self,
         data: str | None = None,

@@ -65,6 +65,14 @@ def test_a_seed_gives_the_draws_that_it_gives_alone(tmp_path, setup):
         assert shown == [draws() for _ in range(3)]
 
 
+def test_a_users_file_named_like_our_package_keeps_its_own_draws(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "envs.py").write_text("from tests.careless_envs import Dice\n")
+    _, named_like_ours = evaluated("Dice", tmp_path / "one", "env.id=envs.py:Dice")
+    _, expected = evaluated("Dice", tmp_path / "two")
+    assert [row["input"] for row in named_like_ours] == [row["input"] for row in expected]
+
+
 @pytest.mark.parametrize("mode", ["train", "check"])
 @pytest.mark.parametrize(("name", "warnings"), [("Unseeded", 1), ("Dice", 0)])
 def test_a_group_of_several_problems_gets_one_warning(tmp_path, capsys, mode, name, warnings):

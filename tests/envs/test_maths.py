@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pyarrow
 import pyarrow.parquet
@@ -8,7 +9,8 @@ from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
 from envs import tables
 from envs.maths import MathsEnv
-from tests.helpers import jsonl
+from tests.helpers import jsonl, small_settings
+from tests.scripted import script_runs
 
 PAIRS = [("What is 6 \u00d7 7, roughly?", "42"), ('Halve "one".\nBe exact.', "0.5")]
 CSV = 'problem,answer\n"What is 6 \u00d7 7, roughly?",42\n"Halve ""one"".\nBe exact.",0.5\n'
@@ -131,3 +133,15 @@ def test_a_run_holds_out_the_first_problems(tmp_path):
     folder = run(load_config([*settings, "eval.episodes=1", f"run.dir={tmp_path / 'run'}"]))
     [row] = jsonl(folder / "eval" / "0.jsonl")
     assert (row["input"], row["success"]) == (PAIRS[0][0], True)
+
+
+@pytest.mark.slow
+def test_an_answer_that_stalls_is_wrong_off_the_main_thread_too(tmp_path, monkeypatch):
+    (file := tmp_path / "p.csv").write_text("problem,answer\nSimplify.,x+1\n")
+    script_runs(monkeypatch, lambda *_: "<think>Long enough.</think><answer>(x+y+z)^{900}</answer>")
+    own = ["env=maths", f"env.data={file}", "mode=eval", "eval.episodes=1", f"run.dir={tmp_path}/r"]
+    thread = threading.Thread(target=run, args=[load_config(small_settings(*own))], daemon=True)
+    thread.start()
+    thread.join(180)
+    [row] = jsonl(tmp_path / "r" / "eval" / "0.jsonl")
+    assert (row["action"], row["success"], row["error"]) == ("(x+y+z)^{900}", False, None)

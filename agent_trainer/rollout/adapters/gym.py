@@ -45,6 +45,7 @@ class Abilities:
     is_async: bool
     players: tuple[str, ...]  # Empty unless it is a game of several.
     max_instances: int | None
+    uses_signals: bool  # Only ours say so. The calls of others always get a main thread.
 
 
 class EnvAdapter(Adapter):
@@ -63,14 +64,19 @@ class EnvAdapter(Adapter):
 
     def abilities(self) -> Abilities:
         methods = frozenset(name for name in _OPTIONAL if callable(self._attribute(name)))
-        own_process, in_thread, reusable = (
-            bool(self._attribute(name)) for name in ("own_process", "in_thread", "reusable")
-        )
         inner = getattr(self._env, "unwrapped", self._env)
         names = ("reset", "step", "close", *methods)
         awaits = any(is_async(getattr(env, n, None)) for env in (self._env, inner) for n in names)
-        most = self._attribute("max_instances")
-        return Abilities(methods, own_process, in_thread, reusable, awaits, self._players(), most)
+        return Abilities(
+            methods=methods,
+            own_process=bool(self._attribute("own_process")),
+            in_thread=bool(self._attribute("in_thread")),
+            reusable=bool(self._attribute("reusable")),
+            is_async=awaits,
+            players=self._players(),
+            max_instances=self._attribute("max_instances"),
+            uses_signals=bool(self._attribute("_uses_signals")),
+        )
 
     def reset(self, seed: int, options: dict[str, Any]) -> Any:
         def first_step(result: Any) -> Step:

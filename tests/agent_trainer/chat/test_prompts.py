@@ -39,7 +39,7 @@ def prompts(chat, observations, replies, system="Rules.", **limits):
     limits = defaults().model_copy(update=plain | limits)
     policy = ModelPolicy(limits, 0, chat, ScriptedSampler(chat, [*replies, "last"]))
     host = Host("", functools.partial(EnvAdapter, Shows), Limits(60, 0))
-    abilities = Abilities(frozenset(), False, False, False, False, (), None)
+    abilities = Abilities(frozenset(), False, False, False, False, (), None, False)
     ending = wait(GymRollout(host, abilities, limits)(Problem("", 0, {}), policy))
     return ending.error or [Piece(turn.prompt, turn.prompt_ids) for turn in policy.turns]
 
