@@ -46,7 +46,7 @@ warm_start:
   data: null  # a file or hub dataset of conversations to imitate in place of the environment's teacher
   episodes_per_step: 8  # teacher episodes, or conversations, in each supervised step
   lr: 1.0e-5  # the peak learning rate of the warm start; it falls to 0 over the second half
-  random_action_share: 0.2  # the share of turns on which a random legal action replaces the teacher's
+  random_action_share: 0.2  # the share of turns on which a random legal action replaces the teacher's, if the environment lists its legal actions
 
 rollout:
   groups_per_step: 8  # problems in each RL step

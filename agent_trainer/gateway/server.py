@@ -72,7 +72,10 @@ async def serving(
         raise gateway.appender.fault or faults[0]
 
     gateway.swarm.recover()
-    console.say(f"Waiting for the outside data of {', '.join(gateway.inboxes)}")
+    console.say(
+        f"Waiting for the outside data of {', '.join(gateway.inboxes)}. "
+        "A step is printed once its whole batch has come and is trained."
+    )
     with closing(Generator(pool, chat, vocabulary, faults.append)) as gateway.generator:
         async with supervised() as tasks:
             tending = tasks.create_task(tend())
