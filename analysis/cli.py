@@ -79,12 +79,14 @@ def _failures(options: argparse.Namespace) -> None:
 
 def _show(options: argparse.Namespace) -> None:
     from analysis.runs import Run
-    from analysis.transcripts import latest_losses, named_episode
+    from analysis.transcripts import latest_episodes, named_episode
 
-    run, episode = Run.read(options.folder), options.episode
-    print(
-        *(named_episode(run, episode) if episode else latest_losses(run, options.count)), sep="\n"
-    )
+    run = Run.read(options.folder)
+    if options.episode:
+        lines = named_episode(run, options.episode)
+    else:
+        lines = latest_episodes(run, options.count, options.won, options.step)
+    print(*lines, sep="\n")
 
 
 def _serve(options: argparse.Namespace) -> None:
@@ -207,6 +209,8 @@ def _show_flags(parser: argparse.ArgumentParser) -> None:
     add("folder", type=Path, metavar="RUN", help="a run folder, or its traj or eval folder")
     add("episode", nargs="?", metavar="ID", help="without it, the latest lost episodes are shown")
     add("--count", type=_count, default=3, metavar="N", help="episodes to show without an ID (3)")
+    add("--won", action="store_true", help="without an ID, show won episodes in place of lost ones")
+    add("--step", type=int, metavar="N", help="without an ID, show episodes of this step")
 
 
 def _serve_flags(parser: argparse.ArgumentParser) -> None:

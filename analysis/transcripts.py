@@ -20,10 +20,14 @@ def named_episode(run: Run, episode: str) -> Iterator[str]:
     return _transcript(outline, file, rows)
 
 
-def latest_losses(run: Run, count: int) -> Iterator[str]:
-    """The first lost episodes of the latest step that has any, or else any of the latest step."""
-    for wanted in (("unsolved",), tuple(_OUTCOMES)):
-        for file in run.newest_first():
+def latest_episodes(run: Run, count: int, won: bool, step: int | None) -> Iterator[str]:
+    """The first lost episodes, or with `won` the first wins, of the latest step that has any.
+
+    If none was lost, it gives any episodes of the latest step. `step` names the only step to read.
+    """
+    files = [file for file in run.newest_first() if step in (None, file.step)]
+    for wanted in [("solved",)] if won else [("unsolved",), tuple(_OUTCOMES)]:
+        for file in files:
             found = [
                 one for one in outlines_in(file.path) if one.outcome in wanted and not one.is_branch
             ]
@@ -31,6 +35,8 @@ def latest_losses(run: Run, count: int) -> Iterator[str]:
                 yield from _transcript(outline, file, episode_rows(file.path, outline.id))
             if found:
                 return
+    place = "" if step is None else f" at step {step}"
+    yield f"{run.folder} has no {'won ' if won else ''}episode{place}."
 
 
 def _of_different_problems(outlines: Sequence[Outline], count: int) -> Iterator[Outline]:

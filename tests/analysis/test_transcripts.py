@@ -65,3 +65,12 @@ def test_a_cut_off_is_a_doubtful_cause_if_winners_had_one(tmp_path, capsys, winn
     write(tmp_path / "traj", [lost, turn("won", success=True, finish_reason=winner_ends)])
     printed = shown(capsys, tmp_path)
     assert "lost (cut-off replies" in printed and ("may simply be wrong" in printed) == doubts
+
+
+def test_wins_and_earlier_steps_can_be_asked_for(tmp_path, capsys):
+    for step in (1, 2):
+        rows = [turn(f"won{step}", success=True), turn(f"lost{step}", success=False)]
+        write(tmp_path / "traj", rows, step)
+    assert shown(capsys, tmp_path, "--won").startswith("Episode won2 ")
+    assert shown(capsys, tmp_path, "--step", 1).startswith("Episode lost1 ")
+    assert "has no won episode at step 3" in shown(capsys, tmp_path, "--won", "--step", 3)
