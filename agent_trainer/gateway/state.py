@@ -128,11 +128,12 @@ class Gateway:
     def take_metrics(self) -> Metrics:
         """Returns the gateway's metrics since the previous call, and resets its counters."""
         swarm, queues = self.swarm, self.queues.values()
+        causes = ("aborted", "idle", "empty", "late")
         metrics: Metrics = {
             "gateway/clients": sum(len(pool.clients) for pool in swarm.pools.values())
             + sum(len(queue.live) for queue in queues),
             "gateway/open_episodes": len(swarm.open),
-            **{f"gateway/{n}_episodes": swarm.counts[n] for n in ("aborted", "idle", "empty")},
+            **{f"gateway/{cause}_episodes": swarm.counts[cause] for cause in causes},
             "gateway/refused_groups": self.counts["refused"],
             "gateway/repeated_groups": self.counts["repeated"],
             **{

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -57,10 +57,7 @@ class OutsideRecord:
             n for n in self.folder.read_turns("eval", step) if json.loads(n)["task"] not in tasks
         ]
         self.folder.write_turns("eval", step, [*others, *lines])
-        repeats = max(len(group.episodes) for group in groups)
-        metrics = by_task(
-            "eval", tasks if config.tasks else (), partial(measure, groups, {}, repeats)
-        )
+        metrics = by_task("eval", tasks if config.tasks else (), partial(_measure, groups))
         if config.local:
             metrics = {name: value for name, value in metrics.items() if name.count("/") > 1}
         metrics["step"] = step
@@ -68,6 +65,13 @@ class OutsideRecord:
         self.dashboards.log(metrics, episodes_of(groups))
         console.say_step(metrics, config.run.steps, config.tasks, console.Labels())
         _warn_of_other_weights(step, groups)
+
+
+def _measure(groups: list[Group], covers: Callable[[str], bool]) -> Metrics:
+    """Each task's clients choose their own repeats, so pass@k ends at the fewest among them."""
+    tasks = {group.task for group in groups if covers(group.task)}
+    repeats = min(max(len(g.episodes) for g in groups if g.task == task) for task in tasks)
+    return measure(groups, {}, repeats, covers)
 
 
 def _warn_of_other_weights(step: int, groups: list[Group]) -> None:

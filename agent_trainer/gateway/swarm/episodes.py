@@ -1,5 +1,6 @@
 """Swarm episodes, from their claim to their end."""
 
+import logging
 import secrets
 import time
 import uuid
@@ -23,6 +24,8 @@ KEY_PREFIX = "episode-"
 _MAX_CLIENTS = 4096  # For each task.
 _MAX_REMEMBERED_ENDS = 2**16
 _MAX_EVALUATION_EPISODES = 2**16  # For each step.
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -78,6 +81,7 @@ class Swarm:
         self.is_throttled = False  # Whether any claim has come with a throttle policy.
         # For each ended episode, its client and why it was not kept (None if it was).
         self._ends: dict[str, tuple[str, str | None]] = {}
+        self._warned_step: int | None = None
 
     def recover(self) -> None:
         """Reloads evaluation episodes. Call it after the run sets aside its lost steps' records."""
@@ -186,16 +190,29 @@ class Swarm:
         elif not episode.pool.is_open:
             return "the run had stopped taking episodes"
         elif not episode.pool.add(ended, episode.version, episode.id, episode.client):
+            self.counts["late"] += 1
             return "it was sampled by weights that are too old now"
         return None
 
     def _close(self, episode: OpenEpisode, lost: str | None) -> None:
         del self.open[episode.id], self.by_key[episode.key]
         episode.pool.claimed.pop(episode.id, None)
+        if lost and episode.evaluation and episode.policy.turns:
+            self._warn_of_lost_evaluation(episode.version, lost)
         self._ends[episode.id] = episode.client, lost
         if len(self._ends) > _MAX_REMEMBERED_ENDS:
             del self._ends[next(iter(self._ends))]
         episode.pool.on_change()
+
+    def _warn_of_lost_evaluation(self, step: int, cause: str) -> None:
+        if step != self._warned_step:
+            self._warned_step = step
+            _log.warning(
+                "the evaluation of step %d leaves out an episode that the model had begun, because "
+                "%s. If a bad reply can make the agent fail, this raises the success rate: end "
+                "such an episode with a reward",
+                *(step, cause),
+            )
 
 
 def why_empty(episode: OpenEpisode) -> str:

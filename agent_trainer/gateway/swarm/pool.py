@@ -91,7 +91,7 @@ class SwarmPool(Inbox):
 
     def add(self, episode: Episode, version: int, uuid: str, client: str) -> bool:
         """Journals an episode and adds it to its group. If it is too stale, only returns False."""
-        if not self._survives(Job(0, version=version)):
+        if self.too_old(version):
             return False
         same = [j for j in self._unfinished if j.episodes[0].problem_id == episode.problem_id]
         index, name = (same[0].index, "") if same else self._new_name()

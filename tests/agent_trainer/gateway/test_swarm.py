@@ -383,3 +383,36 @@ def test_an_evaluation_by_later_weights_than_its_steps_gets_a_warning(tmp_path, 
             gate.metrics(step)
         gate.rows(0, "eval")
     assert "evaluation of step 0 has replies by the weights of step 1" in capsys.readouterr().err
+
+
+def test_an_evaluation_that_loses_an_episode_gets_a_warning(tmp_path, capsys):
+    with served(tmp_path) as gate:
+        gate.end(gate.claim(episode_type="eval"), route="abort_episode")  # It had not begun.
+        assert "leaves out" not in capsys.readouterr().err
+        gate.say(claim := gate.claim(episode_type="eval"))
+        gate.end(claim, route="abort_episode")
+    assert "the evaluation of step 0 leaves out an episode" in capsys.readouterr().err
+
+
+def test_each_task_has_pass_rates_up_to_its_own_repeats(tmp_path):
+    with served(tmp_path, *TWO) as gate:
+        gate.play("held out", [0, 1], task="fast", episode_type="eval")
+        gate.play("held out", [1], task="slow", episode_type="eval")
+        for task in ("fast", "slow"):
+            gate.play("p", [0, 1], task=task)
+        gate.metrics(1)
+        gate.rows(0, "eval")
+    assert {name for name in gate.metrics(0) if "pass@2" in name} == {"eval/fast/pass@2"}
+
+
+def test_an_episode_that_ends_too_late_is_no_dropped_group(tmp_path):
+    with served(tmp_path, *TWO, "rollout.task_timeout_seconds=0.5") as gate:
+        gate.say(late := gate.claim(task="slow"))
+        for problem in "ab":
+            gate.play(problem, [0, 1], task="fast")
+        gate.metrics(1)
+        assert "too old" in gate.end(late).json()["reason"]
+        for problem in "cd":
+            gate.play(problem, [0, 1], task="fast")
+        metrics = gate.metrics(2)
+    assert (metrics["gateway/late_episodes"], metrics["groups/dropped"]) == (1, 0)
