@@ -16,8 +16,13 @@ async def from_teacher(batch: AdvantageBatch) -> list[list[list[np.ndarray]]]:
         [list(map(np.subtract, *episode)) for episode in zip(*group, strict=True)]
         for group in zip(teacher, student, strict=True)
     ]
-    every = np.concatenate([turn for group in gaps for episode in group for turn in episode])
-    batch.log_metric("reverse_kl", -every.mean())
+    sampled = [
+        turn
+        for episodes, group in zip(gaps, batch.groups, strict=True)
+        for turns, episode in zip(episodes, group.episodes, strict=True)
+        for turn in turns[episode.shared_turns :]
+    ]
+    batch.log_metric("reverse_kl", -np.concatenate(sampled).mean())
     return [
         [
             [settings.weight * turn + settings.reward_weight * gain for turn in episode]

@@ -179,12 +179,16 @@ class Tutor:
             rewards["length"] = -penalty * len(turn.reply_ids) / self.task.limits.max_reply_tokens
         info = {"executor_replies": [one.output for first in attempts[:1] for one in first.turns]}
         turn = replace(turn, reward_breakdown=rewards, info=info)
-        success = bool(attempts and attempts[0].success)
-        episode = Episode(name, brief.problem_id, (turn,), "terminated", success)
+        episode = Episode(name, brief.problem_id, (turn,), "terminated", success=False)
         if not attempts:
             return episode
+        first = attempts[0]
         return replace(
-            episode, reset_seed=attempts[0].reset_seed, reset_options=attempts[0].reset_options
+            episode,
+            success=first.success,
+            unjudged=first.unjudged,
+            reset_seed=first.reset_seed,
+            reset_options=first.reset_options,
         )
 
 

@@ -60,6 +60,25 @@ def episode(name, prompt, reply, reward=0.0):
     return Episode(str(name), "problem", (turn,), "terminated")
 
 
+def test_the_reported_kl_counts_a_shared_turn_once():
+    def group_of(branches):
+        parent = episode("parent", (1, 2), (3, 4))
+        turns = (*parent.turns, *episode("", (1, 2, 3, 4), (5,)).turns)
+        forks = [
+            Episode(str(n), "problem", turns, "terminated", parent_id="parent", shared_turns=1)
+            for n in range(branches)
+        ]
+        return Group("0", "task", (parent, *forks))
+
+    async def call(_, samples, model):
+        gap = {(3, 4): -1.0, (5,): 0.0} if model == "teacher" else {(3, 4): 0.0, (5,): 0.0}
+        return {s.key: [gap[tuple(s.reply_ids)]] * len(s.reply_ids) for s in samples}
+
+    algorithm, logged = Algorithm.of(small_config(*DISTILL).algo), {}
+    wait(score_groups([group_of(2)], algorithm, SimpleNamespace(call=call), 0, 0, logged=logged))
+    assert logged["advantage/reverse_kl"] == 2 / 4
+
+
 def test_the_expected_gradient_at_each_prefix_is_that_of_the_reverse_kl(monkeypatch):
     """Every next token is tried once, and weighed by the chance that the student draws it."""
     student, teacher, learner = models()

@@ -12,6 +12,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import agent_trainer as at
 from agent_trainer import cli
 from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
@@ -21,7 +22,7 @@ from agent_trainer.recipes.skill.tutor import instructions, parse_skill
 from agent_trainer.sampler.local import LocalEngine
 from analysis import cli as analysis
 from envs.animals import _ANIMALS, AnimalsEnv
-from tests.helpers import MAIN, ROOT, jsonl, small_settings
+from tests.helpers import MAIN, ROOT, ROWS, jsonl, small_settings
 from tests.scripted import script_runs
 
 ANIMALS = _ANIMALS.split()
@@ -119,6 +120,23 @@ def test_evaluation_has_words_that_training_never_shows():
     assert (len(words["train"]), len(words["eval"])) == (64, 16) and not words["train"] & words[
         "eval"
     ]
+
+
+def test_an_attempt_without_a_verdict_is_no_loss(tmp_path, monkeypatch, warm_model):
+    def judge(completions, answer, **columns):
+        return [None if int(right) % 2 else 1.0 for right in answer]
+
+    script_runs(monkeypatch, lambda prompt, seed: "<skills>a</skills>")
+    own = ["env=dataset", "warm_start.steps=0", f"skill.executor.path={warm_model}", "run.steps=0"]
+    own += ["run.eval_every=1", "eval.episodes=4", f"run.dir={tmp_path}"]
+    rewards = [judge, lambda completions: [0.0] * len(completions)]
+    trained = at.train(
+        *small_settings(*SKILL, *own), dataset=ROWS[4:8], eval_dataset=ROWS[:4], rewards=rewards
+    )
+    assert (trained.metrics[0]["eval/success"], trained.metrics[0]["eval/unjudged_episodes"]) == (
+        1,
+        2,
+    )
 
 
 def test_the_reward_is_the_executors_pass_rate_and_evaluation_gives_the_lifts(
