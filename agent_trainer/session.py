@@ -103,7 +103,8 @@ class Session:
             name: Feed(
                 inboxes.get(name) or makers[name],
                 partial(task_weight, task),
-                task.rollout.oversampling,
+                # A collection samples each of its problems, and a surplus would displace some.
+                task.rollout.oversampling if config.trains or name in inboxes else None,
             )
             for name, task in config.mix.items()
         }

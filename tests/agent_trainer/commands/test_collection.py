@@ -107,3 +107,10 @@ def test_one_bad_problem_alone_in_its_batch_does_not_stop_a_shard(tmp_path):
     ]
     outcomes = Counter(row["outcome"] for log in logs if log.exists() for row in jsonl(log))
     assert outcomes == {"played": 11, "failed": 1}
+
+
+def test_oversampling_costs_a_collection_no_problem(tmp_path):
+    listed = ["env=custom", "env.id=tests.toy_envs:Listed", "eval.agent=random", "run.eval_every=0"]
+    own = ["rollout.groups_per_step=7", "rollout.oversampling=2", f"run.dir={tmp_path}"]
+    run(load_config(small_settings(*listed, *COLLECT, *own)))
+    assert len({row["problem_id"] for row in jsonl(tmp_path / "traj" / "1.jsonl")}) == 7
