@@ -23,11 +23,14 @@ def as_it_was_played(config: Config, stored: Mapping[str, Any], overrides: Seque
     if stored["sampler"]["backend"] == "api":
         config = config.model_copy(update={"sampler": SamplerConfig(**stored["sampler"])})
     played = identity.with_stored_settings(config, stored, mode)
+    played = identity.with_stored_settings(played, stored, "eval")  # For its held-out episodes.
     _warn_of_idle_overrides(config, played, overrides)
     changes: dict[str, dict[str, Any]] = {
         "run": {"eval_every": stored["run"]["eval_every"]},  # It decides what is held out.
         "warm_start": {"steps": 0, "data": None},
     }
+    if "rollout.env_timeout_seconds" not in keys_of(overrides):
+        changes["rollout"] = {"env_timeout_seconds": stored["rollout"]["env_timeout_seconds"]}
     sections = {name: getattr(played, name).model_copy(update=own) for name, own in changes.items()}
     return played.model_copy(update={**sections, "mode": mode, "eval": evaluation})
 

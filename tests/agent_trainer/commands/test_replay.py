@@ -140,6 +140,17 @@ def test_a_game_is_replayed_against_its_opponent_who_moves_anew(monkeypatch):
         assert chance.success == second["success"]  # The opponent's one move is in the past.
 
 
+def test_a_held_out_game_is_replayed_against_its_own_opponent(monkeypatch, tmp_path):
+    script_runs(monkeypatch, lambda prompt, seed: "2")
+    (tmp_path / "mine.py").write_text("def timid(observation, actions):\n    return '1'\n")
+    game = ["env=game", f"env.id={ROOT}/tests/agent_trainer/recipes/test_matches.py:Higher"]
+    game += ["rollout.reply_format=raw", "env.bonus=0", "rollout.eval_opponents=[mine.py:timid]"]
+    run = at.train(*SMALL_BASE, *game, "run.steps=0", "eval.episodes=2")
+    first = next(row for row in run.turns(evaluation=True) if row["role"] == "first")
+    [chance] = at.replay(run, first["episode_id"], *QUICK).before
+    assert chance.success == 1
+
+
 def test_a_draw_is_not_called_a_loss(monkeypatch, capsys):
     script_runs(monkeypatch, lambda prompt, seed: "2")
     game = ["env=game", f"env.id={ROOT}/tests/agent_trainer/recipes/test_matches.py:Higher"]
