@@ -110,7 +110,8 @@ class DatasetTask(Task):
                     "env.eval_data"
                 )
             subset = None if _is_local(test_set) else dataset.subset
-            test = read(test_set, "env.eval_data", subset, dataset.eval_split or "train")
+            split = dataset.eval_split or ("train" if dataset.data else dataset.split)
+            test = read(test_set, "env.eval_data", subset, split)
             training, held_out = rows, in_hash_order(test)
         else:
             takes_all = self.config.mode == "collect" and not self.config.run.eval_every

@@ -10,7 +10,7 @@ env:
   split: train  # the split to load, of a hub dataset
   eval_share: 0.1  # the share of the prompts that is held out for evaluation; their hashes choose them
   eval_data: null  # a test set to evaluate on; then all of env.data is trained on
-  eval_split: null  # the split of a hub dataset to evaluate on, such as test
+  eval_split: null  # the split of a hub dataset to evaluate on, such as test; if null, env.eval_data gives its train split, or env.split if there is no env.data
   rewards: []  # functions that score a group's completions, in the shape that TRL uses
   reward_weights: null  # a weight for each reward function; null gives each the weight 1
   success_reward: null  # the name of the reward that decides success; null is the first one

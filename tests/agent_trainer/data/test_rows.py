@@ -10,13 +10,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent_trainer.config.compose import load_config
 from agent_trainer.config.python_call import as_rows
+from agent_trainer.data import dataset_task
 from agent_trainer.data.held_out import hold_out
 from agent_trainer.data.rows import read_dataset
 from agent_trainer.errors import UserError
 from agent_trainer.user_code.fingerprint import given as from_python
-from tests.helpers import ROWS, write_rows
-from tests.scripted import play_rows
+from tests.helpers import ROWS, SMALL_BASE, write_rows
+from tests.scripted import play, play_rows
 from tests.users_hooks import constant
 
 
@@ -116,6 +118,22 @@ def test_a_test_set_replaces_the_share_and_an_overlap_is_named(caplog):
     trained, tested = play_rows([], rewards=constant, eval_dataset=test_set, then=problems)
     assert (len(trained), tested) == (40, {"New.", "Say 0."})
     assert "1 of the 2 rows" in caplog.text
+
+
+@pytest.mark.parametrize(("data", "split"), [("null", "test"), ("org/other", "train")])
+def test_a_hub_test_set_takes_the_split_if_nothing_else_does(monkeypatch, data, split):
+    def rows_of(name, key, subset, split, **options):
+        return [{"prompt": f"{name} {split}"}]
+
+    async def evaluated(source):
+        return source.task.problems.evaluation(0).options["problem"]["prompt"]
+
+    monkeypatch.setattr(dataset_task, "read_dataset", rows_of)
+    own = ["mode=eval", f"env.data={data}", "env.eval_data=org/set", "env.split=test"]
+    config = load_config(
+        [*SMALL_BASE, "env=dataset", "env.rewards=[tests.users_hooks:lottery]", *own]
+    )
+    assert play(config, [], then=evaluated)[0] == f"org/set {split}"
 
 
 @pytest.mark.parametrize(
