@@ -31,7 +31,9 @@ def warn_of_idle_overrides(config: Config, overrides: Sequence[str]) -> None:
     """Warns of overrides that have no effect. They are no error, since a sweep may set them."""
     algo, optim, filtering = config.algo, config.optim, config.filter.strategy != "none"
     users = algo.surrogate not in LOSSES  # The user's own loss may read any `algo` key.
-    gym = [task for task in config.mix.values() if task.env_args.id != "dataset"]
+    local = (config.mix[name] for name in config.local)
+    gym = [task for task in local if task.env_args.id != "dataset"]
+    has_opponents = any(task.rollout.opponent or task.rollout.eval_opponents for task in gym)
     tagged = any(task.rollout.reply_format == "answer" for task in gym)
     needs = {
         ("rollout.require_think",): (tagged, "an environment with rollout.reply_format=answer"),
@@ -62,6 +64,11 @@ def warn_of_idle_overrides(config: Config, overrides: Sequence[str]) -> None:
         ),
         ("algo.clip_high",): (algo.surrogate not in ("sapo", "opsd"), "a surrogate that clips"),
         ("algo.sapo_tau",): (algo.surrogate == "sapo" or users, "algo.surrogate=sapo"),
+        # In a batch's first optimizer step, the ratio to the old policy is exactly 1.
+        ("algo.clip_low", "algo.clip_high", "algo.sapo_tau"): (
+            algo.epochs > 1 or algo.minibatch_episodes is not None or users,
+            "several optimizer steps for each batch: set algo.minibatch_episodes or algo.epochs",
+        ),
         ("optim.critic_lr",): (algo.critic is not None, "algo=ppo"),
         ("optim.decay_steps", "optim.final_lr_share"): (optim.schedule != "constant", "a schedule"),
         ("model.lora.alpha", "model.lora.adapter_only"): (
@@ -69,6 +76,15 @@ def warn_of_idle_overrides(config: Config, overrides: Sequence[str]) -> None:
             "model.lora.rank",
         ),
         ("eval.temperature",): (config.mode != "collect", "an evaluation: set rollout.temperature"),
+        ("rollout.temperature",): (
+            config.mode != "eval" or config.eval.temperature > 0 or has_opponents,
+            "training or a collection: set eval.temperature",
+        ),
+        ("rollout.oversampling",): (config.mode != "collect" or bool(config.outside), "training"),
+        ("model.template_args", "model.chat_template"): (
+            config.sampler.backend != "api",
+            "a local model, since an API applies its own template",
+        ),
         ("warm_start.lr", "warm_start.episodes_per_step", "warm_start.random_action_share"): (
             config.warm_start.steps > 0,
             "warm_start.steps",

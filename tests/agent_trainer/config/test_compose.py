@@ -160,6 +160,15 @@ def test_a_key_that_the_other_settings_leave_idle_gets_a_warning(capsys, key, pu
         ("model.tiny.layers=9", "pomdp_tiny model.path=a/b", "pomdp_tiny"),
         ("gateway.collection=finish_enough_episodes", "base", "swarm_tiny"),
         ("rollout.max_turns=3", "cocktail", "pomdp_tiny"),
+        ("rollout.history_turns=0", "swarm_tiny", "pomdp_tiny"),
+        ("algo.clip_high=0.3", "base", "base algo.epochs=2"),
+        ("rollout.temperature=0.5", "base mode=eval", "base"),
+        ("rollout.oversampling=2", "base mode=collect", "base"),
+        (
+            "model.template_args.a=1",
+            "base mode=eval sampler=api sampler.base_url=http://127.0.0.1:1",
+            "base mode=eval",
+        ),
     ],
 )
 def test_a_key_that_an_experiment_leaves_idle_gets_a_warning(capsys, key, idle_in, useful_in):
