@@ -51,10 +51,10 @@ warm_start:
 rollout:
   groups_per_step: 8  # problems in each RL step
   episodes_per_group: 8  # episodes that are sampled for each problem, and compared with each other
-  max_turns: 15  # the most replies in an episode; at this limit it ends, and is scored as it stands
+  max_turns: 15  # the most replies in an episode; at this limit it ends and is scored as it stands, but a rollout of your own gets LimitReached
   history_turns: 1  # past turns that a prompt holds: 0 is none, 1 the previous one, and null all
   max_reply_tokens: 256  # the most tokens in one reply
-  max_context_tokens: 4096  # the most tokens in a prompt and its reply together; the oldest turns are dropped to fit
+  max_context_tokens: 4096  # the most tokens in a prompt and its reply together; a gymnasium environment's oldest turns are dropped to fit, and other episodes end
   temperature: 1.0  # the sampling temperature in training; top-k and top-p are never applied
   reply_format: answer  # an environment gets what is inside <answer> tags (answer), or the whole reply (raw)
   require_think: true  # whether a reply with no <think> block is malformed
@@ -80,7 +80,7 @@ filter:
   score: std  # what groups are ranked by: the std or mean of their returns, or the entropy or length of their replies
   prefer: largest  # whether the largest or the smallest scores are kept
   softmax: false  # whether top_p and min_p use softmax(score) in place of the score
-  resample_rounds: 0  # dynamic sampling: the most rounds in which groups with equal returns are replaced by new problems; 0 keeps such groups
+  resample_rounds: 0  # dynamic sampling: the most rounds in which groups with equal returns are replaced by new problems, or only dropped if they come from outside; 0 keeps such groups
   scale_advantages: none  # multiplies the advantages by the share of groups kept (share), by its square root (sqrt) or by 1 (none)
 
 algo:
@@ -125,7 +125,7 @@ gateway:
   port: 8000  # the gateway's port; 0 takes a free one, and prints it
   collection: finish_enough_tasks  # the rule for when a swarm task's batch is complete; docs/outside-agents.md has all five
   episode_timeout_seconds: 240  # an episode with no model call for this long is discarded, unless its claim sets another limit
-  client_timeout_seconds: 600  # the trainer stops waiting for a client that has been silent for this long
+  client_timeout_seconds: 600  # the trainer stops waiting for a client that has been silent for this long, or for an Atropos environment after 30 seconds at most
   max_open_episodes: 1024  # the most episodes that clients may have open; further claims are refused
   max_queued_groups: 1024  # the most waiting groups of one swarm task or Atropos environment; further ones are refused
   max_body_mb: 32  # the largest body of a request, after gunzip

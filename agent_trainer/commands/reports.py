@@ -30,7 +30,9 @@ def training_summary(config: Config, folder: RunFolder, labels: Labels) -> None:
             if last is not first:
                 results[f"final (step {last['step']})"] = last
             _success_table(results, section, problems, labels)
-            if last is not first and not _improved(first, last, section):
+            if _fell(first, last, section):
+                say("  Success fell. See docs/how-to/not-learning.md")
+            elif last is not first and not _improved(first, last, section):
                 say("  Neither success nor the score rose. See docs/how-to/not-learning.md")
     if met := sum(row.get("groups/also_evaluated") or 0 for row in rows):
         say(
@@ -56,6 +58,12 @@ def collection_summary(config: Config, folder: RunFolder) -> None:
 
 def _sections(config: Config, problems: str) -> dict[str, str]:
     return {f"eval/{task}": f"{problems} of {task}" for task in config.tasks} or {"eval": problems}
+
+
+def _fell(first: Mapping[str, Any], last: Mapping[str, Any], section: str) -> bool:
+    """Whether the last interval of held-out success lies wholly below the first."""
+    low, high = first.get(f"{section}/success_low"), last.get(f"{section}/success_high")
+    return low is not None and high is not None and high < low
 
 
 def _improved(first: Mapping[str, Any], last: Mapping[str, Any], section: str) -> bool:

@@ -61,8 +61,12 @@ class Problems:
         return Problem(self._name(item), seed, {"split": "train", "problem": item})
 
     def _evaluated(self, episodes: int) -> int:
-        """How many problems an evaluation plays, if `eval.episodes` asks for so many."""
-        return episodes
+        """How many problems an evaluation plays, if `eval.episodes` asks for so many.
+
+        A shorter list is played in whole passes, or its first problems would count for more.
+        """
+        size = len(self._listed or ())
+        return episodes - episodes % size if 0 < size < episodes else episodes
 
     def _lend_held_out(self) -> None:
         """Fills an empty training list with the held-out problems, for trial episodes.

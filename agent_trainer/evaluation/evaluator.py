@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from agent_trainer import pause
 from agent_trainer.concurrency import together
@@ -14,7 +15,15 @@ from agent_trainer.data.source import Player, Source
 from agent_trainer.data.task import Task
 from agent_trainer.errors import UserError
 from agent_trainer.evaluation.intervals import mean_score, pass_at_k, success_rate
-from agent_trainer.evaluation.metrics import by_task, episode_metrics, mean, open_range, scored
+from agent_trainer.evaluation.metrics import (
+    by_task,
+    episode_metrics,
+    mean,
+    open_range,
+    scored,
+    tasks_with_verdicts,
+    with_silence_as_loss,
+)
 from agent_trainer.learner.stats import Metrics
 from agent_trainer.rollout.problem import Problem
 from agent_trainer.seeds import derive_seed
@@ -105,13 +114,15 @@ def measure(
     repeats: int,
     covers: Callable[[str], bool],
 ) -> Metrics:
-    groups = [group for group in groups if covers(group.task)]
+    reporting = tasks_with_verdicts([*groups, *chain(*baselines.values())])
+    groups = with_silence_as_loss([group for group in groups if covers(group.task)], reporting)
     judged = scored(groups)
     tasks = {group.task for group in judged or groups}
     metrics = episode_metrics(groups) | _rate("success", judged) | _score_interval(groups)
     for name in dict.fromkeys(["random", *baselines]):
         played = [group for group in baselines.get(name, ()) if group.task in tasks]
-        played = scored(played) if tasks == {group.task for group in played} else []
+        has_every_task = tasks == {group.task for group in played}
+        played = scored(with_silence_as_loss(played, reporting)) if has_every_task else []
         metrics |= _rate(f"{name}_success", played)
         metrics |= {f"{name}_{end}": value for end, value in open_range(played).items()}
         failed = sum(episode.failed for episode in episodes_of(played))

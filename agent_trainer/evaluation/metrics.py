@@ -1,12 +1,12 @@
 """Metrics of episodes. What could not be measured is None, never 0."""
 
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from functools import partial
 
 from agent_trainer.learner.stats import Metrics
-from agent_trainer.trajectory import UNPARSED, Group, episodes_of
+from agent_trainer.trajectory import UNPARSED, Episode, Group, episodes_of
 
 
 def mean(values: Iterable[float]) -> float | None:
@@ -31,13 +31,35 @@ def _within(task: str, name: str) -> bool:
     return name == task or name.startswith(f"{task}/")
 
 
+def tasks_with_verdicts(groups: Sequence[Group]) -> set[str]:
+    """The tasks in which any episode says whether it succeeded."""
+    return {g.task for g in groups if any(e.success is not None for e in g.completed)}
+
+
+def with_silence_as_loss(groups: Sequence[Group], tasks: Set[str]) -> list[Group]:
+    """The groups, where each episode of these tasks that gave no verdict is marked as lost.
+
+    A task may report only its wins. A player that never wins it then has a rate of 0, which only
+    the episodes of another player can show.
+    """
+
+    def settled(episode: Episode) -> Episode:
+        has_no_verdict = episode.failed or episode.unjudged
+        return episode if has_no_verdict else replace(episode, success=bool(episode.success))
+
+    return [
+        replace(g, episodes=tuple(map(settled, g.episodes))) if g.task in tasks else g
+        for g in groups
+    ]
+
+
 def scored(groups: Sequence[Group]) -> list[Group]:
     """The groups of the tasks that report success, without their unjudged episodes.
 
     Some tasks report success only at their end. So once any episode of a task reports it, an
     episode that does not counts as a failure.
     """
-    tasks = {g.task for g in groups if any(e.success is not None for e in g.completed)}
+    tasks = tasks_with_verdicts(groups)
     judged = (
         replace(group, episodes=tuple(one for one in group.episodes if not one.unjudged))
         for group in groups

@@ -5,7 +5,7 @@
     They leave out failed episodes and branches, and include the groups that a filter dropped.
     Wherever the terminal, `agent-analysis` or the report gives a success rate, it adds the number of failed episodes and the range that they leave open.
   metrics:
-    "{train,eval}/success": The share of episodes that solved their problem. Once any episode of a task reports success or a loss, those that report neither count as losses. A task in which no episode reports either is left out.
+    "{train,eval}/success": The share of episodes that solved their problem. Once any episode of a task reports success or a loss, those that report neither count as losses. A task in which no episode reports either is left out. In an evaluation, the baselines' episodes count towards this rule too.
     "{train,eval}/success_min": The success rate if every failed episode had been lost.
     "{train,eval}/success_max": The success rate if every failed episode had been won.
     "{train,eval}/score": The mean return, which is the sum of an episode's rewards. With several roles, it adds up the rewards of all that the model played.
@@ -18,12 +18,12 @@
     "{train,eval}/unjudged_episodes": The number of episodes that the success rate leaves out, because the reward that decides success gave `None`.
     "{train,eval}/trimmed_episodes": The number of episodes in which old turns were dropped from a prompt to fit `rollout.max_context_tokens`. A run warns once if there are any.
     "{train,eval}/context_full_episodes": The number of episodes that ended because a prompt could not fit `rollout.max_context_tokens`.
-    "{train,eval}/reward/<name>": The mean of one reward function, or of one named reward of a rollout, before weighting. Episodes that got no value from it are left out.
-    "{train,eval}/logged/<name>": The mean of what a reward passed to `log_metric`, or a rollout to `Outcome.metrics`.
+    "{train,eval}/reward/<name>": The mean of one reward function, or of one named reward of a rollout, before weighting. Episodes that got no value from it are left out. In a game, a seat's name gives what the game awarded to that seat, without the rewards that `step` returned for its own moves.
+    "{train,eval}/logged/<name>": The mean of what a reward passed to `log_metric`, or a rollout to `Outcome.metrics`. The values that rewards log for one group are averaged first, and that mean stands for each of its episodes.
     "{train,eval}/tool_calls": The mean number of tool calls in an episode.
     "{train,eval}/tool_errors": The mean number of tool calls in an episode that ended in an error.
     "{train,eval}/vs_<opponent>/<seat>/{win,draw,loss,unfinished}": In a game, the share of episodes with that result, against one opponent and in one seat.
-    "{train,eval}/opponent_invalid_share": In a game, the share of the opponent's moves that were invalid.
+    "{train,eval}/opponent_invalid_share": In a game, the share of the opponent's moves that were invalid, taken in each episode and then averaged.
 
 - title: Evaluation
   about: All intervals are 95% intervals over problems.
@@ -44,11 +44,11 @@
   metrics:
     step: The number of RL steps done. Step 0 is before any.
     format_version: The version of the file's format. `Run.metrics` leaves it out.
-    train/score_std: The sample standard deviation of the returns within a group, averaged over groups. It includes branches and filtered groups. Where roles have their own returns, a group counts with its largest. At 0, a group advantage has nothing to learn from.
+    train/score_std: The sample standard deviation of the returns within a group, averaged over groups. It includes branches and filtered groups, but no group with only one scored episode. Where roles have their own returns, a group counts with its largest. At 0, a group advantage has nothing to learn from.
     train/kept_share: The share of the step's groups that the filter kept. Groups that failed, or that dynamic sampling replaced, count as not kept.
     train/lr: The policy's learning rate.
     train/grad_norm: The norm of the policy's gradient before clipping, averaged over the optimizer steps in which it was finite.
-    train/entropy: The policy's mean entropy over the reply tokens that the update computed in all its epochs, in nats. Without a KL or entropy term, the update usually skips replies whose advantages are all 0.
+    train/entropy: The policy's mean entropy over the reply tokens that the update computed in all its epochs, in nats. Without a KL or entropy term, the update usually skips replies whose advantages are all 0. If the policy is not updated, this, the KL and the `mismatch/` metrics come from one micro-batch.
     train/clip_fraction: The share of the update's reply tokens whose loss the clip changed. It is null for `sapo` and `opsd`, which have no clip.
     train/kl: The k3 estimate of the KL to the model that RL started from, as a mean over the update's reply tokens. It is null unless `algo.kl_coef` is above 0 or the loss needs that model.
     train/kl_max: The largest k3 estimate of that KL at any token.
@@ -137,6 +137,7 @@
     gateway/aborted_episodes: Episodes that their clients aborted, in training or evaluation.
     gateway/idle_episodes: Episodes that were discarded because they made no model call for too long.
     gateway/empty_episodes: Episodes that ended without any reply.
+    gateway/late_episodes: Training episodes that were already too stale when they ended, and so entered no group.
     gateway/refused_groups: Atropos groups that were refused.
     gateway/repeated_groups: Atropos groups that were taken for retries, and so not counted again.
     gateway/clients: The number of clients at the end of the step.

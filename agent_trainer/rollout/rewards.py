@@ -4,6 +4,7 @@ import inspect
 import logging
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -179,17 +180,17 @@ class Scorer:
 
     def _scored(self, episode: Episode, index: int, results: list[Scores]) -> Episode:
         parts, metrics, notes = {}, dict(episode.metrics), dict[str, Any]()
+        logged = defaultdict[str, list[float]](list)
         for function, scores in zip(self._functions, results, strict=True):
             if (value := scores.values[index]) is not None:
                 parts[function.name], metrics[f"reward/{function.name}"] = (
                     function.weight * value,
                     value,
                 )
-            metrics |= {
-                f"logged/{name}": statistics.fmean(logged)
-                for name, logged in scores.metrics.items()
-            }
+            for name, values in scores.metrics.items():
+                logged[f"logged/{name}"] += values
             notes |= {name: one[index] for name, one in scores.columns.items() if index < len(one)}
+        metrics |= {name: statistics.fmean(values) for name, values in logged.items()}
         if self._environment and (value := episode.last_info.get("environment_reward")) is not None:
             parts[self._environment] = metrics[f"reward/{self._environment}"] = value
         *turns, last = episode.turns

@@ -93,7 +93,7 @@ def _metrics_page() -> Iterator[str]:
     )
     yield (
         "In a mix, the metrics of episodes, evaluations and groups also stand under each task's "
-        "name, as in `train/lake/success`. So do those of a task's parts, as in "
+        "name, as in `train/lake/success`. A task's parts have those of episodes, as in "
         "`train/solver/success` for a challenger."
     )
     for group in metric_groups():

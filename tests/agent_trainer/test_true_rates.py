@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -219,6 +220,35 @@ def test_pass_at_k_keeps_a_problem_that_lost_an_attempt_to_an_error():
     groups = [at.Group("0", "t", (won,) * 4), at.Group("1", "t", (lost, lost, lost, broken))]
     metrics = measure(groups, {}, 4, lambda task: True)
     assert [metrics[f"pass@{k}"] for k in (1, 2, 4)] == [0.5] * 3
+
+
+def test_a_player_that_never_wins_a_task_of_silent_losses_has_lost_it():
+    def played(**wins):
+        return [
+            at.Group(task, task, (episode(task, [0], success=won or None),))
+            for task, won in wins.items()
+        ]
+
+    good, poor = played(easy=True, hard=True), played(easy=True, hard=False)
+    ahead = measure(good, {"bare": poor}, 1, lambda task: True)
+    behind = measure(poor, {"bare": good}, 1, lambda task: True)
+    names = ("success", "bare_success", "lift_over_bare")
+    assert [ahead[name] for name in names] == [1, 0.5, 0.5]
+    assert [behind[name] for name in names] == [0.5, 1, -0.5]
+
+
+def test_a_short_list_is_evaluated_in_whole_passes(tmp_path):
+    _, rows = evaluated("Popping", tmp_path, "eval.episodes=20")
+    assert Counter(row["problem_id"] for row in rows) == {str(n): 2 for n in range(8)}
+
+
+def test_a_clear_fall_of_held_out_success_is_called_one(tmp_path, capsys):
+    def fading(completions, trainer_state, **columns):
+        return [float(trainer_state.global_step == 0)] * len(completions)
+
+    settings = [*SMALL_BASE, "run.steps=1", "eval.episodes=16", f"run.dir={tmp_path}"]
+    at.train(*settings, dataset=ROWS[:4], eval_dataset=ROWS[4:20], rewards=[fading])
+    assert "Success fell" in capsys.readouterr().out
 
 
 def test_a_task_that_reports_success_only_at_some_steps_gets_one_warning(caplog):

@@ -66,6 +66,14 @@ def test_a_reward_gets_one_group_with_its_columns_and_cannot_change_them():
     assert list(episode.turns[0].reward_breakdown) == ["spy", "spy_2"]
 
 
+def test_two_rewards_that_log_one_name_both_count():
+    def logging(value):
+        return lambda completions, log_metric: log_metric("seen", value) or [0] * len(completions)
+
+    group = play_rows("abc", rewards=[logging(2), logging(4)])
+    assert group.episodes[0].metrics["logged/seen"] == 3
+
+
 def test_weights_none_and_what_a_reward_logs():
     def sometimes(completions, log_metric, log_extra):
         log_metric("seen", 2), log_metric("seen", 4)
