@@ -32,6 +32,19 @@ class Popping(Taught):
         return "", 0.0, True, False, {"success": self.won}
 
 
+class OnlyWins(Taught):
+    """It reports its wins, and says nothing of a loss."""
+
+    def legal_actions(self):
+        return ["the long winning move", "another"]
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed, options=options)[0], {}
+
+    def step(self, action):
+        return "", 0.0, True, False, {"success": True} if action.endswith("winning move") else {}
+
+
 class Dice(Taught):
     """It seeds the global generators, and shows a draw of each."""
 

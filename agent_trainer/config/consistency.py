@@ -93,9 +93,13 @@ def warn_of_idle_overrides(config: Config, overrides: Sequence[str]) -> None:
         ("model.tiny",): (not (config.trains and config.model.path), "model.path=null"),
     }
     for key in dict.fromkeys(keys_of(overrides)):
-        for keys, (met, lacking) in needs.items():
-            if not met and any(f"{key}.".startswith(f"{one}.") for one in keys):
-                _log.warning("%s has no effect without %s", key, lacking)
+        unmet = (
+            lacking
+            for keys, (met, lacking) in needs.items()
+            if not met and any(f"{key}.".startswith(f"{one}.") for one in keys)
+        )
+        if lacking := next(unmet, None):
+            _log.warning("%s has no effect without %s", key, lacking)
         if _every_task_overrides(key, config):
             _log.warning("%s has no effect, as each task has its own: set tasks.NAME.%s", key, key)
 

@@ -71,7 +71,10 @@ class Evaluator:
         metrics = by_task("eval", names, partial(measure, groups, self._compared, repeats))
         by_model = config.eval.agent == "model"
         metrics["eval/temperature"] = config.eval.temperature if by_model else None
-        return Evaluation(groups, metrics)
+        # The rows alone could not show that these tasks have losses.
+        only_theirs = tasks_with_verdicts([*chain(*self._compared.values())])
+        only_theirs -= tasks_with_verdicts(groups)
+        return Evaluation(with_silence_as_loss(groups, only_theirs), metrics)
 
     async def _play(
         self, task: Task, player: Player, name: str, seed: int, repeats: int

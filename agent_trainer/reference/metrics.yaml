@@ -44,7 +44,7 @@
   metrics:
     step: The number of RL steps done. Step 0 is before any.
     format_version: The version of the file's format. `Run.metrics` leaves it out.
-    train/score_std: The sample standard deviation of the returns within a group, averaged over groups. It includes branches and filtered groups, but no group with only one scored episode. Where roles have their own returns, a group counts with its largest. At 0, a group advantage has nothing to learn from.
+    train/score_std: The sample standard deviation of the returns within a group, averaged over groups. It includes branches and filtered groups, and a group with only one scored episode counts as 0. Where roles have their own returns, a group counts with its largest. At 0, a group advantage has nothing to learn from.
     train/kept_share: The share of the step's groups that the filter kept. Groups that failed, or that dynamic sampling replaced, count as not kept.
     train/lr: The policy's learning rate.
     train/grad_norm: The norm of the policy's gradient before clipping, averaged over the optimizer steps in which it was finite.

@@ -23,7 +23,9 @@ def as_it_was_played(config: Config, stored: Mapping[str, Any], overrides: Seque
     if stored["sampler"]["backend"] == "api":
         config = config.model_copy(update={"sampler": SamplerConfig(**stored["sampler"])})
     played = identity.with_stored_settings(config, stored, mode)
-    played = identity.with_stored_settings(played, stored, "eval")  # For its held-out episodes.
+    # Held-out episodes also depend on the keys of evaluation, such as their opponents.
+    stored = {**stored, "sampler": played.sampler.model_dump()}
+    played = identity.with_stored_settings(played, stored, "eval")
     _warn_of_idle_overrides(config, played, overrides)
     changes: dict[str, dict[str, Any]] = {
         "run": {"eval_every": stored["run"]["eval_every"]},  # It decides what is held out.

@@ -86,7 +86,7 @@ def batch_metrics(config: Config, batch: Batch, kept: list[Group]) -> Metrics:
         groups = [group for group in played if covers(group.task)]
         return {
             **episode_metrics(list(map(without_branches, groups))),
-            "score_std": mean(group_score(g, "std") for g in groups if len(g.completed) > 1),
+            "score_std": mean(group_score(group, "std") for group in groups if group.completed),
             "kept_share": mean(group.id in kept_ids for group in groups),
         }
 

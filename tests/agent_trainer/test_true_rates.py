@@ -237,6 +237,13 @@ def test_a_player_that_never_wins_a_task_of_silent_losses_has_lost_it():
     assert [behind[name] for name in names] == [0.5, 1, -0.5]
 
 
+def test_losses_that_only_the_random_agent_reveals_are_in_the_rows_too(tmp_path):
+    folder = careless("OnlyWins", tmp_path, "mode=eval", "eval.episodes=16", *RAW)
+    metrics = jsonl(folder / "metrics.jsonl")[-1]
+    assert metrics["eval/success"] == 0 < metrics["eval/random_success"] < 1
+    assert {row["success"] for row in jsonl(folder / "eval" / "0.jsonl")} == {False}
+
+
 def test_a_short_list_is_evaluated_in_whole_passes(tmp_path):
     _, rows = evaluated("Popping", tmp_path, "eval.episodes=20")
     assert Counter(row["problem_id"] for row in rows) == {str(n): 2 for n in range(8)}

@@ -92,7 +92,9 @@ class _CoreConfig(Section):
     @property
     def synchronous(self) -> bool:
         """Whether each step samples exactly its own batch, with no work running ahead."""
-        extra = any((task.rollout.oversampling or 1) > 1 for task in self.mix.values())
+        extra = self.trains and any(
+            (task.rollout.oversampling or 1) > 1 for task in self.mix.values()
+        )
         timed = any(not recipe.repeatable for recipe in self.recipes.values())
         return self.mode == "eval" or not (
             self.rollout.max_staleness or extra or self.outside or timed

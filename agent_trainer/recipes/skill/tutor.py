@@ -104,14 +104,16 @@ class Tutor:
         return episode
 
     async def attempts(self, hint: str | None, problem: Problem, seed: int) -> list[Episode]:
-        """Runs the executor's attempts at a problem, and returns those that had no error."""
+        """Runs the executor's attempts at a problem, and returns those that were judged."""
         distinct = self.settings.attempts if self.settings.executor.temperature else 1
         played = await together(
             self.attempt(hint, "", problem, derive_seed(seed, n)) for n in range(distinct)
         )
         if all(episode.failed for episode in played):
             raise AttemptsFailed(f"the executor's attempts failed: {played[0].error}")
-        return [episode for episode in played if not episode.failed]
+        if not (judged := [one for one in played if not (one.failed or one.unjudged)]):
+            raise AttemptsFailed("the reward that decides success gave None for every attempt")
+        return judged
 
     async def brief(self, problem: Problem, bare: Sequence[Episode], seed: int) -> Brief:
         opening = await self.task.opening(problem)

@@ -4,11 +4,14 @@ import json
 import shutil
 
 import pytest
+import yaml
 from scipy.stats import binom
 
 import agent_trainer as at
 from agent_trainer import cli
+from agent_trainer.config.compose import load_config
 from agent_trainer.replaying.estimates import chance_of, change_between
+from agent_trainer.replaying.setting import as_it_was_played
 from envs.sokoban.maps import corrected, through_map
 from tests import paths
 from tests.black_box.support import bring_user_envs
@@ -149,6 +152,14 @@ def test_a_held_out_game_is_replayed_against_its_own_opponent(monkeypatch, tmp_p
     first = next(row for row in run.turns(evaluation=True) if row["role"] == "first")
     [chance] = at.replay(run, first["episode_id"], *QUICK).before
     assert chance.success == 1
+
+
+def test_a_replay_of_a_training_run_keeps_the_commands_api(tmp_path):
+    stored = yaml.safe_load((train(tmp_path, "run.steps=0") / "config.yaml").read_text())
+    del stored["format_version"]
+    own = ["mode=replay", "replay.run=a", "replay.episode=b", "replay.model=m", "sampler=api"]
+    own += ["sampler.base_url=http://127.0.0.1:1"]
+    assert as_it_was_played(load_config(own), stored, own).sampler.base_url == "http://127.0.0.1:1"
 
 
 def test_a_draw_is_not_called_a_loss(monkeypatch, capsys):

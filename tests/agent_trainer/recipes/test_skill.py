@@ -127,12 +127,14 @@ def test_an_attempt_without_a_verdict_is_no_loss(tmp_path, monkeypatch, warm_mod
         return [None if int(right) % 2 else 1.0 for right in answer]
 
     script_runs(monkeypatch, lambda prompt, seed: "<skills>a</skills>")
-    own = ["env=dataset", "warm_start.steps=0", f"skill.executor.path={warm_model}", "run.steps=0"]
+    own = ["env=dataset", "warm_start.steps=0", f"skill.executor.path={warm_model}", "run.steps=1"]
     own += ["run.eval_every=1", "eval.episodes=4", f"run.dir={tmp_path}"]
     rewards = [judge, lambda completions: [0.0] * len(completions)]
     trained = at.train(
         *small_settings(*SKILL, *own), dataset=ROWS[4:8], eval_dataset=ROWS[:4], rewards=rewards
     )
+    assert all(row["success"] or row["error"] for row in trained.turns(1))
+    assert {row["reward"] for row in trained.turns(1) if not row["error"]} == {1}
     assert (trained.metrics[0]["eval/success"], trained.metrics[0]["eval/unjudged_episodes"]) == (
         1,
         2,
