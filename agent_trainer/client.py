@@ -88,8 +88,9 @@ class Episode:
     ) -> None:
         """Reports the episode's reward, and whether it succeeded.
 
-        `metadata` goes into the trajectory file, and `metrics` are averaged over each step. In
-        both, NaN and infinity count as missing. Only the first call has an effect.
+        `metadata` goes into the trajectory file, and `metrics` are averaged over each step's
+        training episodes. In both, NaN and infinity count as missing.
+        Only the first call has an effect.
         """
         if success is not None and success not in (0, 1):
             raise ValueError(f"success must be True, False or None, not {success!r}")
@@ -212,7 +213,7 @@ class Swarm:
         self,
         play: Callable[[T, Episode], float | None],
         problems: Sequence[T],
-        held_out: Sequence[T] = (),
+        held_out: Iterable[T] = (),
         *,
         eval_repeats: int = 1,
         workers: int = 16,
@@ -220,12 +221,16 @@ class Swarm:
     ) -> None:
         """Plays shuffled `problems` until the run finishes, under any collection method.
 
-        `held_out` is played at the start, every `run.eval_every` steps, and at the end.
+        `held_out` is played at the start, every `run.eval_every` steps, and at the end. With
+        `run.eval_every=0`, it is never played.
         """
+        held_out = list(held_out) if isinstance(held_out, Iterator) else held_out
         if not problems:
             raise ValueError("problems is empty: give at least one")
         status, repeats, evaluated = self.status(), self._repeats(), None
         every, pool = status["eval_every"] if held_out else 0, _Pool(self, play, workers, attempts)
+        if held_out and not every:
+            _log.warning("held_out is not played, since the trainer has run.eval_every=0")
         stream = (p for _ in itertools.count() for p in random.sample(problems, len(problems)))
 
         def evaluate_if_due(claimed: Episode | None = None) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from agent_trainer.errors import UserError
 from agent_trainer.store.checkpoints import find_checkpoint
 from agent_trainer.store.run_folder import RunFolder
-from analysis.reader import InputError, join_prompts, read_rows
+from analysis.reader import InputError, join_prompts, read_rows, step_files
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,16 @@ class Run:
         `evaluation` gives the turns of held-out episodes, which are all that `evaluate` records.
         """
         kind = "eval" if evaluation or self.config.get("mode") == "eval" else "traj"
-        steps = sorted(int(f.stem) for f in self.path.glob(f"{kind}/*.jsonl") if f.stem.isdigit())
-        if not steps:
+        if not any(self.path.glob(f"{kind}/[0-9]*.jsonl*")):
             raise UserError(f"{self.path / kind} has no turns at all")
-        if step is not None and step not in steps:
-            known = ", ".join(map(str, steps))
-            raise UserError(f"{self.path / kind} has no turns of step {step}: choose from {known}")
         try:
-            rows = [
-                row
-                for _, row in read_rows(
-                    self.path / kind / f"{steps[-1] if step is None else step}.jsonl"
+            files = step_files(self.path / kind)
+            if (file := files.get(max(files) if step is None else step)) is None:
+                known = ", ".join(map(str, files))
+                raise UserError(
+                    f"{self.path / kind} has no turns of step {step}: choose from {known}"
                 )
-            ]
+            rows = [row for _, row in read_rows(file)]
         except InputError as error:
             raise UserError(str(error)) from error
         join_prompts(rows)

@@ -144,7 +144,10 @@ class Episode:
         return self.error is not None
 
     def as_role(self, role: str) -> "Episode":
-        """The episode seen by one role: only that role's turns, with that role's return."""
+        """The episode seen by one role: only that role's turns, with that role's return.
+
+        The last turn's reward then has two parts: `own`, and `shared` for the rest of the return.
+        """
         *turns, last = (turn for turn in self.turns if turn.role == role)
         shared = self.role_returns[role] - math.fsum(turn.reward for turn in (*turns, last))
         last = replace(last, reward_breakdown={"own": last.reward, "shared": shared})
@@ -234,8 +237,13 @@ def _with_role_returns(episode: Episode) -> Episode:
 
 
 def pass_rate(episodes: Sequence[Episode]) -> float:
-    """The share of the episodes that succeeded."""
-    return sum(bool(episode.success) for episode in episodes) / len(episodes)
+    """The share of the episodes that succeeded, leaving out the failed and the unjudged ones.
+
+    Raises ValueError if that leaves none.
+    """
+    if not (judged := [one for one in episodes if not (one.failed or one.unjudged)]):
+        raise ValueError("there is no pass rate, since every episode failed or is unjudged")
+    return sum(bool(episode.success) for episode in judged) / len(judged)
 
 
 def episodes_of(groups: Iterable[Group]) -> list[Episode]:

@@ -81,8 +81,8 @@ def advantage(*, batch: bool) -> Callable[[Advantage], Advantage]:
 
     def declare(function: Advantage) -> Advantage:
         @functools.wraps(function)
-        def declared(groups: Any) -> Any:
-            return function(groups)
+        def declared(*args: Any, **keywords: Any) -> Any:
+            return function(*args, **keywords)
 
         vars(declared)["takes_batch"] = batch
         return declared

@@ -98,8 +98,8 @@ def loss(
 
     def declare(function: Loss) -> Loss:
         @functools.wraps(function)
-        def declared(inputs: LossInputs) -> Tensor:
-            return function(inputs)
+        def declared(*args: Any, **keywords: Any) -> Tensor:
+            return function(*args, **keywords)
 
         vars(declared)["needs"] = Needs(skips_zero_advantages, needs_reference, needs_privileged)
         return declared

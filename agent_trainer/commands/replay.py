@@ -137,6 +137,9 @@ def _differences(session: Session, folder: RunFolder, record: Record, has_trial:
         )
     if changed := Origin.read(folder).changed_inputs(session.inputs):
         notes.append(f"{' and '.join(changed)} changed after it was played")
+    stored = identity.objects_in(folder.read_config() or {})
+    if keys := [key for key, now in identity.objects_in(config).items() if now != stored.get(key)]:
+        notes.append(f"what was passed for {' and '.join(keys)} is not what the run was given")
     if config.replay.correct_map and not has_trial:
         which = "" if config.replay.turn is None else f" up to turn {config.replay.turn}"
         notes.append(f"no map{which} is wrong in a cell that was seen, so none is corrected")

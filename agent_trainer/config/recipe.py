@@ -51,8 +51,9 @@ class FrozenModelSettings(Section):
     max_reply_tokens: Annotated[Count, PLAY] = 256
 
     @classmethod
-    def named(cls, name: str, **settings: Any) -> Self:
+    def named(cls, name: str | Path, **settings: Any) -> Self:
         """Settings from a hub name, a folder, or `MODEL@URL` for a model behind an API."""
+        name = str(name)
         if behind_api := re.fullmatch(r"(.+?)@(https?://.*)", name):
             settings |= {"backend": "api", "base_url": behind_api[2]}
         try:

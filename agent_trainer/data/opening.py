@@ -31,6 +31,7 @@ async def open_sources(stage: Stage) -> list[Source]:
             raise UserError(
                 f"in tasks.{name}: {error} (in a mix, write env.KEY as tasks.{name}.env_args.KEY)"
             ) from error
+    stage.is_prepared = True
     tasks = [source.task for source in sources]
     taught = config.warm_start.data or any(task._warms_up for task in with_variants(tasks))
     if config.trains and config.warm_start.steps and not taught:

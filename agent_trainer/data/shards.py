@@ -43,7 +43,7 @@ class Shard(Source):
 
     def __init__(self, source: Source, config: CollectConfig) -> None:
         super().__init__(source.task)
-        self._source, self._config, self.bank = source, config, source.bank
+        self._source, self._config = source, config
         self._skipped = read_ids(config.skip_ids)
         self._once = source.skips_repeats and self.task.problems.count == math.inf
         self._first_places: dict[str, int] = {}
@@ -69,6 +69,9 @@ class Shard(Source):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._source.load_state_dict(state)
+
+    def _current_bank(self) -> dict[str, dict[str, Any]]:
+        return self._source._current_bank()
 
     async def _name(self, index: int) -> str:
         problem = self.task.problems.training(index)

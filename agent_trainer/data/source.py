@@ -3,6 +3,7 @@
 from collections.abc import Coroutine, Mapping
 from typing import Any, ClassVar, Protocol
 
+from agent_trainer.data.state import SupplyState
 from agent_trainer.data.task import Task
 from agent_trainer.rollout.branch import Branch
 from agent_trainer.rollout.problem import Problem
@@ -98,4 +99,16 @@ class Source:
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restores the state from `state_dict`, when a run is resumed or forked."""
+        """Restores the state from `state_dict`, when a run is resumed or forked.
+
+        `mode=eval` and `mode=replay` restore nothing, and use a source as it is after `prepare`.
+        """
+
+    def _current_bank(self) -> dict[str, dict[str, Any]]:
+        """The bank to save or to fill. A wrapper gives that of the source that it wraps."""
+        return self.bank
+
+    def _restore(self, state: SupplyState) -> None:
+        self._current_bank().update({task["id"]: task for task in state.bank})
+        if state.source:
+            self.load_state_dict(state.source)

@@ -79,9 +79,7 @@ class Supply:
         self._counts = Counter(state.counts)
         self._keeper = source if isinstance(source, Source) else None
         if self._keeper:
-            self._keeper.bank.update({task["id"]: task for task in state.bank})
-            if state.source:
-                self._keeper.load_state_dict(state.source)
+            self._keeper._restore(state)
 
     @property
     def running(self) -> int:
@@ -104,7 +102,7 @@ class Supply:
             tuple(self._finished),
             tuple(self._replaced),
             dict(self._counts),
-            tuple(self._keeper.bank.values()) if self._keeper else (),
+            tuple(self._keeper._current_bank().values()) if self._keeper else (),
             self._keeper.state_dict() if self._keeper else {},
         )
 

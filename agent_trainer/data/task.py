@@ -36,6 +36,7 @@ class Stage:
     stack: AsyncExitStack  # Closes what the tasks open.
     open_task: Callable[["Stage", TaskConfig], Awaitable["Task"]]
     frozen_models: dict[str, tuple[FrozenModelSettings, Model]] = field(default_factory=dict)
+    is_prepared: bool = False  # Whether every source's `prepare` has run.
 
     def __post_init__(self) -> None:
         config, most = self.config, self.config.rollout.max_concurrent_episodes
@@ -148,6 +149,8 @@ class Task(ABC):
         `key` names it in messages. The tasks of a mix that give the same key share one model.
         A request to an API is sent again if it has no answer after `timeout_seconds`.
         """
+        if self._stage.is_prepared and key not in self._stage.frozen_models:
+            raise UserError(f"it is too late to load the model {key}: add it in Source.prepare")
         temperature = settings.temperature
         model = Model(temperature, temperature, settings.max_reply_tokens, timeout_seconds)
         return self._stage.frozen_models.setdefault(key, (settings, model))[1]
@@ -166,6 +169,9 @@ class Task(ABC):
         Call it in `Source.prepare`. `limits` replace `rollout` keys. The variant's teacher takes
         part in the warm start.
         """
+        if unknown := limits.keys() - EpisodeConfig.model_fields.keys():
+            known = ", ".join(EpisodeConfig.model_fields)
+            raise UserError(f"open_variant has no limit {min(unknown)}: choose from {known}")
         env = self.settings.env_args.model_copy(
             update={"name": f"{self.name}/{name}", "id": env_id}
         )
@@ -248,10 +254,10 @@ class Task(ABC):
             "opponents": {seat: opponent.name for seat, opponent in opponents.items()},
         }
         if branch:
-            start |= {"parent_id": branch.episode.id, "shared_turns": branch.shared_turns}
+            start |= {"parent_id": branch.episode.id, "shared_turns": int(branch.shared_turns)}
         seats = []
-        for name, seed in seeds.items():
-            own = policy(seed)
+        for name, given in seeds.items():
+            own = policy(seed := int(given))
             if branch:  # It samples with its own seed, but the environment keeps the parent's.
                 own._past, seed = Past(branch, seed), branch.episode.random_seed or 0
             episode = Episode(name, problem.id, (), "terminated", random_seed=seed, **start)

@@ -30,7 +30,7 @@ class UsersSource(Source):
                 "agent_trainer.Source, whose __init__ calls super().__init__(task)"
             )
         self._owners = OrderedDict[str, int]()  # The index that each id came from.
-        for name in ("bank", "step_line", "baseline_labels", "skips_repeats"):
+        for name in ("step_line", "baseline_labels", "skips_repeats"):
             setattr(self, name, getattr(self._inner, name))
 
     async def prepare(self) -> None:
@@ -97,6 +97,9 @@ class UsersSource(Source):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         with self._watched():
             self._inner.load_state_dict(state)
+
+    def _current_bank(self) -> dict[str, dict[str, Any]]:
+        return self._inner.bank
 
     async def _awaited(self, method: str, *args: Any) -> Any:
         with self._watched():

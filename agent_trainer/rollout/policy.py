@@ -180,7 +180,13 @@ class Policy:
 
     def annotate(self, **fields: Any) -> None:
         """Sets fields of the latest `Turn`, such as `action`, `info` or `failure_cause`."""
-        self._set(**fields | ({"info": plain(fields["info"])} if "info" in fields else {}))
+        if "info" in fields:
+            fields["info"] = plain(fields["info"])
+        if fields.get("advantages") is not None:
+            fields["advantages"] = tuple(map(float, fields["advantages"]))
+            if (given := len(fields["advantages"])) != (tokens := len(self.turns[-1].reply_ids)):
+                raise ValueError(f"the reply has {tokens} tokens, but got {given} advantages")
+        self._set(**fields)
 
     def _set(self, **fields: Any) -> None:
         """As `annotate`, for values that a trajectory file can already hold."""

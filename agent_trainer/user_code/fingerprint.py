@@ -22,6 +22,7 @@ from agent_trainer.user_code.faults import is_installed, name_of
 from agent_trainer.user_code.given import Given
 
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
+_SAMPLED_VALUES = 64
 _CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__"}
 
 # A hook may count its calls or fill a cache. This maps the digest that it had after a run to the
@@ -137,6 +138,10 @@ def _of_instance(value: Any) -> list[Any]:
         return [value.__wrapped__ if inspect.isdatadescriptor(wrapped) else wrapped]
     if isinstance(value, re.Pattern):  # Its repr is cut short.
         return [value.pattern, value.flags]
+    if hasattr(kind, "named_parameters") and not _is_the_users(kind.__module__):
+        return [kind, _ADDRESS.sub("", repr(value)), *map(_sample_of, value.parameters())]
+    if hasattr(kind, "detach") and getattr(value, "requires_grad", False):  # A network's weight.
+        return [_sample_of(value)]
     if hasattr(kind, "iloc"):  # A table or a column of pandas, with its labels.
         return [value.to_dict()]
     if hasattr(kind, "__array__"):
@@ -150,6 +155,12 @@ def _of_instance(value: Any) -> list[Any]:
     if isinstance(value, Mapping) and kind.__module__ != "os":
         return [dict(value)]
     return [kind, "" if kind.__module__ == "os" else _ADDRESS.sub("", repr(value))]
+
+
+def _sample_of(weight: Any) -> list[float]:
+    """Evenly spread values of a torch tensor. They tell two models apart without reading either."""
+    values = weight.detach().flatten()
+    return [] if weight.is_meta else values[:: len(values) // _SAMPLED_VALUES + 1].tolist()
 
 
 def _is_plain_hook(value: Any) -> bool:

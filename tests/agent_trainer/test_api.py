@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gzip
 import inspect
 import os
 import re
@@ -16,6 +17,7 @@ from pathlib import Path
 import datasets
 import pandas
 import pytest
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import agent_trainer as at
@@ -344,3 +346,28 @@ def test_a_warning_in_a_calls_last_step_pauses_the_next_call_and_requeues_one_ta
 def test_a_wrong_call_says_what_to_change(call, kind, message):
     with pytest.raises(kind, match=message):
         call()
+
+
+class Head(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(2000))
+
+
+@pytest.mark.parametrize("build", [lambda: torch.nn.Linear(40, 50), Head])
+def test_a_reward_models_weights_are_part_of_its_digest(build):
+    def digest(seed):
+        with torch.random.fork_rng():
+            torch.manual_seed(seed)
+            model = build()
+        return fingerprint(lambda completions: model(completions))
+
+    assert digest(0) == digest(0) != digest(1)
+
+
+def test_a_compressed_step_is_read_as_it_was(tmp_path):
+    run = at.train(*SMALL_BASE, f"run.dir={tmp_path}", dataset=ROWS, rewards=lottery)
+    before, file = run.turns(), run.path / "traj" / "2.jsonl"
+    file.with_suffix(".jsonl.gz").write_bytes(gzip.compress(file.read_bytes()))
+    file.unlink()
+    assert run.turns() == run.turns(2) == before

@@ -178,7 +178,7 @@ def test_two_clients_train_and_evaluate_to_the_end(tmp_path, setting):
     with served(tmp_path, setting, "run.steps=3", "run.eval_every=2") as gate:
         other = threading.Thread(target=Swarm(gate.url).train, args=(player(gate), "abcde"))
         other.start()
-        Swarm(gate.url).train(player(gate), range(9), held_out="xyz", eval_repeats=2)
+        Swarm(gate.url).train(player(gate), range(9), held_out=iter("xyz"), eval_repeats=2)
         other.join()
         gate.ended.result()
     assert gate.metrics(3)["train/grad_norm"] > 0 and gate.metrics(3)["eval/problems"] == 3

@@ -162,6 +162,17 @@ def test_a_replay_of_a_training_run_keeps_the_commands_api(tmp_path):
     assert as_it_was_played(load_config(own), stored, own).sampler.base_url == "http://127.0.0.1:1"
 
 
+def test_a_replay_under_another_reward_says_so():
+    def constant(value):
+        return lambda completions: [value] * len(completions)
+
+    run = at.train(*SMALL_BASE, "run.steps=1", dataset=ROWS, rewards=[constant(1)])
+    for value, notes in ((1, 0), (0, 1)):
+        hooks = {"dataset": ROWS, "rewards": [constant(value)]}
+        result = at.replay(run, run.turns()[0]["episode_id"], *QUICK, **hooks)
+        assert sum("env.rewards is not what" in note for note in result.notes) == notes
+
+
 def test_a_draw_is_not_called_a_loss(monkeypatch, capsys):
     script_runs(monkeypatch, lambda prompt, seed: "2")
     game = ["env=game", f"env.id={ROOT}/tests/agent_trainer/recipes/test_matches.py:Higher"]

@@ -1,5 +1,6 @@
 """Users' advantages and losses in whole runs. `cluster/test_learners.py` compares gradients."""
 
+import functools
 import math
 import re
 import statistics
@@ -12,6 +13,7 @@ import agent_trainer as at
 from tests import users_hooks
 from tests.helpers import HOOKS, ROWS, SMALL_BASE, took_steps
 from tests.models import stock_logprobs
+from tests.users_hooks import lottery
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -129,3 +131,24 @@ def test_every_kind_of_hook_works_at_once_on_two_learners_with_stale_data_and_on
 def test_an_unknown_name_lists_the_built_in_ones():
     with pytest.raises(at.UserError, match=re.escape("choose from grpo, dr_grpo")):
         train(advantage="gpro")
+
+
+def test_a_decorated_hook_takes_keywords_through_partial(tmp_path):
+    @at.advantage(batch=True)
+    def fixed(batch, value=0.0):
+        return [[value] * len(group.episodes) for group in batch.groups]
+
+    @at.loss(skips_zero_advantages=True)
+    def scaled(inputs, scale=0.0):
+        return -scale * inputs.advantages * inputs.logprobs
+
+    hooks = {
+        "advantage": functools.partial(fixed, value=2.0),
+        "loss": functools.partial(scaled, scale=1.0),
+    }
+    run = at.train(
+        *SMALL_BASE, "run.steps=1", f"run.dir={tmp_path}", dataset=ROWS, rewards=lottery, **hooks
+    )
+    assert {row["advantage"] for row in run.turns()} == {2} and run.metrics[1][
+        "train/grad_norm"
+    ] > 0

@@ -195,3 +195,17 @@ def test_an_annotated_info_is_made_fit_for_the_trajectory_file():
 
     info = play_rows("a", rollout=play).episodes[0].turns[0].info
     assert info == {"ok": True, "seen": [2], "loss": None} and type(info["ok"]) is bool
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+def test_annotated_advantages_may_be_an_array_with_one_for_each_token(extra):
+    async def rollout(problem, policy):
+        await policy.chat(problem["prompt"])
+        policy.annotate(advantages=np.ones(len(policy.turns[-1].reply_ids) + extra))
+        return 1.0
+
+    played = play_rows("abc", rollout=rollout).episodes[0]
+    if extra:
+        assert "advantages" in played.error
+    else:
+        assert played.turns[0].advantages == (1.0,) * len(played.turns[0].reply_ids)
