@@ -176,7 +176,9 @@ class Tutor:
         return replace(self._scored(name, brief, turn, [attempt]), error=attempt.error)
 
     def _scored(self, name: str, brief: Brief, turn: Turn, attempts: list[Episode]) -> Episode:
-        rewards = {"pass_rate": pass_rate(attempts) if turn.action else 0.0}
+        rewards = {}
+        if not any(one.failed or one.unjudged for one in attempts):  # An evaluation's may be.
+            rewards["pass_rate"] = pass_rate(attempts) if turn.action else 0.0
         if penalty := self.settings.length_penalty:
             rewards["length"] = -penalty * len(turn.reply_ids) / self.task.limits.max_reply_tokens
         info = {"executor_replies": [one.output for first in attempts[:1] for one in first.turns]}

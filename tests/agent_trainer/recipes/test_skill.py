@@ -124,6 +124,8 @@ def test_evaluation_has_words_that_training_never_shows():
 
 def test_an_attempt_without_a_verdict_is_no_loss(tmp_path, monkeypatch, warm_model):
     def judge(completions, answer, **columns):
+        if answer[0] == "0":
+            raise RuntimeError("the judge is away")
         return [None if int(right) % 2 else 1.0 for right in answer]
 
     script_runs(monkeypatch, lambda prompt, seed: "<skills>a</skills>")
@@ -133,6 +135,7 @@ def test_an_attempt_without_a_verdict_is_no_loss(tmp_path, monkeypatch, warm_mod
     trained = at.train(
         *small_settings(*SKILL, *own), dataset=ROWS[4:8], eval_dataset=ROWS[:4], rewards=rewards
     )
+    assert trained.metrics[0]["eval/failed_episodes"] == 1
     assert all(row["success"] or row["error"] for row in trained.turns(1))
     assert {row["reward"] for row in trained.turns(1) if not row["error"]} == {1}
     assert (trained.metrics[0]["eval/success"], trained.metrics[0]["eval/unjudged_episodes"]) == (
