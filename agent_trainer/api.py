@@ -12,7 +12,7 @@ from typing import Any, TypedDict, Unpack
 
 from agent_trainer import console, pause
 from agent_trainer.config.command import Command
-from agent_trainer.config.consistency import warn_of_idle_overrides
+from agent_trainer.config.idle_keys import warn_of_idle_overrides
 from agent_trainer.config.overrides import quoted
 from agent_trainer.config.python_call import command_of
 from agent_trainer.config.schema import Config

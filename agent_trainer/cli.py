@@ -13,7 +13,7 @@ import yaml
 from agent_trainer import __version__, console, pause
 from agent_trainer.config import ragen
 from agent_trainer.config.command import Command
-from agent_trainer.config.consistency import warn_of_idle_overrides
+from agent_trainer.config.idle_keys import warn_of_idle_overrides
 from agent_trainer.config.schema import Config
 from agent_trainer.environment_variables import set_library_defaults
 from agent_trainer.errors import UserError

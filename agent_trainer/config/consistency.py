@@ -1,15 +1,9 @@
 """The rules that span sections of the config."""
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from agent_trainer.config.overrides import keys_of
 from agent_trainer.config.schema import Config, ReplayConfig
-from agent_trainer.config.schema.algo import LOSSES
-from agent_trainer.config.schema.rollout import EpisodeConfig
 from agent_trainer.errors import UserError
-
-_log = logging.getLogger(__name__)
 
 
 def check_consistency(config: Config) -> None:
@@ -25,93 +19,6 @@ def check_consistency(config: Config) -> None:
     rules = [_replay] if config.mode == "replay" else [*rules, _replay]
     if fault := next((fault for rule in rules for fault in rule(config)), None):
         raise UserError(fault)
-
-
-def warn_of_idle_overrides(config: Config, overrides: Sequence[str]) -> None:
-    """Warns of overrides that have no effect. They are no error, since a sweep may set them."""
-    algo, optim, filtering = config.algo, config.optim, config.filter.strategy != "none"
-    users = algo.surrogate not in LOSSES  # The user's own loss may read any `algo` key.
-    local = (config.mix[name] for name in config.local)
-    gym = [task for task in local if task.env_args.id != "dataset"]
-    has_opponents = any(task.rollout.opponent or task.rollout.eval_opponents for task in gym)
-    tagged = any(task.rollout.reply_format == "answer" for task in gym)
-    needs = {
-        ("rollout.require_think",): (tagged, "an environment with rollout.reply_format=answer"),
-        (
-            "rollout.reply_format",
-            "rollout.history_turns",
-            "rollout.format_penalty",
-            "rollout.short_think_penalty",
-        ): (bool(gym), "a gymnasium environment"),
-        ("filter.score", "filter.prefer"): (filtering, "a filter.strategy"),
-        ("filter.scale_advantages",): (
-            filtering or config.filter.resample_rounds > 0,
-            "a filter.strategy or filter.resample_rounds",
-        ),
-        ("diagnostics.information_pairs", "diagnostics.information_turns"): (
-            config.diagnostics.information_every > 0,
-            "diagnostics.information_every",
-        ),
-        ("diagnostics.gradient_buckets",): (
-            config.diagnostics.gradients_every > 0,
-            "diagnostics.gradients_every",
-        ),
-        ("filter.softmax",): (config.filter.strategy in ("top_p", "min_p"), "top_p or min_p"),
-        ("correction.bounds",): (config.applied_correction.level != "none", "a correction.level"),
-        ("algo.clip_low",): (
-            algo.surrogate in ("clipped", "gspo") or users,
-            "a loss that clips below",
-        ),
-        ("algo.clip_high",): (algo.surrogate not in ("sapo", "opsd"), "a surrogate that clips"),
-        ("algo.sapo_tau",): (algo.surrogate == "sapo" or users, "algo.surrogate=sapo"),
-        # In a batch's first optimizer step, the ratio to the old policy is exactly 1.
-        ("algo.clip_low", "algo.clip_high", "algo.sapo_tau"): (
-            algo.epochs > 1 or algo.minibatch_episodes is not None or users,
-            "several optimizer steps for each batch: set algo.minibatch_episodes or algo.epochs",
-        ),
-        ("optim.critic_lr",): (algo.critic is not None, "algo=ppo"),
-        ("optim.decay_steps", "optim.final_lr_share"): (optim.schedule != "constant", "a schedule"),
-        ("model.lora.alpha", "model.lora.adapter_only"): (
-            config.model.lora.rank > 0,
-            "model.lora.rank",
-        ),
-        ("eval.temperature",): (config.mode != "collect", "an evaluation: set rollout.temperature"),
-        ("rollout.temperature",): (
-            config.mode != "eval" or config.eval.temperature > 0 or has_opponents,
-            "training or a collection: set eval.temperature",
-        ),
-        ("rollout.oversampling",): (config.mode != "collect" or bool(config.outside), "training"),
-        ("model.template_args", "model.chat_template"): (
-            config.sampler.backend != "api",
-            "a local model, since an API applies its own template",
-        ),
-        ("warm_start.lr", "warm_start.episodes_per_step", "warm_start.random_action_share"): (
-            config.warm_start.steps > 0,
-            "warm_start.steps",
-        ),
-        ("gateway.collection",): (bool(config.outside), "an outside task"),
-        ("model.tiny",): (not (config.trains and config.model.path), "model.path=null"),
-    }
-    for key in dict.fromkeys(keys_of(overrides)):
-        unmet = (
-            lacking
-            for keys, (met, lacking) in needs.items()
-            if not met and any(f"{key}.".startswith(f"{one}.") for one in keys)
-        )
-        if lacking := next(unmet, None):
-            _log.warning("%s has no effect without %s", key, lacking)
-        if _every_task_overrides(key, config):
-            _log.warning("%s has no effect, as each task has its own: set tasks.NAME.%s", key, key)
-
-
-def _every_task_overrides(key: str, config: Config) -> bool:
-    section, _, name = key.partition(".")
-    if section != "rollout" or name not in EpisodeConfig.model_fields:
-        return False
-    if name == "max_context_tokens":  # The run's own value also sizes the sampler.
-        return False
-    own_values = [getattr(task.rollout, name) for task in config.mix.values()]
-    return getattr(config.rollout, name) not in own_values
 
 
 def _tasks(config: Config) -> Iterator[str]:

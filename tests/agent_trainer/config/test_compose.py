@@ -138,46 +138,6 @@ def test_the_default_folder_follows_the_settings_that_affect_training():
     assert len({folder(), *map(folder, changes)}) == 7
 
 
-@pytest.mark.parametrize(
-    ("key", "purpose"),
-    [
-        ("optim.critic_lr=0.1", "algo=ppo"),
-        ("filter.prefer=smallest", "filter.strategy=top_p"),
-        ("algo.sapo_tau=[1,2]", "algo.surrogate=sapo"),
-        ("model.lora.alpha=4", "model.lora.rank=2"),
-    ],
-)
-def test_a_key_that_the_other_settings_leave_idle_gets_a_warning(capsys, key, purpose):
-    assert main([key, purpose, "--cfg", "job"]) == 0 and not capsys.readouterr().err
-    assert main([key, "--cfg", "job"]) == 0
-    assert f"{key.partition('=')[0]} has no effect without" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("key", "idle_in", "useful_in"),
-    [
-        ("warm_start.lr=0.1", "base", "pomdp_tiny"),
-        ("model.tiny.layers=9", "pomdp_tiny model.path=a/b", "pomdp_tiny"),
-        ("gateway.collection=finish_enough_episodes", "base", "swarm_tiny"),
-        ("rollout.max_turns=3", "cocktail", "pomdp_tiny"),
-        ("rollout.history_turns=0", "swarm_tiny", "pomdp_tiny"),
-        ("algo.clip_high=0.3", "base", "base algo.epochs=2"),
-        ("rollout.temperature=0.5", "base mode=eval", "base"),
-        ("rollout.oversampling=2", "base mode=collect", "base"),
-        (
-            "model.template_args.a=1",
-            "base mode=eval sampler=api sampler.base_url=http://127.0.0.1:1",
-            "base mode=eval",
-        ),
-    ],
-)
-def test_a_key_that_an_experiment_leaves_idle_gets_a_warning(capsys, key, idle_in, useful_in):
-    assert main([*f"experiment={useful_in}".split(), key, "--cfg", "job"]) == 0
-    assert not capsys.readouterr().err
-    assert main([*f"experiment={idle_in}".split(), key, "--cfg", "job"]) == 0
-    assert f"{key.partition('=')[0]} has no effect" in capsys.readouterr().err
-
-
 def test_a_key_that_a_later_release_adds_as_null_moves_no_folder():
     settings = training_settings(load_config())
     assert digest(settings) == digest(settings | {"algo.new": None})
