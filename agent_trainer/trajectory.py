@@ -143,6 +143,11 @@ class Episode:
         """Whether it has an `error`. A failed episode is recorded, but not scored or trained on."""
         return self.error is not None
 
+    @property
+    def rated(self) -> bool:
+        """Whether success rates count it, which they do unless it failed or is unjudged."""
+        return not (self.failed or self.unjudged)
+
     def as_role(self, role: str) -> "Episode":
         """The episode seen by one role: only that role's turns, with that role's return.
 
@@ -241,9 +246,9 @@ def pass_rate(episodes: Sequence[Episode]) -> float:
 
     Raises ValueError if that leaves none.
     """
-    if not (judged := [one for one in episodes if not (one.failed or one.unjudged)]):
+    if not (rated := [episode for episode in episodes if episode.rated]):
         raise ValueError("there is no pass rate, since every episode failed or is unjudged")
-    return sum(bool(episode.success) for episode in judged) / len(judged)
+    return sum(bool(episode.success) for episode in rated) / len(rated)
 
 
 def episodes_of(groups: Iterable[Group]) -> list[Episode]:

@@ -16,8 +16,9 @@ _OUTCOMES = {"solved": "won", "unsolved": "lost", "error": "failed", "unknown": 
 
 def named_episode(run: Run, episode: str) -> Iterator[str]:
     file, rows = run.find_episode(episode)
-    [outline] = (one for one in outlines_in(file.path) if one.id == episode)
-    return _transcript(outline, file, rows)
+    outlines = outlines_in(file.path)
+    [outline] = (one for one in outlines if one.id == episode)
+    return _transcript(outline, file, rows, outlines)
 
 
 def latest_episodes(run: Run, count: int, won: bool, step: int | None) -> Iterator[str]:
@@ -28,11 +29,10 @@ def latest_episodes(run: Run, count: int, won: bool, step: int | None) -> Iterat
     files = [file for file in run.newest_first() if step in (None, file.step)]
     for wanted in [("solved",)] if won else [("unsolved",), tuple(_OUTCOMES)]:
         for file in files:
-            found = [
-                one for one in outlines_in(file.path) if one.outcome in wanted and not one.is_branch
-            ]
+            outlines = outlines_in(file.path)
+            found = [one for one in outlines if one.outcome in wanted and not one.is_branch]
             for outline in _of_different_problems(found, count):
-                yield from _transcript(outline, file, episode_rows(file.path, outline.id))
+                yield from _transcript(outline, file, episode_rows(file.path, outline.id), outlines)
             if found:
                 return
     place = "" if step is None else f" at step {step}"
@@ -46,13 +46,15 @@ def _of_different_problems(outlines: Sequence[Outline], count: int) -> Iterator[
     return itertools.islice(firsts.values(), count)
 
 
-def _transcript(outline: Outline, file: StepFile, rows: Sequence[Row]) -> Iterator[str]:
+def _transcript(
+    outline: Outline, file: StepFile, rows: Sequence[Row], of_step: Sequence[Outline]
+) -> Iterator[str]:
     verdict = _OUTCOMES[outline.outcome]
     if outline.cause:
         verdict += f" ({outline.cause}, from turn {outline.cause_turn})"
     place = f"{file.kind} step {file.step}"
     lines = [f"Episode {outline.id} of {place}: {verdict}, score {cell(outline.score, '+.3g')}"]
-    if outline.cause == CUT_OFF and any(one.won_though_cut_off for one in outlines_in(file.path)):
+    if outline.cause == CUT_OFF and any(one.won_though_cut_off for one in of_step):
         lines.append("Others of this step were cut off too and won, so it may simply be wrong.")
     if error := rows[0].get("error"):
         lines.append(f"Error: {error}")

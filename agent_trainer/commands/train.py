@@ -93,7 +93,9 @@ async def _train_from(session: Session, found: Found, start: Start, stack: Async
     trainer = loop.Trainer(config, session.algorithm, worker, samplers, chat)
     training = loop.Training(trainer, Evaluator(config, session.sources), logbook, saver)
     if not start.on_record:
-        for source in session.sources:  # A fork's first evaluation may depend on this state.
+        # A fork's first evaluation may depend on this state. The buffer restores it again, so
+        # that training starts as it would after a resume, whatever the evaluation changed.
+        for source in session.sources:
             if own := state.supplies.get(source.task.name):
                 source._restore(own)
         await training.begin(start.step, state, bool(start.checkpoint or config.warm_start.steps))

@@ -21,7 +21,6 @@ from agent_trainer.evaluation.metrics import (
     mean,
     open_range,
     scored,
-    tasks_with_verdicts,
     with_silence_as_loss,
 )
 from agent_trainer.learner.stats import Metrics
@@ -68,13 +67,10 @@ class Evaluator:
                     seed, times = (0, 1) if name == "random" else (task.seed, repeats)
                     self._compared[name] += await self._play(task, player, name, seed, times)
         names = [task.name for task in tasks if config.tasks]
-        metrics = by_task("eval", names, partial(measure, groups, self._compared, repeats))
+        evaluation = against_baselines(groups, self._compared, repeats, names)
         by_model = config.eval.agent == "model"
-        metrics["eval/temperature"] = config.eval.temperature if by_model else None
-        # The rows alone could not show that these tasks have losses.
-        only_theirs = tasks_with_verdicts([*chain(*self._compared.values())])
-        only_theirs -= tasks_with_verdicts(groups)
-        return Evaluation(with_silence_as_loss(groups, only_theirs), metrics)
+        evaluation.metrics["eval/temperature"] = config.eval.temperature if by_model else None
+        return evaluation
 
     async def _play(
         self, task: Task, player: Player, name: str, seed: int, repeats: int
@@ -111,21 +107,30 @@ def _chance(task: Task) -> dict[str, Player]:
     return {"random": play} if task.can("legal_actions") else {}
 
 
+def against_baselines(
+    groups: list[Group], baselines: Mapping[str, list[Group]], repeats: int, mix: Sequence[str]
+) -> Evaluation:
+    """Measures the groups beside the baselines', over all tasks and for each task of `mix`."""
+    everyone = [*groups, *chain(*baselines.values())]
+    groups = with_silence_as_loss(groups, everyone)
+    baselines = {name: with_silence_as_loss(own, everyone) for name, own in baselines.items()}
+    return Evaluation(groups, by_task("eval", mix, partial(measure, groups, baselines, repeats)))
+
+
 def measure(
     groups: list[Group],
     baselines: Mapping[str, list[Group]],
     repeats: int,
     covers: Callable[[str], bool],
 ) -> Metrics:
-    reporting = tasks_with_verdicts([*groups, *chain(*baselines.values())])
-    groups = with_silence_as_loss([group for group in groups if covers(group.task)], reporting)
+    groups = [group for group in groups if covers(group.task)]
     judged = scored(groups)
     tasks = {group.task for group in judged or groups}
     metrics = episode_metrics(groups) | _rate("success", judged) | _score_interval(groups)
     for name in dict.fromkeys(["random", *baselines]):
         played = [group for group in baselines.get(name, ()) if group.task in tasks]
         has_every_task = tasks == {group.task for group in played}
-        played = scored(with_silence_as_loss(played, reporting)) if has_every_task else []
+        played = scored(played) if has_every_task else []
         metrics |= _rate(f"{name}_success", played)
         metrics |= {f"{name}_{end}": value for end, value in open_range(played).items()}
         failed = sum(episode.failed for episode in episodes_of(played))

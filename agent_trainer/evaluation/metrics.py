@@ -1,7 +1,7 @@
 """Metrics of episodes. What could not be measured is None, never 0."""
 
 import statistics
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -36,16 +36,16 @@ def tasks_with_verdicts(groups: Sequence[Group]) -> set[str]:
     return {g.task for g in groups if any(e.success is not None for e in g.completed)}
 
 
-def with_silence_as_loss(groups: Sequence[Group], tasks: Set[str]) -> list[Group]:
-    """The groups, where each episode of these tasks that gave no verdict is marked as lost.
+def with_silence_as_loss(groups: Sequence[Group], others: Sequence[Group]) -> list[Group]:
+    """The groups, marked as lost in each task for which only `others` have verdicts.
 
     A task may report only its wins. A player that never wins it then has a rate of 0, which only
     the episodes of another player can show.
     """
+    tasks = tasks_with_verdicts(others) - tasks_with_verdicts(groups)
 
     def settled(episode: Episode) -> Episode:
-        has_no_verdict = episode.failed or episode.unjudged
-        return episode if has_no_verdict else replace(episode, success=bool(episode.success))
+        return replace(episode, success=False) if episode.rated else episode
 
     return [
         replace(g, episodes=tuple(map(settled, g.episodes))) if g.task in tasks else g

@@ -13,7 +13,7 @@ from agent_trainer.trajectory import Episode
 
 def chance_of(continuations: Sequence[Episode], reports_success: bool) -> Chance:
     """The continuations' success rate and score. If `reports_success`, no report is a loss."""
-    done = [episode for episode in continuations if not (episode.failed or episode.unjudged)]
+    done = [episode for episode in continuations if episode.rated]
     count, failed = len(continuations), len(continuations) - len(done)
     success = low = high = None
     if reports_success and done:
@@ -29,14 +29,14 @@ def chance_of(continuations: Sequence[Episode], reports_success: bool) -> Chance
 
 def outcome_of(episode: Episode, reports_success: bool) -> Chance:
     """The episode's real result as a `Chance`, for the point after its last turn."""
-    if episode.failed or episode.unjudged:
+    if not episode.rated:
         return Chance(None, None, None, None, None, None, 0, 0)
     won, score = float(bool(episode.success)) if reports_success else None, episode.score
     return Chance(won, won, won, score, score, score, 0, 0)
 
 
 def lost_at(episode: Episode, before: Sequence[Chance]) -> int | None:
-    if episode.success or episode.failed or episode.unjudged:
+    if episode.success or not episode.rated:
         return None
     return max((turn for turn, chance in enumerate(before) if chance.success), default=None)
 

@@ -184,6 +184,14 @@ def test_two_clients_train_and_evaluate_to_the_end(tmp_path, setting):
     assert gate.metrics(3)["train/grad_norm"] > 0 and gate.metrics(3)["eval/problems"] == 3
 
 
+def test_held_out_problems_that_are_never_played_get_a_warning(tmp_path, caplog):
+    with served(tmp_path, "run.steps=1", "run.eval_every=0") as gate:
+        Swarm(gate.url).train(player(gate), range(9), held_out="xyz")
+        gate.ended.result()
+    assert "held_out is not played, since the trainer has run.eval_every=0" in caplog.text
+    assert "eval/problems" not in gate.metrics(1)
+
+
 @pytest.mark.slow
 def test_two_processes_on_the_openai_package_follow_the_schedule_and_learn(tmp_path):
     steps = [f"tasks.{task}.schedule_steps=8" for task in ("digits", "letters")]

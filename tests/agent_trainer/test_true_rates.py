@@ -14,7 +14,7 @@ from agent_trainer.commands import run
 from agent_trainer.config.compose import load_config
 from agent_trainer.errors import UserError
 from agent_trainer.evaluation.cautions import Cautions
-from agent_trainer.evaluation.evaluator import measure
+from agent_trainer.evaluation.evaluator import against_baselines, measure
 from agent_trainer.evaluation.metrics import episode_metrics
 from analysis.cli import main as analysis
 from analysis.report.page import render
@@ -230,9 +230,9 @@ def test_a_player_that_never_wins_a_task_of_silent_losses_has_lost_it():
         ]
 
     good, poor = played(easy=True, hard=True), played(easy=True, hard=False)
-    ahead = measure(good, {"bare": poor}, 1, lambda task: True)
-    behind = measure(poor, {"bare": good}, 1, lambda task: True)
-    names = ("success", "bare_success", "lift_over_bare")
+    ahead = against_baselines(good, {"bare": poor}, 1, ()).metrics
+    behind = against_baselines(poor, {"bare": good}, 1, ()).metrics
+    names = ("eval/success", "eval/bare_success", "eval/lift_over_bare")
     assert [ahead[name] for name in names] == [1, 0.5, 0.5]
     assert [behind[name] for name in names] == [0.5, 1, -0.5]
 

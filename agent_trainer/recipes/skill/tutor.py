@@ -111,7 +111,7 @@ class Tutor:
         )
         if all(episode.failed for episode in played):
             raise AttemptsFailed(f"the executor's attempts failed: {played[0].error}")
-        if not (judged := [one for one in played if not (one.failed or one.unjudged)]):
+        if not (judged := [episode for episode in played if episode.rated]):
             raise AttemptsFailed("the reward that decides success gave None for every attempt")
         return judged
 
@@ -177,7 +177,7 @@ class Tutor:
 
     def _scored(self, name: str, brief: Brief, turn: Turn, attempts: list[Episode]) -> Episode:
         rewards = {}
-        if not any(one.failed or one.unjudged for one in attempts):  # An evaluation's may be.
+        if all(attempt.rated for attempt in attempts):  # Only an evaluation keeps other attempts.
             rewards["pass_rate"] = pass_rate(attempts) if turn.action else 0.0
         if penalty := self.settings.length_penalty:
             rewards["length"] = -penalty * len(turn.reply_ids) / self.task.limits.max_reply_tokens
