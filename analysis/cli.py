@@ -61,15 +61,15 @@ def _failures(options: argparse.Namespace) -> None:
     from analysis.reader import InputError
     from analysis.runs import Run
 
-    files = Run.read(options.folder).files
-    if absent := set(options.steps or ()).difference(*files.values()):
+    run = Run.read(options.folder)
+    if absent := set(options.steps or ()).difference(*run.files.values()):
         raise InputError(
             f"{options.folder} has no step {min(absent)}: leave out --steps to see all"
         )
     counts = [
-        count_step(kind, step, path, options.examples)
-        for kind, paths in files.items()
-        for step, path in paths.items()
+        count_step(run, kind, step, options.examples)
+        for kind, paths in run.files.items()
+        for step in paths
         if step in (options.steps or paths) and step % options.every == 0
     ]
     if not counts:

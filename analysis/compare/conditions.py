@@ -31,6 +31,11 @@ _OF_EVALUATION = (
     *("rollout.opponent", "rollout.eval_opponents"),
     "skill.",
 )
+_OF_THE_TEST = ("env.", "tasks.", "rollout.max_turns", "rollout.eval_opponents", "eval.temperature")
+_NOT_OF_THE_TEST = (
+    *(".map_reward", ".remembered_map", ".history_turns"),
+    *("weight", ".schedule", ".schedule_steps"),
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class Result:
     silent: Counts  # The boards of tasks in which no episode said whether it succeeded.
     failed: int  # Episodes that ended in an error, which `counts` leaves out.
     unjudged: int  # Episodes that got no verdict, which it leaves out too.
+    reported: float | None  # Its `eval/success`, which may cover other episodes than its rows do.
+    opponents: frozenset[str]
     summary: Summary
     source: Path | None  # The training run that an evaluated model is from.
 
@@ -52,6 +59,7 @@ class Result:
 class Condition:
     name: str
     results: list[Result]  # By seed.
+    judged_tasks: set[str]  # Those in which any run that took the same test reported success.
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -63,11 +71,10 @@ class Condition:
 
     @property
     def counts(self) -> list[Counts]:
-        """By seed. If any seed reports success in a task, the silence of another is failure."""
-        judged = {task for result in self.results for task, _ in result.counts}
+        """By seed. In a task that is known to report success, silence is failure."""
         return [
-            {**result.counts, **{b: own for b, own in result.silent.items() if b[0] in judged}}
-            for result in self.results
+            {**own.counts, **{b: n for b, n in own.silent.items() if b[0] in self.judged_tasks}}
+            for own in self.results
         ]
 
     @property
@@ -81,7 +88,24 @@ def read_conditions(paths: Sequence[Path]) -> list[Condition]:
         result = _read(path)
         groups.setdefault(_identity(result.settings), []).append(result)
     pools = [sorted(own, key=lambda r: r.seed) for own in groups.values()]
-    return [Condition(name, pool) for name, pool in zip(_names(pools), pools, strict=True)]
+    return [
+        Condition(name, pool, _judged_tasks(pool, pools))
+        for name, pool in zip(_names(pools), pools, strict=True)
+    ]
+
+
+def differences_of_test(pools: Sequence[list[Result]]) -> list[str]:
+    """What makes the evaluations of these conditions unlike: keys, or who the opponents were."""
+    keys = differing([pool[0].settings for pool in pools])
+    keys = [k for k in keys if k.startswith(_OF_THE_TEST) and not k.endswith(_NOT_OF_THE_TEST)]
+    opponents = {frozenset(name for one in pool for name in one.opponents) for pool in pools}
+    return keys or (["their opponents differ"] if len(opponents) > 1 else [])
+
+
+def _judged_tasks(pool: list[Result], pools: Sequence[list[Result]]) -> set[str]:
+    """A task may report only its wins, so a condition that never wins it cannot show its losses."""
+    peers = (other for other in pools if not differences_of_test([pool, other]))
+    return {task for other in peers for result in other for task, _ in result.counts}
 
 
 def differing(settings: Sequence[dict[str, Any]]) -> list[str]:
@@ -102,10 +126,12 @@ def _read(path: Path) -> Result:
             "config.yaml, and evaluate a run that has none with mode=eval"
         )
     step, file = max(run.files["evaluation"].items())
-    tally, outcomes = Tally(), {}
+    tally, outcomes, opponents = Tally(), {}, set[str]()
     for turn in readings(file):
         tally.add(turn)
-        if (row := turn.row).get("error") is None and not row.get("unjudged"):
+        row = turn.row
+        opponents.update((row.get("opponents") or {}).values())
+        if row.get("error") is None and not row.get("unjudged"):
             board = str(row.get("task")), str(row.get("problem_id"))
             outcomes[row["episode_id"]] = board, row.get("success")
     # Some tasks report success only at their end, so once an episode does, silence is failure.
@@ -127,6 +153,8 @@ def _read(path: Path) -> Result:
         silent={board: (0, n) for board, n in played.items() if board[0] not in judged},
         failed=failed,
         unjudged=int(run.series("eval/unjudged_episodes").get(step, 0)),
+        reported=run.series("eval/success").get(step),
+        opponents=frozenset(opponents),
         summary=tally.summary(step),
         source=source[0] if source else None,
     )

@@ -18,11 +18,16 @@ class Estimate:
 
 
 def success(runs: Sequence[Counts]) -> Estimate | None:
-    """The success rate with Wilson's interval, at the sample size that the variance implies."""
+    """The success rate with Wilson's interval, at the sample size that the variance implies.
+
+    Boards may agree by chance, so that size is never above the number of episodes.
+    """
     if not (spread := _spread([runs], paired_seeds=False)):
         return None
     mean, variance, quantile, boards = spread
-    share = quantile**2 * (variance / (mean * (1 - mean)) if variance else 1 / boards)
+    episodes = sum(played for run in runs for _, played in run.values())
+    size = min(episodes, mean * (1 - mean) / variance) if variance else boards
+    share = quantile**2 / size
     centre, half = mean + share / 2, math.sqrt(share * mean * (1 - mean) + share**2 / 4)
     return Estimate(
         mean, max(0, centre - half) / (1 + share), (centre + half) / (1 + share), boards

@@ -4,21 +4,12 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from analysis.compare import intervals
-from analysis.compare.conditions import Condition, applies, differing, show
+from analysis.compare.conditions import Condition, applies, differences_of_test, differing, show
 from analysis.runs import LeftOut
 from analysis.summary import SHARES
 from analysis.text import align, cell, harmless
 
 _MAP_SHARES = ("retention", "inner_retention", "recall", "exact")
-_OF_THE_TEST = ("env.", "tasks.", "rollout.max_turns", "rollout.eval_opponents", "eval.temperature")
-_NOT_OF_THE_TEST = (
-    ".map_reward",
-    ".remembered_map",
-    ".history_turns",
-    "weight",
-    ".schedule",
-    ".schedule_steps",
-)
 
 
 def format_comparison(conditions: Sequence[Condition]) -> str:
@@ -59,11 +50,7 @@ def _row(condition: Condition, base: Condition | None) -> list[str]:
     if base:
         change = intervals.difference(condition.counts, base.counts, condition.seeds == base.seeds)
     shared = f" on {change.boards}" if change and success and change.boards < success.boards else ""
-    seeds = (
-        cell(100 * sum(s for s, _ in own.values()) / sum(n for _, n in own.values()), ".0f")
-        for own in condition.counts
-        if own
-    )
+    seeds = (cell(100 * _rate(own), ".0f") for own in condition.counts if own)
     shares = (
         [
             r.summary[f"{name}_pct"]
@@ -105,16 +92,29 @@ def _failures(conditions: Sequence[Condition]) -> Iterator[str]:
         yield f"Warning: chance is {left_out}"
 
 
+def _unlike_the_metrics(conditions: Sequence[Condition]) -> Iterator[str]:
+    for result in (result for own in conditions for result in own.results):
+        rate = _rate(result.counts) if result.counts else None
+        if None not in (rate, result.reported) and f"{rate:.1%}" != f"{result.reported:.1%}":
+            yield (
+                f"Warning: {result.run.folder.name} solved {result.reported:.1%} by its metrics, "
+                f"and {rate:.1%} by the rows that this table counts. An episode that ends before "
+                "its first reply has no rows, and in a mix with a local task, the metric leaves "
+                "out the clients' evaluations"
+            )
+
+
+def _rate(counts: intervals.Counts) -> float:
+    return sum(solved for solved, _ in counts.values()) / sum(n for _, n in counts.values())
+
+
 def _notes(conditions: Sequence[Condition]) -> Iterator[str]:
     yield "Last evaluations, with 95% intervals over boards and seeds. Differences pair by board."
     if rates := chance(conditions):
         yield f"Chance (random agent): {', '.join(f'{rate:.1%}' for rate in rates)}"
     yield from _failures(conditions)
-    keys = differing([condition.settings for condition in conditions])
-    unequal = [
-        key for key in keys if key.startswith(_OF_THE_TEST) and not key.endswith(_NOT_OF_THE_TEST)
-    ]
-    if unequal:
+    yield from _unlike_the_metrics(conditions)
+    if unequal := differences_of_test([condition.results for condition in conditions]):
         yield f"Warning: the conditions did not take the same test: {', '.join(unequal)}"
     for own in conditions:
         if len(set(own.seeds)) < len(own.seeds):

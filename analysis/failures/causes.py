@@ -48,8 +48,11 @@ def _named(rows: Rows) -> Found:
 
 
 def _bad_replies(rows: Rows) -> Found:
-    def is_cut_off(row: Row) -> bool:  # A cut-off is harmless if the action was parsed.
-        return row.get("finish_reason") == "length" and not row.get("action")
+    def is_cut_off(row: Row) -> bool:
+        """A cut-off is harmless if an action was parsed. A raw action is the whole reply."""
+        action = str(row.get("action") or "")
+        was_parsed = bool(action) and row["output"].strip() not in action
+        return row.get("finish_reason") == "length" and not was_parsed
 
     tests: dict[str, Callable[[Row], bool]] = {
         CUT_OFF: is_cut_off,

@@ -2,18 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from analysis.failures.causes import CUT_OFF
 from analysis.outlines import Outline, outlines_in
+from analysis.runs import Run
 from analysis.text import align
 
 Count = dict[str, Any]
 
 
-def count_step(kind: str, step: int, path: Path, examples: int) -> Count:
-    return {"kind": kind, "step": step, **count_causes(outlines_in(path), examples)}
+def count_step(run: Run, kind: str, step: int, examples: int) -> Count:
+    count = count_causes(outlines_in(run.files[kind][step]), examples)
+    with_rows = count["episodes"] - count["failed"]
+    section = "train" if kind == "training" else "eval"
+    completed = run.series(f"{section}/episodes").get(step, with_rows)
+    return {"kind": kind, "step": step, **count, "without_rows": max(0, completed - with_rows)}
 
 
 def count_causes(outlines: Sequence[Outline], examples: int = 0) -> Count:
@@ -49,6 +53,8 @@ def failure_lines(counts: Sequence[Count]) -> Iterator[str]:
         yield f"{failed} episode(s) failed with an error, and are neither lost nor won."
     if unknown := sum(count["unknown"] for count in counts):
         yield f"{unknown} episode(s) have no verdict of success, and are neither lost nor won."
+    if unseen := sum(count["without_rows"] for count in counts):
+        yield f"{unseen} episode(s) ended before their first reply, and are not counted here."
     if _totals(counts):
         yield "To read an episode: agent-analysis show RUN ID"
 

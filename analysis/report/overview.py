@@ -52,8 +52,12 @@ def _evaluated(run: Run, step: int) -> str:
         agent, model = settings.get("eval.agent"), settings.get("model.path")
         who = (model or "an untrained model") if agent == "model" else f"the {agent} agent"
         what = f"Success of {who}"
-    episodes, problems = (run.series(f"eval/{name}").get(step) for name in ("episodes", "problems"))
-    return what + (f", in {episodes} episodes on {problems} problems" if problems else "")
+    episodes, problems, unjudged = (
+        run.series(f"eval/{name}").get(step)
+        for name in ("episodes", "problems", "unjudged_episodes")
+    )
+    what += f", in {episodes} episodes on {problems} problems" if problems else ""
+    return what + (f", of which {unjudged} episodes are unjudged and left out" if unjudged else "")
 
 
 def _failed_note(run: Run) -> str | None:

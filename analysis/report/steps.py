@@ -31,17 +31,21 @@ def read_step(
     kind: str, step: int, path: Path, keep: Callable[[Sequence[Row]], None]
 ) -> tuple[Step, list[Outline]]:
     """Reads a file once. `keep` is given the rows of each episode as they pass."""
-    tally, outlines, qualities = Tally(), [], Counter[tuple[int, bool]]()
+    tally, outlines, shares = Tally(), [], {}
     for outline, rows in episodes_in(path):
         with naming_broken_boards(f"episode {outline.id} of {path}"):
             turns = list(map(Reading.of, rows))
         for turn in turns:
             tally.add(turn)
         exact = [turn.verdicts["exact"]["map"] for turn in turns if turn.truth]
-        if exact and outline.outcome in ("solved", "unsolved") and not outline.is_branch:
-            share = (len(EXACT_SHARES) - 1) * sum(exact) // len(exact)
-            qualities[share, outline.outcome == "solved"] += 1
+        if exact and not outline.is_branch:
+            shares[outline.id] = (len(EXACT_SHARES) - 1) * sum(exact) // len(exact)
         outlines.append(outline)
         keep(rows)
     outlines = settled(outlines)
+    qualities = Counter(
+        (shares[one.id], one.outcome == "solved")
+        for one in outlines
+        if one.id in shares and one.outcome in ("solved", "unsolved")
+    )
     return Step(kind, step, tally.summary(step), count_causes(outlines), qualities), outlines

@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 import yaml
@@ -8,6 +9,7 @@ import yaml
 import agent_trainer as at
 from agent_trainer.commands import run
 from agent_trainer.config.schema import Config
+from agent_trainer.evaluation.intervals import success_rate
 from analysis.cli import main
 from analysis.compare import intervals
 from analysis.compare.conditions import read_conditions
@@ -168,3 +170,68 @@ def test_unjudged_episodes_are_flagged(tmp_path, in_tmp_path, capsys):
     (tmp_path / "run/metrics.jsonl").write_text('{"step": 2, "eval/unjudged_episodes": 90}\n')
     assert main(["compare", folder]) == 0
     assert "without 90 unjudged episode(s)" in capsys.readouterr().out
+
+
+def rewrite_rows(folder, change):
+    file = folder / "eval" / "2.jsonl"
+    write(folder / "eval", [row | change(row) for row in jsonl(file)], 2)
+
+
+@pytest.mark.parametrize(("setting", "rate"), [("optim.lr=0.5", 0.25), ("env.size=6", 0.5)])
+def test_a_condition_that_never_wins_a_task_has_lost_it_if_the_test_is_the_same(
+    tmp_path, setting, rate
+):
+    stored(both := tmp_path / "both", [1, 0, 1, 0])
+    stored(one := tmp_path / "one", [1, 0, 0, 0], setting)
+    for folder in (both, one):
+        rewrite_rows(
+            folder,
+            lambda row: {"task": str(row["problem_id"] // 2), "success": row["success"] or None},
+        )
+    rates = [intervals.success(own.counts).mean for own in read_conditions([both, one])]
+    assert rates == [0.5, rate]
+
+
+def test_runs_that_met_other_opponents_under_equal_settings_took_other_tests(tmp_path, capsys):
+    folders = [stored(tmp_path / name, [1, 0], f"rollout.opponent={name}") for name in "ab"]
+    for name in "ab":
+        rewrite_rows(tmp_path / name, lambda row, name=name: {"opponents": {"second": name}})
+    assert main(["compare", *folders, "--out", str(tmp_path / "plot.png")]) == 0
+    assert "same test: their opponents differ" in capsys.readouterr().out
+
+
+def test_boards_that_agree_by_chance_give_no_more_evidence_than_their_episodes():
+    solved = (4, 4, 4, 5)
+    ours = intervals.success([{("task", str(n)): (hits, 8) for n, hits in enumerate(solved)}])
+    trainers = success_rate([(str(n), k < hits) for n, hits in enumerate(solved) for k in range(8)])
+    assert (ours.low, ours.high) == pytest.approx((trainers.low, trainers.high))
+
+
+GIVES_UP = """
+from envs.base import TextEnv, verdict
+
+class GivesUp(TextEnv):
+    def __init__(self):
+        super().__init__("maths")
+
+    def reset(self, *, seed=None, options=None):
+        self.is_easy = seed % 4 > 0
+        return "Say yes.", {"problem_id": str(seed), "success": False}
+
+    def step(self, action):
+        return verdict(action == "yes")
+
+    def optimal_action(self):
+        return "yes" if self.is_easy else None
+"""
+
+
+def test_episodes_that_end_before_their_first_reply_are_not_passed_over(in_tmp_path, capsys):
+    Path("game.py").write_text(GIVES_UP)
+    settings = ["env=custom", "env.id=game.py:GivesUp", "eval.agent=optimal", "eval.episodes=8"]
+    folder = str(at.evaluate(*settings, "cluster=inline", "log.report=false").path)
+    capsys.readouterr()
+    assert main(["compare", folder]) == 0
+    assert "solved 75.0% by its metrics, and 100.0% by the rows" in capsys.readouterr().out
+    assert main(["failures", folder]) == 0
+    assert "2 episode(s) ended before their first reply" in capsys.readouterr().out

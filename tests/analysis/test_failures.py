@@ -40,6 +40,8 @@ def turns(actions, states=None, end="max_turns", **fields):
         (turns("abcde ", end="terminated"), ("malformed replies", 5)),
         (turns("a  d", finish_reason="length"), ("cut-off replies", 1)),
         (turns("abcd", finish_reason="length"), ("turn limit", 3)),
+        (turns("a", finish_reason="length", action="<think>text"), ("cut-off replies", 0)),
+        (turns("a", finish_reason="stop", action="text", end="terminated"), ("wrong result", 0)),
         (turns("abbbc", "01112"), ("repeated action", 1)),
         (turns("aaalrlrlrlr", "00001010101"), ("repeated action", 0)),
         (turns("bbbbb", "01234"), ("turn limit", 4)),
