@@ -39,15 +39,14 @@ def _compare(out: Path, seed: int, overrides: list[str]) -> list[str]:
     episodes = sum(row.get("train/solver/episodes", 0) for row in steps)
     groups = episodes / load_config(["experiment=challenger", *common]).rollout.episodes_per_group
     per_step = max(1, round(groups / len(steps)))
-    count = round(groups / per_step)
     _, *generated = _train(
         out / f"generator-{seed}",
         *common,
         *("challenger=null", "warm_start.steps=0", f"model.path={own / 'checkpoints' / 'step_0'}"),
         *(
             f"rollout.groups_per_step={per_step}",
-            f"run.steps={count}",
-            f"optim.decay_steps={count}",
+            f"run.steps={len(steps)}",
+            f"optim.decay_steps={len(steps)}",
         ),
     )
     ends = steps[:_WINDOW], steps[-_WINDOW:]

@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from agent_trainer.data.state import BufferState
-from agent_trainer.store.checkpoints import list_checkpoints
+from agent_trainer.store.checkpoints import Checkpoint
 from analysis.reader import read_rows
 from analysis.runs import Run
 
@@ -42,6 +42,7 @@ class Victim:
     def kill_once(self, rng: random.Random) -> str:
         """During start-up, or some time after its first new checkpoint."""
         early, all_at_once = rng.random() < _EARLY_SHARE, rng.random() < 0.5
+        old_drafts = self._drafts()  # They stay until the next trainer has the folder's lock.
         process, before, started = self._start(_ENDLESS), self.saved, time.monotonic()
         deadline = started + rng.uniform(0, _START_SECONDS) if early else None
         while deadline is None or time.monotonic() < deadline:
@@ -55,7 +56,7 @@ class Victim:
         _kill([process, *(children if all_at_once else ())])
         seconds = time.monotonic() - started
         _require(process.wait() == -signal.SIGKILL, "it was not the kill that ended it")
-        writing = any(self._folder.glob(".staging/*/model"))
+        writing = bool(self._drafts() - old_drafts)
         self.check()
         _kill(children)  # Two of Ray's would take a minute to notice.
         whom = "all" if all_at_once else "the trainer"
@@ -64,9 +65,11 @@ class Victim:
         )
 
     def check(self) -> None:
-        checkpoints = list_checkpoints(self._folder)
+        checkpoints = list(map(Checkpoint.read, self._folder.glob("checkpoints/*")))
         for checkpoint in checkpoints:
             checkpoint.verify()
+            if checkpoint.state.warm_start_step is None:
+                checkpoint.verify_reference()
             BufferState.read(checkpoint.folder)
         steps = [c.state.step for c in checkpoints if c.state.warm_start_step is None]
         _require(max(steps, default=-1) >= self.saved, f"step {self.saved} was lost")
@@ -88,6 +91,10 @@ class Victim:
         _require(self._start(f"run.steps={steps}").wait() == 0, f"see {self._folder}.log")
         self.check()
         return (self._folder / f"checkpoints/step_{steps}/model/model.safetensors").read_bytes()
+
+    def _drafts(self) -> set[Path]:
+        """The models that are being saved, or were when a trainer was killed."""
+        return set(self._folder.glob(".staging/*/model"))
 
     def _start(self, steps: str) -> psutil.Popen:
         settings = [*_SHORT, *_KINDS[self._kind], steps, f"run.dir={self._folder}"]

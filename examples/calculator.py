@@ -1,6 +1,6 @@
 """A tool task: SmolLM2 learns to answer word problems by calling a calculator.
 
-    python examples/calculator.py [key=value ...]
+    python -m examples.calculator [key=value ...]
 
 The model has never made a tool call, so a short warm start shows it some, with an operation that
 is chosen at random. Only RL's rewards can teach it which operation a word problem needs.

@@ -1,6 +1,6 @@
 """An advantage of one's own: an episode's rank in its group, which no outlier can distort.
 
-python examples/own_advantage.py [key=value ...]
+python -m examples.own_advantage [key=value ...]
 python main.py algo.advantage=examples/own_advantage.py:by_rank
 """
 

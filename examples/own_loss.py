@@ -1,6 +1,6 @@
 """A loss of one's own: a policy gradient that penalises the ratio in place of clipping it.
 
-python examples/own_loss.py [key=value ...]
+python -m examples.own_loss [key=value ...]
 python main.py algo.surrogate=examples/own_loss.py:penalised
 """
 

@@ -1,6 +1,6 @@
 """A dataset with two rewards: SmolLM2 learns to answer with one word, and with the right one.
 
-python examples/own_reward.py [key=value ...]
+python -m examples.own_reward [key=value ...]
 """
 
 import itertools

@@ -1,6 +1,6 @@
 """A rollout of one's own with two roles: one gives a clue to a word, and the other guesses it.
 
-python examples/two_roles.py [key=value ...]
+python -m examples.two_roles [key=value ...]
 """
 
 import itertools

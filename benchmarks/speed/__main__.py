@@ -103,6 +103,8 @@ def _compare(
     results = medians(trials, folder, options.repeats)
     us, stock_kernels, them, *cached = results.values()
     check_same_work(us, them, folder)
+    keeping = partial(ours, overrides=["learner.recompute_activations=auto"])
+    results |= medians({"ours, recomputing only if it must": keeping}, folder, 1)
 
     need = Need.of(work, played[-1])
     print_table(

@@ -64,7 +64,8 @@ def rollout(workload: Workload, overrides: Sequence[str] = ()) -> dict[str, Any]
 def vllm_rollout(workload: Workload, played: list[Played]) -> dict[str, Any]:
     """vLLM with prefix caching, started as `sampler=vllm` starts it. No episode waits for another.
 
-    It cannot be steered, so it draws its own replies, of the recorded lengths.
+    It cannot be steered, so it draws its own replies, of the recorded lengths. It runs in other
+    processes, so its memory is not measured.
     """
 
     async def play() -> dict[str, Any]:
@@ -74,7 +75,7 @@ def vllm_rollout(workload: Workload, played: list[Played]) -> dict[str, Any]:
             await trainer.samplers.publish(0)
             started = time.perf_counter()
             await together(_replay(workload, sampler, n, e) for n, e in enumerate(played[-1]))
-            return {"rollout": time.perf_counter() - started, "update": 0.0}
+            return {"rollout": time.perf_counter() - started, "update": 0.0, "peak_gb": 0.0}
 
     return run_until_stopped(play)
 

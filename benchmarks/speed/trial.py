@@ -139,7 +139,7 @@ def _main(file: Path) -> None:
     module, name = function.split(".")
     call = getattr(importlib.import_module(f"benchmarks.speed.{module}"), name)
     result = call(Workload(**fields), **arguments)
-    file.write_text(json.dumps(result | {"peak_gb": peak_bytes() / 1e9}))
+    file.write_text(json.dumps({"peak_gb": peak_bytes() / 1e9} | result))
 
 
 if __name__ == "__main__":
