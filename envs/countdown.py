@@ -35,7 +35,8 @@ class CountdownEnv(TextEnv):
         return _question(self._solution), info
 
     def step(self, action: str) -> StepResult:
-        expression = action.translate(_TYPESET).partition("=")[0].strip()
+        sides = [side.strip() for side in action.translate(_TYPESET).split("=")]
+        expression = next((side for side in sides if not side.isdecimal()), sides[0])
         try:
             return verdict(_read(expression) == _read(self._solution))
         except ZeroDivisionError:

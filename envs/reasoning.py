@@ -20,6 +20,7 @@ class ReasoningGymEnv(TextEnv):
         prompt: str = "question",
     ) -> None:
         super().__init__(prompt)
+        self._generator = generator
         self._problems = _dataset(generator, json.dumps(options or {}))
 
     def reset(
@@ -30,7 +31,13 @@ class ReasoningGymEnv(TextEnv):
         return self._entry["question"], {"problem_id": name, "state_key": name, "success": False}
 
     def step(self, action: str) -> StepResult:
-        score = float(self._problems.score_answer(action, self._entry))
+        if self._generator == "game_of_life_halting":  # Its own scorer accepts every answer.
+            return verdict(action.strip().casefold() == self._entry["answer"].casefold())
+        try:
+            score = float(self._problems.score_answer(action, self._entry))
+        except (ValueError, TypeError):  # A few scorers raise on an answer that they cannot read.
+            self._problems.score_answer(self._entry["answer"], self._entry)  # Unless it is broken.
+            return verdict(False, valid=False)
         return verdict(score >= 1, reward=score)
 
     def optimal_action(self) -> str | None:

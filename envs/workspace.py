@@ -37,6 +37,12 @@ class _Workspace:
         shown = result.output[-_MAX_SHOWN_CHARACTERS:].strip()
         return not (result.status or result.exceeded), f"{shown}\n{end}".lstrip()
 
+    def syntax_error(self, script: str) -> str | None:
+        """What bash says of a script that it cannot parse. The script is not run."""
+        command = ["/bin/bash", "-O", "extglob", "-n"]
+        result = self._sandbox.run(command, self._folder, _unfenced(script))
+        return result.output.strip() if result.status else None
+
     def close(self) -> None:
         self._folder.close()
 
@@ -63,6 +69,8 @@ class WorkspaceEnv(SandboxedEnv):
         info = self._begin(seed, options)
         self.close()
         self._workspace = _Workspace(self._sandbox)
+        if error := self._workspace.syntax_error(self._problem["check"]):
+            raise ValueError(f"mend the check of {self._problem['id']}, which is not bash: {error}")
         return self._problem["statement"], info
 
     def step(self, action: str) -> StepResult:

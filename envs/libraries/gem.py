@@ -12,6 +12,8 @@ from envs.base import StepResult, draw_in_split
 from envs.libraries import require, without_reasoning
 
 _FORMAT_ERROR_REWARD = -0.1  # What every game of GEM pays for a reply that it cannot read.
+# The first accepts every answer, and the second raises on a reply that it cannot read.
+_WRONGLY_SCORED = ("rg:game_of_life_halting", "rg:prime_factorization")
 
 
 class GemEnv(gymnasium.Env[str, str]):
@@ -23,8 +25,13 @@ class GemEnv(gymnasium.Env[str, str]):
         if name not in (known := gem.envs.registration.ENV_REGISTRY):
             [nearest] = difflib.get_close_matches(name, known, n=1, cutoff=0)
             raise ValueError(f"GEM has no environment {name}. Did you mean env.id={nearest}?")
+        if name in _WRONGLY_SCORED:
+            fix = f"env=reasoning_gym env.generator={name.removeprefix('rg:')}"
+            raise ValueError(f"GEM does not score {name} rightly: use {fix}")
         self._env, self._is_game = gem.make(name, **options or {}), name.startswith("game:")
         self.reusable = not name.startswith(("game:", "rg:"))  # The others load a dataset.
+        if name.startswith(("rg:", "math:")):  # Only a box is scored, which no question says.
+            self.system_prompt = r"Give your final answer inside \boxed{}."
         if (
             self._is_game
             and type(self._env).sample_random_action is not gem.Env.sample_random_action

@@ -20,6 +20,12 @@ _INVALID_MOVE_REWARD = -1.0  # TextArena's default.
 _LIST_OF_MOVES = re.compile(r"(?:available|valid) (?:moves|actions)(?: are)?:(.*)", re.I)
 _DIRECTIONS = ["[up]", "[down]", "[left]", "[right]"]
 _ON_A_GRID = ("2048", "FrozenLake", "Sokoban")  # A direction is illegal where it is blocked.
+# The names that puzzles give to their measure of progress.
+_PROGRESS_METHODS = ("_get_percentage_completion", "_progress", "_calculate_progress")
+_WRONGLY_SCORED = {
+    "Bandit": "pays more for a worse button",
+    "Set": "takes one card, named three times, for a set",
+}
 
 # For games whose messages do not list the legal moves. Each function takes the game's state.
 _MOVES: dict[str, Callable[[dict[str, Any]], list[str]]] = {
@@ -41,6 +47,8 @@ class TextArenaEnv(gymnasium.Env[str, str]):
         self._id, self._options = game, json.dumps(options or {})
         self._count, lists_moves = _probe(game, self._options, players)
         family = game.partition("-v")[0]
+        if fault := _WRONGLY_SCORED.get(family):
+            raise ValueError(f"TextArena's {family} {fault}: choose another env.id")
         self._moves_of, self._is_on_a_grid = _MOVES.get(family), family in _ON_A_GRID
         self.player_names = [f"player_{n}" for n in range(self._count)] if self._count > 1 else []
         if lists_moves or self._moves_of or self._is_on_a_grid:
@@ -68,6 +76,7 @@ class TextArenaEnv(gymnasium.Env[str, str]):
     def step(self, action: str) -> StepResult:
         state = self._game.state
         mover = state.current_player_id
+        state.game_info[mover]["invalid_move"] = False  # A game that goes on never clears it.
         done, _ = self._game.step(without_reasoning(action))
         invalid = _was_invalid(state, mover)
         if not done:
@@ -89,10 +98,11 @@ class TextArenaEnv(gymnasium.Env[str, str]):
 
         Without it, a player who lasts until `rollout.max_turns` would get less than one who loses.
         """
-        if self.player_names or not hasattr(self._game, "_get_percentage_completion"):
+        names = [name for name in _PROGRESS_METHODS if hasattr(self._game, name)]
+        if self.player_names or not names:
             return 0.0
         with redirect_stdout(None):  # LogicPuzzle prints its count.
-            before, self._paid = self._paid, self._game._get_percentage_completion()
+            before, self._paid = self._paid, getattr(self._game, names[0])()
         return self._paid - before
 
     def _legal_actions(self) -> list[str]:

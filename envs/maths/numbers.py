@@ -10,10 +10,11 @@ _SIGNS = str.maketrans(
     dict.fromkeys("\u2212\u2013\u2010\u2011\uff0d", "-")
     | dict.fromkeys("\xd7\xb7\u22c5", r" \times ")
     | dict.fromkeys("\xa0\u2009\u202f~", " ")
-    | {"\uff0e": ".", "\u3002": "."}
+    | {"\uff0e": ".", "\u3002": ".", "\xb0": r"^{\circ}", "\u221e": r"\infty "}
 )
 _SUPERSCRIPTS = re.compile("[\u207a\u207b]?[\u2070\xb9\xb2\xb3\u2074-\u2079]+")
 _VULGAR_FRACTION = re.compile("[\xbc-\xbe\u2150-\u215e]")
+_ROOT = re.compile(r"\u221a ?(\d+(?:\.\d+)?|[a-zA-Z]|\{[^{}]*\}|\((?:[^()]|\([^()]*\))*\))")
 _WRAPPER = re.compile(r"\\boxed\{(.*)\}|\*\*(.*)\*\*|`(.*)`|(.*(?<!\.)(?<!\\right))\.", re.S)
 
 _DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
@@ -77,6 +78,7 @@ def _in_ascii(text: str) -> str:
 
     text = _VULGAR_FRACTION.sub(fraction, _SUPERSCRIPTS.sub(exponent, text)).translate(_SIGNS)
     text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)  # Such as full-width ones.
+    text = _ROOT.sub(r"\\sqrt{\1}", text)
     return " ".join(re.sub(r"(?<!\\)\\[,;: ]", " ", text).split())
 
 

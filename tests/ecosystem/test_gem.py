@@ -53,3 +53,15 @@ def test_no_question_is_both_trained_and_evaluated_on():
         for split in ("train", "eval")
     ]
     assert all(asked) and not asked[0] & asked[1] and re.search("legs", min(asked[0]))
+
+
+def test_a_question_comes_with_the_format_that_is_scored():
+    env = GemEnv("rg:leg_counting")
+    env.reset(seed=0)
+    assert r"\boxed{}" in env.system_prompt
+    assert env.step(f"\\boxed{{{env._env.data['answer']}}}")[4]["success"]
+
+
+def test_questions_that_accept_every_answer_are_refused():
+    with pytest.raises(ValueError, match="use env=reasoning_gym"):
+        GemEnv("rg:game_of_life_halting")

@@ -61,7 +61,7 @@ def test_every_textarena_game_plays_unless_it_needs_the_network_or_is_broken():
     }
     assert len(games) == 96 and {name.partition("-v")[0] for name in others} == {
         *("BabyAiText", "CharacterConclave", "ScorableGames"),
-        *("UsedCar", "UsedCarNegotiation"),
+        *("UsedCar", "UsedCarNegotiation", "Bandit", "Set"),
     }
 
 
@@ -141,6 +141,23 @@ def test_a_puzzle_that_is_not_over_has_paid_its_progress():
     steps = [env.step(move) for move in ("[down]", "[right]")]
     assert not steps[-1][2]
     assert sum(step[1] for step in steps) == env._game._get_percentage_completion() > 0
+
+
+@pytest.mark.parametrize(
+    ("game", "move"), [("Cryptarithm-v0", "[S 9]"), ("Countdown-v0", "[0 1 +]")]
+)
+def test_progress_is_paid_under_its_other_names(game, move):
+    env = TextArenaEnv(game)
+    env.reset(seed=0)
+    _, reward, ended, _, info = env.step(move)
+    assert reward > 0 and not ended and not info["invalid_action"]
+
+
+def test_a_valid_move_is_valid_after_invalid_ones():
+    env = TextArenaEnv("Taboo-v0")
+    env.reset(seed=0)
+    steps = [env.step(move) for move in ("a clue", "[x", "[y", "a clue", "[zzz]")]
+    assert [step[4]["invalid_action"] for step in steps] == [False, True, True, False, False]
 
 
 def test_a_solved_fifteen_puzzle_is_a_success():

@@ -200,6 +200,12 @@ def test_a_workspace_starts_empty_keeps_its_files_and_speaks_bash():
     assert results == [False, True]
 
 
+def test_a_check_that_is_not_bash_is_an_error_and_no_loss():
+    problem = {"id": "a", "statement": "Do.", "check": "if [ -f f.txt ] then exit 0; fi"}
+    with WorkspaceEnv("example") as env, pytest.raises(ValueError, match=r"of a.*syntax error"):
+        env.reset(options={"problem": problem})
+
+
 def test_rows_in_the_layout_of_humaneval_are_judged_by_their_check(tmp_path, caplog):
     row = {
         "task_id": "Set/0",

@@ -89,6 +89,7 @@ def test_the_lake_slips_as_often_as_asked():
     [
         ("8 / (3 - 8 / 3)", 1, True),  # In floats this is 23.999999999999990.
         ("8 \u00f7 (3 \u2212 8/3) = 24", 1, True),
+        ("24 = 8 / (3 - 8 / 3)", 1, True),
         ("8 * 3", 0, True),
         ("24", 0, True),
         ("8 + 8 + 3 + 3 = 24", 0, True),
@@ -111,6 +112,26 @@ def test_countdown_takes_any_answer(answer):
     env = CountdownEnv(numbers=6)
     env.reset(seed=0)
     assert env.step(answer)[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("generator", "wrong", "is_invalid"),
+    [("game_of_life_halting", "perhaps", False), ("prime_factorization", "2 x 2 x 3", True)],
+)
+def test_scorers_that_accept_anything_or_raise_give_a_loss(generator, wrong, is_invalid):
+    env = ReasoningGymEnv(generator)
+    env.reset(seed=0)
+    assert env.step(env.optimal_action())[4]["success"]
+    _, reward, _, _, info = env.step(wrong)
+    assert (reward, info["success"], info["invalid_action"]) == (0, False, is_invalid)
+
+
+def test_a_scorer_that_fails_on_the_right_answer_too_is_an_error():
+    env = ReasoningGymEnv("prime_factorization")
+    env.reset(seed=0)
+    env._entry["answer"] = "unreadable"
+    with pytest.raises(ValueError, match="unreadable"):
+        env.step("2")
 
 
 def test_a_generators_options_reach_it():
