@@ -40,16 +40,18 @@ def gigpo(batch: AdvantageBatch) -> list[list[Floats]]:
 
 @advantage(batch=True)
 async def gae(batch: AdvantageBatch) -> PerToken:
-    """Generalised advantage estimation, whitened over the tokens of each task."""
+    """Generalised advantage estimation, whitened over the trained tokens of each task."""
     raw = await unwhitened_gae(batch)
     by_task: dict[str, list[Floats]] = {group.task: [] for group in batch.groups}
     for group, episodes in zip(batch.groups, raw, strict=True):
-        by_task[group.task] += [turn for turns in episodes for turn in turns]
+        for episode, turns in zip(group.episodes, episodes, strict=True):
+            by_task[group.task] += turns[episode.shared_turns :]
     whitened = {task: iter(estimators.whiten(turns)) for task, turns in by_task.items()}
-    return [
-        [[next(whitened[group.task]) for _ in episode.turns] for episode in group.episodes]
-        for group in batch.groups
-    ]
+    for group, episodes in zip(batch.groups, raw, strict=True):
+        for episode, turns in zip(group.episodes, episodes, strict=True):
+            for index in range(episode.shared_turns, len(turns)):
+                turns[index] = next(whitened[group.task])
+    return raw
 
 
 BUILT_IN: dict[str, Advantage] = {

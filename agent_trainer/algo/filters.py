@@ -14,7 +14,11 @@ from agent_trainer.trajectory import Group
 def filter_groups(groups: Sequence[Group], config: FilterConfig) -> list[Group]:
     """The groups to train on. Each task's groups are filtered apart from the other tasks'."""
     tasks = dict.fromkeys(group.task for group in groups)
-    return [kept for t in tasks for kept in _filter([g for g in groups if g.task == t], config)]
+    kept = [one for t in tasks for one in _filter([g for g in groups if g.task == t], config)]
+    # A task with no variance at all passes whole, and would dilute the gradient of the others.
+    if config.drops_flat_groups and (varied := list(filter(has_reward_variance, kept))):
+        return varied
+    return kept
 
 
 def _filter(groups: list[Group], config: FilterConfig) -> list[Group]:

@@ -21,6 +21,13 @@ class FilterConfig(Section):
     def needs_reward_variance(self) -> bool:
         return self.resample_rounds > 0 or (self.strategy != "none" and self.score == "std")
 
+    @property
+    def drops_flat_groups(self) -> bool:
+        """Whether a group without reward variance never passes beside one that has some."""
+        has_threshold = self.strategy == "min_p" or (self.strategy == "top_p" and self.value < 1)
+        by_variance = self.score == "std" and self.prefer == "largest" and not self.softmax
+        return has_threshold and by_variance
+
     @model_validator(mode="after")
     def _value_suits_strategy(self) -> Self:
         if self.strategy == "top_count" and self.value != int(self.value):

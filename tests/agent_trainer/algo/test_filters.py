@@ -62,6 +62,22 @@ def test_failed_episodes_are_not_scored():
     assert filter_groups([Group("b", "task", (failed,)), mixed], rule("none", 1)) == [mixed]
 
 
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        (rule("top_p", 0.9), ["varied"]),
+        (rule("min_p", 0.1), ["varied"]),
+        (rule("top_p", 1), ["varied", "flat", "lost", "lost too"]),
+        (rule("top_count", 1), ["varied", "lost"]),
+    ],
+)
+def test_a_task_without_variance_does_not_pass_a_threshold_beside_one_with_some(config, expected):
+    easy = [group("varied", [1], [0]), group("flat", [1], [1])]
+    hard = [replace(group(name, [0], [0]), task="hard") for name in ("lost", "lost too")]
+    assert [one.id for one in filter_groups(easy + hard, config)] == expected
+    assert filter_groups(hard, config)  # So that the loop can say why it skips the update.
+
+
 def test_the_other_scores():
     first = episode("x", [1, 2], [2, 2])
     first = replace(first, turns=tuple(replace(t, logprobs=(-1.0, -2.0)) for t in first.turns))

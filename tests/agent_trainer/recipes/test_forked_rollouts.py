@@ -218,8 +218,13 @@ def test_a_critic_can_value_branches(tmp_path, warm_model):
     keys = [
         f"forked_rollouts.{k}={v}" for k, v in dict(small_config(*FORKED).forked_rollouts).items()
     ]
-    folder = train(tmp_path, f"model.path={warm_model}", "algo=ppo", *keys, "run.steps=1")
-    assert any(row["shared"] for row in jsonl(folder / "traj" / "1.jsonl"))
+    folder = train(
+        tmp_path, f"model.path={warm_model}", "algo=ppo", *keys, "run.steps=1", "log.token_ids=true"
+    )
+    rows = jsonl(folder / "traj" / "1.jsonl")
+    trained = [row["advantage"] for row in rows if not row["shared"] for _ in row["output_ids"]]
+    assert any(row["shared"] for row in rows) and any(trained)
+    assert sum(trained) == pytest.approx(0, abs=1e-3)
     assert jsonl(folder / "metrics.jsonl")[-1]["train/critic_loss"] > 0
 
 
