@@ -70,7 +70,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         for note in notes:
             print(f"RAGEN's {note}", file=sys.stderr)
         alone = Command(tuple(overrides), options.config_dir)
-        for command in load_sweep(overrides, options.config_dir) if options.multirun else [alone]:
+        with console.showing_warnings():
+            commands = load_sweep(overrides, options.config_dir) if options.multirun else [alone]
+        for command in commands:
             config = command.config()
             with console.showing_warnings():
                 warn_of_idle_overrides(config, overrides)

@@ -15,6 +15,7 @@ from agent_trainer import console, pause
 from agent_trainer.algo.filters import filter_groups
 from agent_trainer.commands import reports
 from agent_trainer.commands.finding import Found
+from agent_trainer.commands.inputs import collection_inputs
 from agent_trainer.commands.plan import refuse_other_results, warn_about_model
 from agent_trainer.config.schema import Config
 from agent_trainer.data.arrivals import forget_arrivals
@@ -96,7 +97,7 @@ async def run(session: Session, found: Found) -> None:
         refuse_other_results(config, folder)
         progress = Progress.read(folder, splits(session.tasks))
         if progress.step:
-            found.warn_of_changed_inputs(session.inputs)
+            found.warn_of_changed_inputs(collection_inputs(session))
         if progress.step >= config.run.steps:
             console.say(f"This collection is complete, at step {progress.step}.")
         else:
@@ -120,7 +121,7 @@ async def _collect_from(session: Session, found: Found, progress: Progress) -> N
         open_gateway(config, folder.path) as gateway,
         session.playing(folder.staging, gateway),
     ):
-        found.record(session.inputs)
+        found.record(collection_inputs(session))
         with open_dashboards(config.log, folder.path, config.model_dump(mode="json")) as dashboards:
             outside = OutsideRecord(config, folder, gateway, dashboards)
             opened = open_buffer(

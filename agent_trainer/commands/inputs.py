@@ -1,4 +1,4 @@
-"""Digests of all that an evaluation's result depends on, apart from its settings."""
+"""Digests of what an evaluation or a collection depends on, apart from its settings."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 import agent_trainer
 import envs
 from agent_trainer.config import identity
-from agent_trainer.config.schema import Config
+from agent_trainer.config.schema import Config, DatasetConfig
 from agent_trainer.model.loading import folder_of
 from agent_trainer.session import Session
 from agent_trainer.store.adapters import base_of
@@ -39,11 +39,25 @@ def evaluation_inputs(session: Session) -> dict[str, str]:
     for model in [*models, *session.frozen_configs.values()]:
         if model.model.path and model.sampler.backend != "api":
             inputs[f"the model {model.model.path}"] = _of_model(named_model(model.model.path))
+    if any(_has_tools(task.env_args.dataset) for task in config.mix.values()):
+        # A tool that times out is part of its episode. Elsewhere the episode fails, and is retried.
+        inputs["rollout.env_timeout_seconds"] = str(config.rollout.env_timeout_seconds)
     for task in session.tasks:
         count = task.problems._evaluated(config.eval.episodes)
         problems = [task.problems.evaluation(n).options for n in range(count)]
         inputs[f"the problems of {task.name}"] = fingerprint(problems)
     return inputs | {OUR_CODE: _of_our_code()}
+
+
+def collection_inputs(session: Session) -> dict[str, str]:
+    """The digests of the files that a collection names, and of its model if that is a folder."""
+    path = session.config.model.path
+    is_folder = path is not None and Path(path).is_dir()
+    return session.inputs | ({f"the model {path}": _of_model(str(path))} if is_folder else {})
+
+
+def _has_tools(dataset: DatasetConfig | None) -> bool:
+    return bool(dataset and (dataset.tools or dataset.mcp_servers or dataset.environment_factory))
 
 
 def _from_python(value: object) -> Iterator[Given]:

@@ -27,6 +27,8 @@ _PROMPT_KEYS = (
 _LIMIT_KEYS = ("rollout.max_reply_tokens", "rollout.max_turns")
 # Compared only for tasks that are in both configs.
 _TASK_PROMPT_KEYS = (".id", ".prompt", ".rollout.history_turns")
+# An environment's arguments that choose its problems, which an evaluation is expected to change.
+_DATA_KEYS = (".data", ".subset", ".split", ".levels", ".held_out")
 
 
 def find_results(config: Config, command: Command | None) -> Found:
@@ -98,6 +100,8 @@ def _model_path(config: Config, trained: RunFolder) -> str | None:
             f"give model.path={config.run.fork_from} instead"
         )
     if latest is None:
+        if path and not names_checkpoint and config.run.dir:
+            _warn_of_unused_training(trained)
         return path
     if path and latest.state.settings["model.path"] != config.model.path:
         if not names_checkpoint:
@@ -115,6 +119,18 @@ def _model_path(config: Config, trained: RunFolder) -> str | None:
     return str(latest.model)
 
 
+def _warn_of_unused_training(folder: RunFolder) -> None:
+    """Warns if `run.dir` suggests trained weights, but leads to none."""
+    if runs := folder.runs_within():
+        _log.warning(
+            "this is the model before training, since run.dir holds a sweep. To use a trained one, "
+            "add --multirun, or name one run, as in run.dir=%s",
+            runs[0].path,
+        )
+    elif folder.holds_training():
+        _log.warning("this is the model before training, since %s has no checkpoint", folder.path)
+
+
 def warn_about_model(config: Config, tasks: list[Task]) -> None:
     if not _runs_a_model(config):
         return
@@ -125,10 +141,24 @@ def warn_about_model(config: Config, tasks: list[Task]) -> None:
         )
     elif checkpoint := find_checkpoint(Path(config.model.path)):
         state, now = checkpoint.state, identity.training_settings(config)
-        own = (key for key in now.keys() & state.settings if key.endswith(_TASK_PROMPT_KEYS))
-        if changes := identity.differences(state.settings, now, (*_PROMPT_KEYS, *own)):
+        if changes := _changes_of_task(state.settings, now):
             _log.warning("this model was trained on other prompts or another task: %s", changes)
         if changes := identity.differences(state.settings, now, _LIMIT_KEYS):
             _log.warning("this model was trained under other limits: %s", changes)
         if config.mode != "collect":  # A collection uses training problems by design.
             warn_if_not_held_out(config, tasks, checkpoint)
+
+
+def _changes_of_task(trained: identity.Settings, now: identity.Settings) -> str:
+    """How the prompts and the environments differ from those of training, for a message."""
+    old, new = identity.environments(trained), identity.environments(now)
+    if not {*old.values()} & {*new.values()}:
+        return f"env.id was {', '.join(old.values())}, now {', '.join(new.values())}"
+    games = tuple(prefix for prefix, name in new.items() if name != "dataset")
+    keys = [
+        key
+        for key in now.keys() & trained.keys()
+        if key.endswith(_TASK_PROMPT_KEYS)
+        or (key.startswith(games) and not key.endswith(_DATA_KEYS))
+    ]
+    return identity.differences(trained, now, (*_PROMPT_KEYS, *keys))

@@ -114,6 +114,15 @@ def with_stored_settings(config: Config, stored: Mapping[str, Any], mode: str) -
     return Config.model_validate(merged(_as_tree(config), stored, ""))
 
 
+def environments(settings: Settings) -> dict[str, str]:
+    """The id of each task's environment, by the prefix of that environment's keys."""
+    return {
+        key.removesuffix("id"): str(value)
+        for key, value in settings.items()
+        if key.endswith(("env.id", ".env_args.id"))
+    }
+
+
 def _as_tree(value: Any) -> Any:
     """A config as nested dicts. Unlike `model_dump`, it keeps the objects passed from Python."""
     if isinstance(value, Section | dict):
@@ -127,11 +136,7 @@ def _departures(settings: Settings) -> dict[str, Any]:
     An argument of the user's environment or of a chat template is kept even if it is null, since
     its default may be something else.
     """
-    ids = {
-        key.removesuffix("id"): str(value)
-        for key, value in settings.items()
-        if key.endswith(("env.id", ".env_args.id"))
-    }
+    ids = environments(settings)
     datasets = tuple(prefix for prefix, name in ids.items() if name == "dataset")
     built_in = {*datasets, *(p for p, name in ids.items() if name.startswith("agent_trainer/"))}
     theirs = ("model.template_args.", *ids.keys() - built_in)

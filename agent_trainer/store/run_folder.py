@@ -96,6 +96,11 @@ class RunFolder:
     def holds_training(self) -> bool:
         return (self.read_config() or {}).get("mode") == "train"
 
+    def runs_within(self) -> list["RunFolder"]:
+        """The training runs in its subfolders, where a sweep puts them."""
+        folders = (RunFolder(file.parent) for file in sorted(self.path.glob("*/config.yaml")))
+        return [folder for folder in folders if folder.holds_training()]
+
     def has_results(self) -> bool:
         """Whether the folder has a checkpoint, a row of metrics or a finished episode."""
         has_checkpoint = any(self.path.glob("checkpoints/*/state.json"))

@@ -48,9 +48,7 @@ class Start:
 
     def inherited_rows(self, config: Config) -> set[int]:
         """The hashes of the rows that the starting weights were trained on in another run."""
-        parent = self.checkpoint
-        if parent is None and config.model.path:
-            parent = find_checkpoint(Path(config.model.path).expanduser().resolve())
+        parent = self.checkpoint or _named_checkpoint(config)
         return read_trained_rows(parent.folder.parents[1]) if parent else set()
 
     def buffer(self, tasks: set[str]) -> BufferState:
@@ -61,8 +59,18 @@ class Start:
 
 
 def find_start(config: Config, folder: RunFolder, tasks: list[Task]) -> Start:
-    own = _checkpoint_to_resume(config, folder, tasks)
-    return Start(own or _checkpoint_to_fork(config, tasks), own is not None)
+    if own := _checkpoint_to_resume(config, folder, tasks):
+        return Start(own, own=True)
+    forked = _checkpoint_to_fork(config)
+    if config.run.eval_every and (parent := forked or _named_checkpoint(config)):
+        warn_if_not_held_out(config, tasks, parent)
+    return Start(forked, own=False)
+
+
+def _named_checkpoint(config: Config) -> Checkpoint | None:
+    """The checkpoint of another run that `model.path` names, if it names one."""
+    path = config.model.path
+    return find_checkpoint(Path(path).expanduser().resolve()) if path else None
 
 
 def _checkpoint_to_resume(
@@ -102,7 +110,7 @@ def _check_nothing_was_saved(folder: RunFolder, run: dict[str, Any]) -> None:
         _log.warning("none of the steps up to %d was saved, so the run starts again", steps[-1])
 
 
-def _checkpoint_to_fork(config: Config, tasks: list[Task]) -> Checkpoint | None:
+def _checkpoint_to_fork(config: Config) -> Checkpoint | None:
     if config.run.fork_from is None:
         return None
     checkpoint = find_checkpoint(Path(config.run.fork_from).expanduser().resolve())
@@ -120,8 +128,12 @@ def _checkpoint_to_fork(config: Config, tasks: list[Task]) -> Checkpoint | None:
         raise UserError(f"a fork keeps its model and optimizer, but {changes}: set that back")
     if config.run.steps <= state.step:
         raise UserError(f"a fork goes on from step {state.step}: raise run.steps above that")
-    if config.run.eval_every:
-        warn_if_not_held_out(config, tasks, checkpoint)
+    changes = differences(state.settings, training_settings(config), ("warm_start.",))
+    if changes and config.warm_start.steps:
+        _log.warning(
+            "a fork takes no warm start, although %s. For one, give the checkpoint as model.path",
+            changes,
+        )
     return checkpoint
 
 

@@ -160,5 +160,10 @@ def test_a_fork_warns_of_evaluating_what_its_parent_trained_on(tmp_path, capsys)
     fork = (*short, f"run.fork_from={parent}", f"run.dir={tmp_path / 'fork'}")
     with pytest.raises(UserError, match=r"give model\.path="):
         run(toy_config("Listed", *fork, "mode=eval"))
-    run(toy_config("Listed", *fork, "eval.episodes=3"))
+    run(toy_config("Listed", *fork, "eval.episodes=3", "warm_start.steps=5"))
+    warnings = capsys.readouterr().err
+    assert "only the first 2 of custom were held out" in warnings
+    assert "a fork takes no warm start, although warm_start.steps was 0, now 5" in warnings
+    anew = (*short, f"model.path={parent}", f"run.dir={tmp_path / 'anew'}", "run.steps=0")
+    run(toy_config("Listed", *anew, "eval.episodes=3"))
     assert "only the first 2 of custom were held out" in capsys.readouterr().err

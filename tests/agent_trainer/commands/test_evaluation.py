@@ -6,6 +6,7 @@ import pytest
 from agent_trainer.commands import run
 from agent_trainer.errors import UserError
 from tests.helpers import (
+    SMALL_BASE,
     contents,
     jsonl,
     load_config,
@@ -13,6 +14,7 @@ from tests.helpers import (
     small_settings,
     toy_config,
     train,
+    write_rows,
 )
 
 
@@ -135,6 +137,39 @@ def test_another_task_or_another_model_than_the_runs_gets_a_warning(tmp_path, wa
     plain = shutil.copytree(warm_model, tmp_path / "plain")
     run(toy_config("Bare", *short, "mode=eval", f"run.dir={folder}", f"model.path={plain}"))
     assert "not the model of that run" in capsys.readouterr().err
+
+
+def test_other_arguments_of_the_environment_get_a_warning(tmp_path, capsys):
+    short = "rollout.max_reply_tokens=2", "eval.episodes=1"
+    folder = train(tmp_path / "run", *short, "run.steps=0")
+    for size, warns in ((5, False), (6, True)):
+        train(tmp_path / str(size), *short, "mode=eval", f"model.path={folder}", f"env.size={size}")
+        assert ("another task: env.size was 5, now 6" in capsys.readouterr().err) == warns
+
+
+def test_a_longer_time_limit_for_tools_is_evaluated_again(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(
+        'def look(word: str):\n    """Looks a word up."""\n'
+        "def one(completions):\n    return [1.0] * len(completions)\n"
+    )
+    hooks = (f"env.tools=[{tmp_path}/mine.py:look]", f"env.rewards=[{tmp_path}/mine.py:one]")
+    data = f"env.data={write_rows(tmp_path / 'rows.jsonl')}"
+    settings = ["experiment=base", *SMALL_BASE, "mode=eval", "env=dataset", data, *hooks]
+    for seconds, is_done in ((60, False), (60, True), (300, False)):
+        limit = f"rollout.env_timeout_seconds={seconds}"
+        run(load_config([*settings, limit, f"run.dir={tmp_path / 'out'}"]))
+        assert ("This evaluation is done" in capsys.readouterr().out) == is_done
+
+
+def test_a_collection_says_when_its_models_weights_have_changed(tmp_path, warm_model, capsys):
+    model = shutil.copytree(warm_model, tmp_path / "model")
+    settings = ("mode=collect", f"model.path={model}", "run.steps=1", "rollout.max_reply_tokens=2")
+    for _ in range(2):
+        train(tmp_path / "out", *settings)
+    assert "changed" not in capsys.readouterr().err
+    (model / "model.safetensors").write_bytes(b"other weights")
+    train(tmp_path / "out", *settings)
+    assert f"the model {model} changed" in capsys.readouterr().err
 
 
 def test_a_change_in_the_data_folder_of_a_mixs_task_is_evaluated_again(tmp_path, capsys):
