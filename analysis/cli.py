@@ -57,7 +57,7 @@ def _map(options: argparse.Namespace) -> None:
 
 
 def _failures(options: argparse.Namespace) -> None:
-    from analysis.failures.table import count_step, failure_lines
+    from analysis.failures.table import count_steps, failure_lines
     from analysis.reader import InputError
     from analysis.runs import Run
 
@@ -66,12 +66,10 @@ def _failures(options: argparse.Namespace) -> None:
         raise InputError(
             f"{options.folder} has no step {min(absent)}: leave out --steps to see all"
         )
-    counts = [
-        count_step(run, kind, step, options.examples)
-        for kind, paths in run.files.items()
-        for step in paths
-        if step in (options.steps or paths) and step % options.every == 0
-    ]
+    counts = list[dict[str, object]]()
+    for kind, paths in run.files.items():
+        steps = [n for n in paths if n in (options.steps or paths) and n % options.every == 0]
+        counts.extend(count_steps(run, kind, steps, options.examples))
     if not counts:
         raise InputError(f"no step is a multiple of {options.every}: lower --every")
     print(json.dumps(counts, indent=1) if options.json else "\n".join(failure_lines(counts)))

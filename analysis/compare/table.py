@@ -94,11 +94,13 @@ def _failures(conditions: Sequence[Condition]) -> Iterator[str]:
 
 def _unlike_the_metrics(conditions: Sequence[Condition]) -> Iterator[str]:
     for result in (result for own in conditions for result in own.results):
-        rate = _rate(result.counts) if result.counts else None
-        if None not in (rate, result.reported) and f"{rate:.1%}" != f"{result.reported:.1%}":
+        if not result.counts or result.reported is None:
+            continue
+        reported, counted = f"{result.reported:.1%}", f"{_rate(result.counts):.1%}"
+        if reported != counted:
             yield (
-                f"Warning: {result.run.folder.name} solved {result.reported:.1%} by its metrics, "
-                f"and {rate:.1%} by the rows that this table counts. An episode that ends before "
+                f"Warning: {result.run.folder.name} solved {reported} by its metrics, "
+                f"and {counted} by the rows that this table counts. An episode that ends before "
                 "its first reply has no rows, and in a mix with a local task, the metric leaves "
                 "out the clients' evaluations"
             )

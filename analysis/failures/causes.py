@@ -50,9 +50,9 @@ def _named(rows: Rows) -> Found:
 def _bad_replies(rows: Rows) -> Found:
     def is_cut_off(row: Row) -> bool:
         """A cut-off is harmless if an action was parsed. A raw action is the whole reply."""
-        action = str(row.get("action") or "")
-        was_parsed = bool(action) and row["output"].strip() not in action
-        return row.get("finish_reason") == "length" and not was_parsed
+        if row.get("finish_reason") != "length":
+            return False
+        return not row.get("action") or row["output"].strip() in str(row["action"])
 
     tests: dict[str, Callable[[Row], bool]] = {
         CUT_OFF: is_cut_off,

@@ -1,7 +1,7 @@
 """`analysis failures`: lost episodes by cause, for each step."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from analysis.failures.causes import CUT_OFF
@@ -12,12 +12,13 @@ from analysis.text import align
 Count = dict[str, Any]
 
 
-def count_step(run: Run, kind: str, step: int, examples: int) -> Count:
-    count = count_causes(outlines_in(run.files[kind][step]), examples)
-    with_rows = count["episodes"] - count["failed"]
-    section = "train" if kind == "training" else "eval"
-    completed = run.series(f"{section}/episodes").get(step, with_rows)
-    return {"kind": kind, "step": step, **count, "without_rows": max(0, completed - with_rows)}
+def count_steps(run: Run, kind: str, steps: Iterable[int], examples: int) -> Iterator[Count]:
+    completed = run.series("train/episodes" if kind == "training" else "eval/episodes")
+    for step in steps:
+        count = count_causes(outlines_in(run.files[kind][step]), examples)
+        with_rows = count["episodes"] - count["failed"]
+        without_rows = max(0, completed.get(step, 0) - with_rows)
+        yield {"kind": kind, "step": step, **count, "without_rows": without_rows}
 
 
 def count_causes(outlines: Sequence[Outline], examples: int = 0) -> Count:
