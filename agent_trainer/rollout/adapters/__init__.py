@@ -3,6 +3,6 @@
 They may run in a hosting process, whose fork server imports this package beforehand.
 """
 
-from agent_trainer.rollout.adapters import gym, opponent, reward, tools
+from agent_trainer.rollout.adapters import env_loading, gym, opponent, reward, tools
 
-__all__ = ["gym", "opponent", "reward", "tools"]
+__all__ = ["env_loading", "gym", "opponent", "reward", "tools"]

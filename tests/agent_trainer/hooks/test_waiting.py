@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pkgutil
 import subprocess
 import sys
 import threading
@@ -10,6 +11,7 @@ import pytest
 
 from agent_trainer.concurrency import together
 from agent_trainer.hosting import host
+from agent_trainer.rollout import adapters
 from tests import waiting_hooks as hooks
 from tests.scripted import play_rows
 
@@ -38,6 +40,11 @@ def test_sixteen_episodes_pass_a_barrier_and_keep_their_state(tmp_path, env, cou
 def test_without_overlap_that_barrier_is_not_passed(tmp_path):
     off = ["rollout.max_processes=0", "rollout.env_timeout_seconds=0.3"]
     assert meet(hooks.Meeting, tmp_path, *off, episodes=2).episodes[0].end_reason == "env_timeout"
+
+
+def test_the_fork_server_imports_every_adapter_so_that_no_process_has_to():
+    modules = {module.name for module in pkgutil.iter_modules(adapters.__path__)}
+    assert set(adapters.__all__) == modules
 
 
 def test_a_quick_environment_stays_in_this_process():
