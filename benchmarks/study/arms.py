@@ -1,4 +1,4 @@
-"""The settings of the study's arms. `docs/results.md` has the trials that they come from."""
+"""The settings of the study's arms. `docs/results.md` says how they were chosen."""
 
 from benchmarks.study.demonstrations import MAX_TURNS
 
